@@ -1,0 +1,40 @@
+"""What each thread is doing now, so that a stall can be named."""
+
+import contextlib
+import itertools
+import threading
+from collections.abc import Iterator
+from typing import NamedTuple
+
+
+class Activity(NamedTuple):
+    serial: int  # Tells one long activity from many short ones with the same text.
+    text: str
+    waiting: bool  # A wait for another node, which has a timeout of its own.
+
+
+_serials = itertools.count()
+_current: dict[int, tuple[int, str, bool]] = {}
+
+
+def switch(text: str, waiting: bool = False) -> None:
+    """Renames the enclosing `doing` block and restarts its clock. Cheap enough for every step."""
+    _current[threading.get_ident()] = (next(_serials), text, waiting)
+
+
+@contextlib.contextmanager
+def doing(text: str, waiting: bool = False) -> Iterator[None]:
+    """Names a block with a phrase that follows "is", such as "resetting environment 3"."""
+    outer = _current.get(threading.get_ident())
+    switch(text, waiting)
+    try:
+        yield
+    finally:
+        if outer is None:
+            del _current[threading.get_ident()]
+        else:
+            switch(*outer[1:])
+
+
+def snapshot() -> list[Activity]:
+    return [Activity(*entry) for entry in list(_current.values())]

@@ -1,0 +1,82 @@
+"""Frozen dataclasses whose fields carry their meaning and their limits. Flags derive from them."""
+
+import dataclasses
+import functools
+import math
+import numbers
+import typing
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+
+from acmelite.errors import ConfigError
+
+ConfigT = TypeVar("ConfigT", bound="Config")
+
+_ACCEPTED: dict[type, tuple[Any, str]] = {
+    bool: (bool, "true or false"),
+    int: (numbers.Integral, "a whole number"),
+    float: (numbers.Real, "a number"),
+    str: (str, "text"),
+}
+
+
+def setting(
+    default: Any,
+    meaning: str,
+    *,
+    minimum: float | None = None,
+    above: float | None = None,
+    maximum: float | None = None,
+    choices: Sequence[str] = (),
+) -> Any:
+    """A field of a `Config`."""
+    limits = {"minimum": minimum, "above": above, "maximum": maximum, "choices": choices}
+    return dataclasses.field(default=default, metadata={"meaning": meaning, **limits})
+
+
+@functools.cache
+def field_types(config: type) -> dict[str, tuple[Any, ...]]:
+    """The alternatives in each field's annotation."""
+    hints = typing.get_type_hints(config)
+    return {name: typing.get_args(hint) or (hint,) for name, hint in hints.items()}
+
+
+def _requirement(value: Any, limits: Mapping[str, Any]) -> str | None:
+    if isinstance(value, str):
+        choices = limits.get("choices")
+        return f"one of {', '.join(choices)}" if choices and value not in choices else None
+    if not math.isfinite(value):
+        return "finite"
+    if limits.get("minimum") is not None and value < limits["minimum"]:
+        return f"{limits['minimum']} or more"
+    if limits.get("above") is not None and value <= limits["above"]:
+        return f"above {limits['above']}"
+    if limits.get("maximum") is not None and value > limits["maximum"]:
+        return f"{limits['maximum']} or less"
+    return None
+
+
+@dataclasses.dataclass(frozen=True)
+class Config:
+    """Checks every field against its annotation and its limits."""
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value, types = getattr(self, field.name), field_types(type(self))[field.name]
+            if value is None and type(None) in types:
+                continue
+            plain = [kind for kind in types if kind in _ACCEPTED]
+            matches = [kind for kind in plain if isinstance(value, _ACCEPTED[kind][0])]
+            if matches:
+                requirement = _requirement(value, field.metadata)
+            else:
+                requirement = " or ".join(_ACCEPTED[kind][1] for kind in plain)
+            if requirement:
+                raise ConfigError(f"{field.name}={value!r} is not valid. It must be {requirement}.")
+            if matches:
+                object.__setattr__(self, field.name, matches[0](value))
+
+    def with_defaults(self: ConfigT, defaults: Mapping[str, Any]) -> ConfigT:
+        """A copy in which the fields that are None take their value from `defaults`."""
+        unset = {name: value for name, value in defaults.items() if getattr(self, name) is None}
+        return dataclasses.replace(self, **unset)

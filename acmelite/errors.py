@@ -1,0 +1,51 @@
+"""The errors that acmelite raises on purpose. Each message names the cause and the cure."""
+
+import traceback
+
+
+class AcmeliteError(Exception):
+    """The command line prints these without a traceback of their own."""
+
+
+class ConfigError(AcmeliteError, ValueError):
+    """A setting, an argument or a run directory cannot work as given."""
+
+
+class SpecError(AcmeliteError, ValueError):
+    """An environment does not fit the agent, or breaks its own spec."""
+
+
+class RunError(AcmeliteError, RuntimeError):
+    """A run could not go on."""
+
+
+class Interrupted(KeyboardInterrupt, SystemExit):
+    """A signal stopped the run. Left uncaught, it ends Python quietly with 128 + the signal."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(signal_number)
+        self.signal_number = signal_number
+        self.code = 128 + signal_number
+
+
+class NodeError(RunError):
+    """Code on a node raised. The message holds the node's label and the traceback."""
+
+
+def blame(label: str, error: Exception) -> AcmeliteError:
+    """The error to report when `error` is raised on the node called `label`."""
+    if isinstance(error, AcmeliteError):
+        return error
+    trace = "".join(traceback.format_exception(error)).rstrip()
+    return NodeError(f"{label} failed:\n{trace}")
+
+
+def pack(error: AcmeliteError) -> tuple[str, str]:
+    """Plain data from which another process can raise the same error."""
+    kind = next(kind for kind in type(error).__mro__ if kind.__module__ == __name__)
+    return kind.__name__, str(error)
+
+
+def unpack(kind: str, message: str) -> AcmeliteError:
+    kinds = (AcmeliteError, ConfigError, SpecError, RunError, NodeError)
+    return next(known for known in kinds if known.__name__ == kind)(message)

@@ -1,0 +1,111 @@
+"""What this machine really offers: cores and memory within affinity and container limits."""
+
+import contextlib
+import ctypes
+import functools
+import math
+import os
+import platform
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+_CGROUP_ROOT = Path("/sys/fs/cgroup")
+_CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")
+
+# mallopt's parameter numbers, from glibc's malloc.h.
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
+
+
+def _words(path: Path) -> list[str]:
+    try:
+        return path.read_text().split()
+    except OSError:
+        return []
+
+
+def _cgroups(controller: str) -> Iterator[Path]:
+    """This process's control group and those above it, under version 1 or 2."""
+    for line in _words(_CGROUP_MEMBERSHIP):
+        _, _, rest = line.partition(":")
+        controllers, _, path = rest.partition(":")
+        if not controllers or controller in controllers.split(","):
+            group = Path(path.lstrip("/"))
+            root = _CGROUP_ROOT / controller if controllers else _CGROUP_ROOT
+            yield from (root / folder for folder in (group, *group.parents))
+
+
+def schedulable_cores() -> int:
+    if sys.platform == "linux":
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def cores() -> int:
+    count = schedulable_cores()
+    for group in _cgroups("cpu"):
+        limit = _words(group / "cpu.max") or (
+            _words(group / "cpu.cfs_quota_us") + _words(group / "cpu.cfs_period_us")
+        )
+        if len(limit) == 2 and limit[0].isdigit():
+            count = min(count, math.ceil(int(limit[0]) / int(limit[1])))
+    return max(count, 1)
+
+
+def available_memory() -> int:
+    """Bytes that can still be taken without swapping or meeting a container's limit."""
+    available = int(psutil.virtual_memory().available)
+    for group in _cgroups("memory"):
+        limit = _words(group / "memory.max") or _words(group / "memory.limit_in_bytes")
+        used = _words(group / "memory.current") or _words(group / "memory.usage_in_bytes")
+        if limit and used and limit[0].isdigit():
+            words = _words(group / "memory.stat")
+            statistics = dict(zip(words[::2], words[1::2], strict=False))
+            cache = sum(int(statistics.get(kind, 0)) for kind in ("active_file", "inactive_file"))
+            available = min(available, int(limit[0]) - int(used[0]) + cache)
+    return max(available, 0)
+
+
+@functools.cache
+def _cpu_facts() -> dict[str, str]:
+    try:
+        first = Path("/proc/cpuinfo").read_text().split("\n\n")[0]
+    except OSError:
+        return {}
+    pairs = (line.partition(":") for line in first.splitlines())
+    return {key.strip(): value.strip() for key, _, value in pairs}
+
+
+def processor() -> str:
+    facts = _cpu_facts()
+    if "model name" not in facts:
+        return platform.processor() or platform.machine()
+    return f"{facts['model name']} (family {facts.get('cpu family')}, model {facts.get('model')})"
+
+
+def processor_features() -> frozenset[str]:
+    facts = _cpu_facts()
+    return frozenset((facts.get("flags") or facts.get("Features") or "").split())
+
+
+def has_bfloat16() -> bool:
+    return bool(processor_features() & {"avx512_bf16", "amx_bf16"})
+
+
+def keep_freed_memory() -> None:
+    """Stops glibc from returning each step's large buffers, only to fault them in again."""
+    with contextlib.suppress(AttributeError):  # Other C libraries have no mallopt.
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_MMAP_THRESHOLD, 2**30)
+        mallopt(_TRIM_THRESHOLD, 2**31 - 1)
+        mallopt(_ARENA_MAX, 1)  # A thread's own arena cannot hold a block above 64 MiB.
+
+
+def format_bytes(count: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if count < 1024:
+            return f"{count:.0f} {unit}" if count >= 10 else f"{count:.1f} {unit}"
+        count /= 1024
+    return f"{count:,.1f} TiB"

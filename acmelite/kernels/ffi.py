@@ -1,0 +1,126 @@
+"""An XLA foreign-function handler written with ctypes, so that installing needs no compiler.
+
+The structures mirror the leading fields of those in jaxlib's `xla/ffi/api/c_api.h`, a C interface
+that grows by appending fields.
+"""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from ctypes import POINTER, c_char_p, c_int, c_int64, c_size_t, c_uint32, c_void_p
+
+import jax
+
+Kernel = Callable[[bytes, Sequence[int]], None]
+"""Takes the call's one string attribute, and the addresses of its inputs and then its outputs."""
+
+_HEADER = [("struct_size", c_size_t), ("extension", c_void_p)]
+_METADATA_EXTENSION = 1
+_INTERNAL_ERROR = 13
+
+
+class _Version(ctypes.Structure):
+    _fields_ = [*_HEADER, ("major", c_int), ("minor", c_int)]
+
+
+class _Metadata(ctypes.Structure):
+    _fields_ = [("struct_size", c_size_t), ("version", _Version), ("traits", c_uint32)]
+
+
+class _Extension(ctypes.Structure):
+    _fields_ = [
+        ("struct_size", c_size_t),
+        ("type", c_int),
+        ("next", c_void_p),
+        ("metadata", POINTER(_Metadata)),
+    ]
+
+
+class _ErrorArguments(ctypes.Structure):
+    _fields_ = [*_HEADER, ("message", c_char_p), ("code", c_int)]
+
+
+class _Api(ctypes.Structure):
+    _fields_ = [
+        *_HEADER,
+        ("version", _Version),
+        ("internal", c_void_p),
+        ("create_error", ctypes.CFUNCTYPE(c_void_p, POINTER(_ErrorArguments))),
+    ]
+
+
+class _Buffer(ctypes.Structure):
+    _fields_ = [*_HEADER, ("dtype", c_int), ("data", c_void_p)]
+
+
+class _Buffers(ctypes.Structure):
+    _fields_ = [
+        *_HEADER,
+        ("size", c_int64),
+        ("types", c_void_p),
+        ("items", POINTER(POINTER(_Buffer))),
+    ]
+
+
+class _String(ctypes.Structure):
+    _fields_ = [("data", c_void_p), ("length", c_size_t)]
+
+
+class _Attributes(ctypes.Structure):
+    _fields_ = [
+        *_HEADER,
+        ("size", c_int64),
+        ("types", c_void_p),
+        ("names", c_void_p),
+        ("items", POINTER(POINTER(_String))),
+    ]
+
+
+class _CallFrame(ctypes.Structure):
+    _fields_ = [
+        ("struct_size", c_size_t),
+        ("extension", POINTER(_Extension)),
+        ("api", POINTER(_Api)),
+        ("context", c_void_p),
+        ("stage", c_int),
+        ("inputs", _Buffers),
+        ("outputs", _Buffers),
+        ("attributes", _Attributes),
+    ]
+
+
+_Handler = ctypes.CFUNCTYPE(c_void_p, POINTER(_CallFrame))
+_registered: list[object] = []  # XLA keeps only the address, so the callbacks must outlive it.
+
+
+def _describe(frame: _CallFrame) -> None:
+    """Answers the question that XLA asks once, at registration."""
+    metadata = frame.extension[0].metadata[0]
+    metadata.version = _Version(ctypes.sizeof(_Version), None, 0, frame.api[0].version.minor)
+    metadata.traits = 0
+
+
+def register(name: str, kernel: Kernel) -> None:
+    """Makes `kernel` the CPU target of `jax.ffi.ffi_call(name, ...)`."""
+
+    def handle(pointer: "ctypes._Pointer[_CallFrame]") -> int | None:
+        frame = pointer[0]
+        try:
+            if frame.extension and frame.extension[0].type == _METADATA_EXTENSION:
+                _describe(frame)
+                return None
+            text = frame.attributes.items[0][0]
+            addresses = [
+                buffers.items[i][0].data
+                for buffers in (frame.inputs, frame.outputs)
+                for i in range(buffers.size)
+            ]
+            kernel(ctypes.string_at(text.data, text.length), addresses)
+            return None
+        except BaseException as error:  # ctypes would swallow it and leave the outputs unwritten.
+            message = f"{name}: {error!r}".encode()
+            size = ctypes.sizeof(_ErrorArguments)
+            return frame.api[0].create_error(_ErrorArguments(size, None, message, _INTERNAL_ERROR))
+
+    handler = _Handler(handle)
+    _registered.append(handler)
+    jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform="cpu")

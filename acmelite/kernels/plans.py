@@ -1,0 +1,147 @@
+"""Convolution, pooling and dense layers, forward and backward, as oneDNN plans.
+
+Images are NHWC and convolution weights HWIO, as in Haiku. Each function's docstring lists the
+buffers in the order in which their addresses arrive: inputs, then outputs.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from acmelite.kernels import onednn as dnn
+
+_NHWC, _HWIO = (0, 3, 1, 2), (3, 2, 0, 1)
+
+
+class Window(NamedTuple):
+    """The geometry of a convolution or a pooling."""
+
+    x: Sequence[int]
+    y: Sequence[int]
+    size: Sequence[int]
+    stride: Sequence[int]
+    before: Sequence[int]
+    after: Sequence[int]
+    dtype: str
+
+
+def _images(window: Window) -> tuple[dnn.Handle, dnn.Handle]:
+    return dnn.layout(window.x, _NHWC, window.dtype), dnn.layout(window.y, _NHWC, window.dtype)
+
+
+def _weights(window: Window, describe: Callable[..., dnn.Handle], dtype: str) -> dnn.Handle:
+    return describe((*window.size, window.x[3], window.y[3]), _HWIO, dtype)
+
+
+def _vector(length: int) -> dnn.Handle:
+    return dnn.layout((length,), (0,), "float32")
+
+
+def _convolution_geometry(window: Window) -> list[Any]:
+    return [dnn.dims(values) for values in (window.stride, (0, 0), window.before, window.after)]
+
+
+def _convolution_forward(window: Window, purpose: int, relu: bool) -> dnn.Handle:
+    x, y = _images(window)
+    w = _weights(window, dnn.any_layout, window.dtype)
+    operands = x, w, _vector(window.y[3]), y, *_convolution_geometry(window)
+    return dnn.describe("convolution_forward", purpose, dnn.DIRECT, *operands, relu=relu)
+
+
+def _packed_weights(plan: dnn.Plan, window: Window, primitive: dnn.Handle) -> dnn.Handle:
+    packed = plan.temporary(dnn.layout_of(primitive, dnn.WEIGHTS))
+    plan.reorder(plan.external(1, _weights(window, dnn.layout, "float32")), packed)
+    return packed
+
+
+def convolution(plan: dnn.Plan, geometry: Sequence[Any], relu: bool) -> None:
+    """x, w, b -> y"""
+    window = Window(*geometry)
+    x, y = _images(window)
+    primitive = _convolution_forward(window, dnn.INFERENCE, relu)
+    memories = {
+        dnn.SRC: plan.external(0, x),
+        dnn.WEIGHTS: _packed_weights(plan, window, primitive),
+        dnn.BIAS: plan.external(2, _vector(window.y[3])),
+        dnn.DST: plan.external(3, y),
+    }
+    plan.add(primitive, memories)
+
+
+def convolution_input_gradient(plan: dnn.Plan, geometry: Sequence[Any]) -> None:
+    """dy, w -> dx"""
+    window = Window(*geometry)
+    x, y = _images(window)
+    w = _weights(window, dnn.any_layout, window.dtype)
+    hint = _convolution_forward(window, dnn.TRAINING, relu=False)
+    operands = x, w, y, *_convolution_geometry(window), hint
+    primitive = dnn.describe("convolution_backward_data", dnn.DIRECT, *operands)
+    memories = {
+        dnn.DIFF_DST: plan.external(0, y),
+        dnn.WEIGHTS: _packed_weights(plan, window, primitive),
+        dnn.DIFF_SRC: plan.external(2, x),
+    }
+    plan.add(primitive, memories)
+
+
+def convolution_weight_gradient(plan: dnn.Plan, geometry: Sequence[Any]) -> None:
+    """x, dy -> dw, db"""
+    window = Window(*geometry)
+    x, y = _images(window)
+    w, b = _weights(window, dnn.any_layout, "float32"), _vector(window.y[3])
+    hint = _convolution_forward(window, dnn.TRAINING, relu=False)
+    operands = x, w, b, y, *_convolution_geometry(window), hint
+    primitive = dnn.describe("convolution_backward_weights", dnn.DIRECT, *operands)
+    packed = plan.temporary(dnn.layout_of(primitive, dnn.DIFF_WEIGHTS))
+    memories = {
+        dnn.SRC: plan.external(0, x),
+        dnn.DIFF_DST: plan.external(1, y),
+        dnn.DIFF_WEIGHTS: packed,
+        dnn.DIFF_BIAS: plan.external(3, b),
+    }
+    plan.add(primitive, memories)
+    plan.reorder(packed, plan.external(2, _weights(window, dnn.layout, "float32")))
+
+
+def _pooling_operands(window: Window) -> list[Any]:
+    geometry = window.stride, window.size, (0, 0), window.before, window.after
+    return [dnn.POOLING_MAX, *_images(window), *map(dnn.dims, geometry)]
+
+
+def max_pool(plan: dnn.Plan, geometry: Sequence[Any], training: bool) -> None:
+    """x -> y, and in training one byte per element of y that says where its maximum lay"""
+    window = Window(*geometry)
+    x, y = _images(window)
+    purpose = dnn.TRAINING if training else dnn.INFERENCE
+    primitive = dnn.describe("pooling_forward", purpose, *_pooling_operands(window))
+    memories = {dnn.SRC: plan.external(0, x), dnn.DST: plan.external(1, y)}
+    if training:
+        memories[dnn.WORKSPACE] = plan.external(2, dnn.layout_of(primitive, dnn.WORKSPACE))
+    plan.add(primitive, memories)
+
+
+def max_pool_gradient(plan: dnn.Plan, geometry: Sequence[Any]) -> None:
+    """dy, the places of the maxima -> dx"""
+    window = Window(*geometry)
+    x, y = _images(window)
+    hint = dnn.describe("pooling_forward", dnn.TRAINING, *_pooling_operands(window))
+    primitive = dnn.describe("pooling_backward", *_pooling_operands(window), hint)
+    memories = {
+        dnn.DIFF_DST: plan.external(0, y),
+        dnn.WORKSPACE: plan.external(1, dnn.layout_of(hint, dnn.WORKSPACE)),
+        dnn.DIFF_SRC: plan.external(2, x),
+    }
+    plan.add(primitive, memories)
+
+
+def matmul(plan: dnn.Plan, shapes: Sequence[Sequence[int]], transposed: Sequence[bool]) -> None:
+    """a, b -> their product, with each of a and b transposed first if its flag says so"""
+    a, b, c = (
+        dnn.layout(shape, (1, 0) if flag else (0, 1), "float32")
+        for shape, flag in zip(shapes, (*transposed, False), strict=True)
+    )
+    memories = {
+        dnn.SRC: plan.external(0, a),
+        dnn.WEIGHTS: plan.external(1, b),
+        dnn.DST: plan.external(2, c),
+    }
+    plan.add(dnn.describe("matmul", a, b, None, c), memories)

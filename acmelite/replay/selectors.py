@@ -1,0 +1,69 @@
+"""Rules that pick an item of a table, to be sampled or to be removed. They hold no state."""
+
+import abc
+import dataclasses
+import math
+
+from acmelite.errors import ConfigError
+from acmelite.replay import indexes
+
+__all__ = ["Fifo", "Lifo", "MaxHeap", "MinHeap", "Prioritized", "Uniform"]
+
+
+class Selector(abc.ABC):
+    @abc.abstractmethod
+    def new_index(self) -> indexes.Index: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class Uniform(Selector):
+    """Every item is equally likely."""
+
+    def new_index(self) -> indexes.Index:
+        return indexes.Even()
+
+
+@dataclasses.dataclass(frozen=True)
+class Prioritized(Selector):
+    """Probability p^exponent / sum(p^exponent). Zero stays zero; all zero means uniform."""
+
+    exponent: float
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.exponent < math.inf:
+            raise ConfigError(f"exponent={self.exponent} is not valid. It must be 0 or more.")
+
+    def new_index(self) -> indexes.Index:
+        return indexes.Weighted(self.exponent)
+
+
+@dataclasses.dataclass(frozen=True)
+class Fifo(Selector):
+    """The oldest item."""
+
+    def new_index(self) -> indexes.Index:
+        return indexes.Arrival(newest=False)
+
+
+@dataclasses.dataclass(frozen=True)
+class Lifo(Selector):
+    """The newest item."""
+
+    def new_index(self) -> indexes.Index:
+        return indexes.Arrival(newest=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class MaxHeap(Selector):
+    """The item with the highest priority."""
+
+    def new_index(self) -> indexes.Index:
+        return indexes.Heap(sign=-1)
+
+
+@dataclasses.dataclass(frozen=True)
+class MinHeap(Selector):
+    """The item with the lowest priority."""
+
+    def new_index(self) -> indexes.Index:
+        return indexes.Heap(sign=1)

@@ -1,0 +1,1 @@
+"""Trees of arrays between processes and on disk, without pickle."""

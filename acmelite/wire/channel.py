@@ -1,0 +1,88 @@
+"""Messages over a Unix socket. Large ones travel as shared memory."""
+
+import contextlib
+import socket
+import struct
+import threading
+from typing import Any
+
+from acmelite import trees
+from acmelite.wire import codec, shared
+
+_FRAME = struct.Struct("<Q")  # The length of the body, or 0 if the body is the last descriptor.
+_LARGEST_INLINE = 64 * 1024
+_MOST_DESCRIPTORS = 16
+
+
+class ChannelClosedError(ConnectionError):
+    """The other end is gone."""
+
+
+class Channel:
+    """Carries trees, whose leaves may also be sockets, or `Shared` trees that arrive unwrapped.
+
+    Any thread may send. One thread receives.
+    """
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._socket = connection
+        self._sending = threading.Lock()
+
+    def send(self, message: trees.Tree) -> None:
+        attached: list[Any] = []
+
+        def attach(value: Any) -> tuple[str, int]:
+            if not isinstance(value, (shared.Shared, socket.socket)):
+                codec.split(value)  # Raises the error that says what can be sent.
+            attached.append(value)
+            return "socket" if isinstance(value, socket.socket) else "shared", len(attached) - 1
+
+        buffers = codec.encode(message, attach)
+        if sum(map(len, buffers)) > _LARGEST_INLINE:
+            attached.append(shared.Shared(buffers))
+            buffers = []
+        body = b"".join(buffers)
+        data = _FRAME.pack(len(body)) + body
+        descriptors = [value.fileno() for value in attached]
+        try:
+            with self._sending:
+                sent = socket.send_fds(self._socket, [data], descriptors) if descriptors else 0
+                if sent < len(data):
+                    self._socket.sendall(memoryview(data)[sent:])
+        except OSError as error:
+            if isinstance(error, ConnectionError) or self._socket.fileno() < 0:
+                raise ChannelClosedError from error
+            raise
+
+    def _read(self, count: int) -> bytearray:
+        data = bytearray(count)
+        rest = memoryview(data)
+        while rest:
+            received = self._socket.recv_into(rest)
+            if not received:
+                raise ChannelClosedError
+            rest = rest[received:]
+        return data
+
+    def receive(self) -> trees.Tree:
+        try:
+            start, descriptors, _, _ = socket.recv_fds(self._socket, _FRAME.size, _MOST_DESCRIPTORS)
+            (length,) = _FRAME.unpack(start + self._read(_FRAME.size - len(start)))
+            body = self._read(length)
+        except OSError as error:
+            raise ChannelClosedError from error
+
+        def detach(reference: tuple[str, int]) -> Any:
+            kind, index = reference
+            if kind == "socket":
+                connection = socket.socket(fileno=descriptors[index])
+                connection.set_inheritable(False)
+                return connection
+            return codec.decode(shared.take(descriptors[index]))
+
+        return codec.decode(body if length else shared.take(descriptors[-1]), detach)
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)  # Wakes a thread that is receiving.
+        self._socket.close()

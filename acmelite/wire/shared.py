@@ -1,0 +1,57 @@
+"""Shared memory without a name. The kernel frees it with its last user, however that one ends."""
+
+import ctypes
+import mmap
+import os
+import sys
+import tempfile
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from acmelite import trees
+from acmelite.wire import codec
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.mmap.restype = ctypes.c_ssize_t
+_libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
+_libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+
+
+def anonymous_file() -> int:
+    if sys.platform == "linux" and hasattr(os, "memfd_create"):
+        return os.memfd_create("acmelite")
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
+
+
+class Shared:
+    """A tree written once. Every process that is sent it maps the same pages."""
+
+    def __init__(self, buffers: Sequence[bytes | memoryview]) -> None:
+        self._descriptor = anonymous_file()
+        weakref.finalize(self, os.close, self._descriptor)
+        with open(self._descriptor, "wb", closefd=False) as file:
+            file.writelines(buffers)
+
+    @classmethod
+    def of(cls, tree: trees.Tree) -> "Shared":
+        return cls(codec.encode(tree))
+
+    def fileno(self) -> int:
+        return self._descriptor
+
+
+def take(descriptor: int) -> Any:
+    """Maps the file read-only and closes it. Python's own mmap would keep a descriptor open."""
+    try:
+        size = os.fstat(descriptor).st_size
+        flags = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
+        address = _libc.mmap(None, size, mmap.PROT_READ, flags, descriptor, 0)
+        if address == -1:
+            raise MemoryError(f"Cannot map shared memory: {os.strerror(ctypes.get_errno())}")
+    finally:
+        os.close(descriptor)
+    pages = (ctypes.c_ubyte * size).from_address(address)
+    weakref.finalize(pages, _libc.munmap, address, size).atexit = False
+    return memoryview(pages).toreadonly()
