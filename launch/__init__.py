@@ -1,0 +1,23 @@
+"""A program graph, and launchers that run it. Nothing here knows about reinforcement learning."""
+
+from acmelite.launch.context import Call, Client, NodeLostError, report, share
+from acmelite.launch.inline import run_inline
+from acmelite.launch.local import run_local
+from acmelite.launch.program import Handle, Program, Resources, Service, Worker
+from acmelite.launch.supervision import Supervision
+
+__all__ = [
+    "Call",
+    "Client",
+    "Handle",
+    "NodeLostError",
+    "Program",
+    "Resources",
+    "Service",
+    "Supervision",
+    "Worker",
+    "report",
+    "run_inline",
+    "run_local",
+    "share",
+]

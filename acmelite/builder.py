@@ -1,0 +1,108 @@
+"""What an agent is: a builder of pure functions. The runner owns every loop, process and file."""
+
+import abc
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from acmelite.adders import Adder
+from acmelite.config import Config, setting
+from acmelite.experience import Array, Batch, PolicyInput
+from acmelite.replay.table import Table
+from acmelite.specs import EnvironmentSpec
+from acmelite.trees import Tree
+
+Metrics = Mapping[str, Array]
+LearnerOutput = tuple[Tree, Array | None, Metrics]
+
+
+@dataclasses.dataclass(frozen=True)
+class Rollout(Config):
+    """How experience is gathered. These decide the result; the number of processes does not."""
+
+    num_groups: int = setting(4, "Groups of environments. An actor runs whole groups.", minimum=1)
+    group_size: int = setting(8, "Environments that step together in a group.", minimum=1)
+    unroll_length: int = setting(20, "Steps that a group takes per round.", minimum=1)
+    policy_lag: int = setting(1, "Rounds by which the actors' parameters trail.", minimum=0)
+
+    @property
+    def num_environments(self) -> int:
+        return self.num_groups * self.group_size
+
+
+class Feed(NamedTuple):
+    """A table, what fills it, and how many of its items go into each batch."""
+
+    table: Table
+    adder: Adder
+    batch_size: int
+
+
+class Policy(NamedTuple):
+    """Acts in B environments at once.
+
+    `act(params, carry, inputs, keys) -> (action, extras, carry)`, with one key per environment.
+    The carry goes back to `initial_carry(B)` wherever an episode starts. The extras are stored
+    with the action.
+    """
+
+    act: Callable[[Tree, Tree, PolicyInput, Array], tuple[Tree, Tree, Tree]]
+    initial_carry: Callable[[int], Tree] = lambda batch_size: ()
+
+
+class SlicedStep(NamedTuple):
+    """A learner step in two halves, so that a CPU can take the gradient a slice at a time.
+
+    Slices stay in cache and run on as many threads as there are cores. They are averaged in a
+    fixed order, so the bits do not depend on that number. The loss must be a mean over items.
+
+    `gradient(state, batch) -> (gradients, priorities, metrics)`; `apply(state, gradients) -> state`.
+    """
+
+    gradient: Callable[[Tree, Batch], LearnerOutput]
+    apply: Callable[[Tree, Tree], Tree]
+    slice_size: int
+
+    def __call__(self, state: Tree, batch: Batch) -> LearnerOutput:
+        gradients, priorities, metrics = self.gradient(state, batch)
+        return self.apply(state, gradients), priorities, metrics
+
+
+class Learner(NamedTuple):
+    """`init(key) -> state`; `step(state, batch) -> (state, priorities, metrics)`.
+
+    Priorities are [B] or None. Metrics are scalars; the run stops if one is not finite.
+    `policy_params(state)` is what the actors are sent.
+    """
+
+    init: Callable[[Array], Tree]
+    step: Callable[[Tree, Batch], LearnerOutput]
+    policy_params: Callable[[Tree], Tree]
+
+
+class Builder(abc.ABC):
+    """Makes the parts of one agent. It is sent to other processes, so it holds settings only."""
+
+    name: str
+
+    def configure(self, spec: EnvironmentSpec) -> "Builder":
+        """The builder with every default filled in. Raises SpecError if `spec` does not suit it."""
+        return self
+
+    @abc.abstractmethod
+    def hyperparameters(self) -> dict[str, Any]:
+        """Everything that decides the result, as JSON. A resumed run must match it."""
+
+    def make_rollout(self) -> Rollout:
+        return Rollout()
+
+    @abc.abstractmethod
+    def make_feeds(self, spec: EnvironmentSpec) -> Sequence[Feed]:
+        """A batch is the samples of every feed, joined in this order."""
+
+    @abc.abstractmethod
+    def make_policy(self, spec: EnvironmentSpec) -> Policy: ...
+
+    @abc.abstractmethod
+    def make_learner(self, spec: EnvironmentSpec) -> Learner:
+        """Runs on the learner's node only, so import heavy libraries here."""

@@ -1,0 +1,126 @@
+"""Atari games through the Arcade Learning Environment's C++ vector interface."""
+
+import dataclasses
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+from dm_env import specs as dm_specs
+
+from acmelite import activity, specs, trees
+from acmelite.config import Config, setting
+from acmelite.environments import base
+from acmelite.errors import ConfigError
+
+FRAME_SKIP = 4
+_FRAME_STACK = 4
+_SIZE = 84
+# These cartridges need two players. The emulator ends the whole process if asked to load one.
+_UNPLAYABLE = frozenset({"combat", "joust", "maze_craze", "warlords"})
+
+
+@dataclasses.dataclass(frozen=True)
+class AtariProtocol(Config):
+    """The rules of play. Frames are always 84x84 grey, skipped by 4, pooled over 2 and stacked by 4."""
+
+    sticky_actions: float = setting(
+        0.25, "Chance, per frame, that the previous action repeats.", minimum=0, maximum=1
+    )
+    max_noops: int = setting(30, "A game starts after up to this many idle frames.", minimum=0)
+    max_episode_frames: int = setting(108_000, "A game is cut after this many frames.", minimum=4)
+    terminal_on_life_loss: bool = setting(
+        False, "Do not bootstrap across a lost life. The game and its logged return go on."
+    )
+    full_action_space: bool = setting(False, "Offer all 18 actions, not only those of the game.")
+    fire_on_reset: bool = setting(False, "Press fire when a game starts.")
+
+
+def games() -> list[str]:
+    """The names of the cartridges, such as `ms_pacman`."""
+    from ale_py import roms
+
+    return sorted(set(roms.get_all_rom_ids()) - _UNPLAYABLE)
+
+
+class _AtariEnvironments(base.VectorEnvironment):
+    def __init__(self, game: str, protocol: AtariProtocol, indices: range, threads: int) -> None:
+        import ale_py
+
+        ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+        self._name = f"environments {indices[0]}-{indices[-1]}"
+        self._size, self._protocol = len(indices), protocol
+        with activity.doing(f"building {self._name}"):
+            self._ale = ale_py.AtariVectorEnv(
+                game,
+                self._size,
+                num_threads=min(threads, self._size),
+                autoreset_mode="NextStep",
+                img_height=_SIZE,
+                img_width=_SIZE,
+                grayscale=True,
+                maxpool=True,
+                frameskip=FRAME_SKIP,
+                stack_num=1,  # The runner stacks, so that each frame travels once.
+                repeat_action_probability=protocol.sticky_actions,
+                noop_max=protocol.max_noops,
+                max_num_frames_per_episode=protocol.max_episode_frames,
+                full_action_space=protocol.full_action_space,
+                use_fire_reset=protocol.fire_on_reset,
+                episodic_life=False,
+                life_loss_info=False,
+                reward_clipping=False,
+            )
+        action_space: Any = self._ale.single_action_space
+        action = dm_specs.DiscreteArray(int(action_space.n), np.int32)
+        frame = dm_specs.Array((_SIZE, _SIZE), np.uint8)
+        self.spec = specs.EnvironmentSpec(frame, action, _FRAME_STACK)
+        self._lives: np.ndarray | None = None
+
+    def advance(
+        self, actions: trees.Tree, resets: Mapping[int, int | None], idle: Collection[int] = ()
+    ) -> base.VectorStep:
+        seeds = {row: seed for row, seed in sorted(resets.items()) if seed is not None}
+        step = base.VectorStep.starting(None, self._size)
+        frames: Any
+        with activity.doing(f"{'resetting' if seeds else 'stepping'} {self._name}"):
+            if self._lives is not None:
+                frames, step.reward[:], terminated, truncated, info = self._ale.step(actions)
+                step.discount[terminated], step.last[:] = 0, terminated | truncated
+                if self._protocol.terminal_on_life_loss:
+                    step.discount[info["lives"] < self._lives] = 0
+            elif len(seeds) < self._size:
+                self._ale.reset()  # A partial reset needs a full one before it.
+            if seeds:
+                options = {"reset_mask": np.isin(np.arange(self._size), list(seeds))}
+                frames, info = self._ale.reset(seed=np.array([*seeds.values()]), options=options)
+        fresh = list(resets)
+        step.reward[fresh], step.discount[fresh], step.last[fresh] = 0, 1, False
+        self._lives = info["lives"]
+        return step._replace(observation=frames[:, 0])
+
+    def close(self) -> None:
+        self._ale.close()
+
+
+class Atari(base.EnvironmentFactory):
+    """An Atari game by its cartridge's name. `make` accepts the other spellings."""
+
+    # A seeded reset reloads the cartridge, which takes as long as 400 steps.
+    reseed_period = 10_000
+    native = True
+
+    def __init__(self, game: str, protocol: AtariProtocol | None = None) -> None:
+        if game not in games():
+            raise ConfigError(
+                f"There is no Atari cartridge {game!r}. Cartridges are named like 'ms_pacman'; "
+                "acmelite.environments.make accepts other spellings."
+            )
+        self.game, self.protocol = game, protocol or AtariProtocol()
+        self.name = game.title().replace("_", "")
+
+    def create(self, indices: range, threads: int = 1) -> base.VectorEnvironment:
+        return _AtariEnvironments(self.game, self.protocol, indices, threads)
+
+    def describe(self) -> dict[str, Any]:
+        fixed = {"frame_skip": FRAME_SKIP, "frame_stack": _FRAME_STACK}
+        return {"name": self.name, "atari": dataclasses.asdict(self.protocol) | fixed}

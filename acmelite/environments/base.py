@@ -1,0 +1,131 @@
+"""The one interface through which the runner steps environments.
+
+An episode's last observation is a step of its own, as in dm_env. The action chosen on it is not
+used: the next step is the first of a new episode. So no observation is ever lost to a reset.
+"""
+
+import abc
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import dm_env
+import numpy as np
+
+from acmelite import trees
+from acmelite.specs import EnvironmentSpec
+
+
+class VectorStep(NamedTuple):
+    """One step of each environment. The arrays are new each time."""
+
+    observation: trees.Tree
+    reward: np.ndarray  # float64, unclipped
+    discount: np.ndarray  # float32: 0 where no value may be bootstrapped
+    last: np.ndarray  # bool: the episode is over, by a terminal state or by a limit
+
+    @classmethod
+    def starting(cls, observation: trees.Tree, size: int) -> "VectorStep":
+        return cls(observation, np.zeros(size), np.ones(size, np.float32), np.zeros(size, bool))
+
+
+class VectorEnvironment(abc.ABC):
+    """Several environments that step together."""
+
+    spec: EnvironmentSpec
+
+    @abc.abstractmethod
+    def advance(
+        self, actions: trees.Tree, resets: Mapping[int, int | None], idle: Collection[int] = ()
+    ) -> VectorStep:
+        """Steps every environment once.
+
+        Args:
+          actions: a tree of [size, ...] arrays.
+          resets: the environments that start an episode instead, each with its seed or None. An
+            environment gets None only after a last step.
+          idle: environments whose results nobody reads until they are reset with a seed.
+        """
+
+    def save_states(self) -> list[Any] | None:
+        """The state of each environment as plain data, or None if they cannot give it."""
+        return None
+
+    def restore_states(self, states: Sequence[Any]) -> trees.Tree:
+        """Undoes `save_states` and returns the observations."""
+        raise NotImplementedError
+
+    @abc.abstractmethod
+    def close(self) -> None: ...
+
+
+class EnvironmentFactory(abc.ABC):
+    """Makes environments, in whichever process needs them."""
+
+    name: str
+
+    reseed_period: int | None = None
+    """The first episode to start after each multiple of this many steps gets a seed of its own.
+
+    A resumed run replays an environment's actions from there. None: only the first episode does.
+    """
+
+    native: bool = False
+    """Whether groups may step on separate threads, and gain by it."""
+
+    @abc.abstractmethod
+    def create(self, indices: range, threads: int = 1) -> VectorEnvironment:
+        """Makes the run's environments of those numbers. `threads` must not change results."""
+
+    def describe(self) -> dict[str, Any]:
+        """What decides the environment's behaviour, as JSON for `config.json`."""
+        return {"name": self.name}
+
+    def read_spec(self) -> EnvironmentSpec:
+        environment = self.create(range(1))
+        environment.close()
+        return environment.spec
+
+    def single(self, seed: int = 0) -> dm_env.Environment:
+        """One environment as the agent meets it in training, to play a loaded policy in."""
+        return _Single(self.create(range(1)), seed)
+
+
+class _Single(dm_env.Environment):
+    def __init__(self, vector: VectorEnvironment, seed: int) -> None:
+        self._vector, self._seeds, self._ended = vector, np.random.default_rng(seed), True
+
+    def _advance(self, action: trees.Tree, resets: Mapping[int, int]) -> Any:
+        actions = trees.map_leaves(
+            lambda spec, value: np.asarray(value, spec.dtype)[None], self.action_spec(), action
+        )
+        step = trees.map_leaves(lambda leaf: leaf[0], self._vector.advance(actions, resets))
+        self._ended = bool(step.last)
+        return step
+
+    def reset(self) -> dm_env.TimeStep:
+        action = trees.map_leaves(lambda spec: spec.generate_value(), self.action_spec())
+        step = self._advance(action, {0: int(self._seeds.integers(2**31))})
+        return dm_env.restart(step.observation)
+
+    def step(self, action: trees.Tree) -> dm_env.TimeStep:
+        if self._ended:
+            return self.reset()
+        step = self._advance(action, {})
+        kind = dm_env.StepType.LAST if step.last else dm_env.StepType.MID
+        return dm_env.TimeStep(kind, step.reward, step.discount, step.observation)
+
+    def observation_spec(self) -> trees.Tree:
+        return self._vector.spec.observation
+
+    def action_spec(self) -> trees.Tree:
+        return self._vector.spec.action
+
+    def close(self) -> None:
+        self._vector.close()
+
+
+def name_of(make: Any) -> str:
+    """A name for a callable that stays the same from one process to the next."""
+    make = getattr(make, "func", make)
+    name = getattr(make, "__name__", type(make).__name__)
+    return "environment" if name == "<lambda>" else str(name)

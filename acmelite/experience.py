@@ -1,0 +1,78 @@
+"""The forms that experience takes on its way from an environment to a loss."""
+
+from typing import Any, NamedTuple
+
+from acmelite.trees import Tree
+
+Array = Any  # NumPy on the host, JAX inside a policy or a learner.
+
+
+class PolicyInput(NamedTuple):
+    """What a policy sees of B environments. Every leaf is [B, ...]."""
+
+    observation: Tree
+    reward: Array  # Earned on the way to this observation.
+    first: Array  # This observation starts an episode.
+    environment_index: Array  # Among all the run's environments: for a ladder of exploration rates.
+    environment_step: Array  # This environment's steps so far: for a schedule.
+
+
+class Records(NamedTuple):
+    """Steps as they are sent and stored: an action, and what came of it.
+
+    In the record that starts an episode (`episode_step` 0) the action was not used.
+    """
+
+    carry: Tree  # The policy's state before it chose the action.
+    action: Tree
+    extras: Tree
+    observation: Tree
+    reward: Array
+    discount: Array
+    episode_step: Array
+    last: Array
+
+
+class Frames(NamedTuple):
+    """Observations that become stacks of K frames once they are on the device.
+
+    Either `frames` is [B, K, H, W] and `episode_step` is [B], or they are [B, T + K - 1, H, W]
+    and [B, T].
+    """
+
+    frames: Array
+    episode_step: Array
+
+
+class Trajectory(NamedTuple):
+    """B sequences of T transitions. Transition t leads from observation t to observation t + 1."""
+
+    observation: Tree  # [B, T + 1, ...]
+    first: Array  # [B, T + 1] The observation starts an episode: reset recurrent state here.
+    action: Tree  # [B, T, ...]
+    extras: Tree  # [B, T, ...] What the policy returned with the action.
+    reward: Array  # [B, T]
+    discount: Array  # [B, T] 0 on a terminal step, 1 on one that a time limit cut.
+    mask: Array  # [B, T] False for padding, and from an episode's last observation to the next.
+    carry: Tree  # [B, ...] The policy's state at observation 0.
+    previous_reward: Array  # [B] The reward that the policy saw with observation 0.
+
+
+class Transition(NamedTuple):
+    """B transitions of up to n steps."""
+
+    observation: Tree
+    action: Tree
+    extras: Tree
+    reward: Array  # The discounted sum over the steps.
+    discount: Array  # What multiplies the value of `next_observation`.
+    next_observation: Tree
+
+
+class Batch(NamedTuple):
+    """What a learner steps on. Every leaf is [B, ...]."""
+
+    data: Tree  # A Trajectory or a Transition, by the adder.
+    probability: Array  # With which the item was drawn.
+    table_size: Array
+    key: Array  # One random key per item.

@@ -1,0 +1,85 @@
+"""From a batch of observations to a batch of feature vectors."""
+
+from collections.abc import Callable, Sequence
+
+import haiku as hk
+import jax
+import jax.numpy as jnp
+import numpy as np
+from dm_env import specs as dm_specs
+
+from acmelite import specs, trees
+from acmelite.networks.layers import Conv2D, Linear, max_pool
+
+Torso = Callable[[jax.Array], jax.Array]
+
+
+def _image(x: jax.Array) -> jax.Array:
+    x = x[..., None] if x.ndim == 3 else x
+    return x.astype(jnp.float32) * (1 / 255 if x.dtype == jnp.uint8 else 1)
+
+
+class MLP(hk.Module):
+    def __init__(self, sizes: Sequence[int] = (64, 64), name: str | None = None) -> None:
+        super().__init__(name=name)
+        self._sizes = sizes
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        for size in self._sizes:
+            x = jnp.tanh(Linear(size)(x))
+        return x
+
+
+class NatureCNN(hk.Module):
+    """The network of Mnih et al. (2015)."""
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        x = _image(x)
+        for channels, size, stride in ((32, 8, 4), (64, 4, 2), (64, 3, 1)):
+            x = Conv2D(channels, size, stride, "VALID", relu=True)(x)
+        return jax.nn.relu(Linear(512)(x.reshape(len(x), -1)))
+
+
+class ResNet(hk.Module):
+    """The deep network of Espeholt et al. (2018)."""
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        x = _image(x)
+        for channels in (16, 32, 32):
+            x = max_pool(Conv2D(channels, 3, gain=1)(x), 3, 2)
+            for _ in range(2):
+                # A small gain keeps the sum of six blocks from growing at the start.
+                x = x + Conv2D(channels, 3, gain=0.5)(Conv2D(channels, 3, relu=True)(jax.nn.relu(x)))
+        return jax.nn.relu(Linear(256)(jax.nn.relu(x).reshape(len(x), -1)))
+
+
+class Encoder(hk.Module):
+    """Encodes any tree of observations.
+
+    Each image goes through a new `image_torso()`. Discrete values become one-hot, and go with
+    everything else through an MLP. The results are joined.
+    """
+
+    def __init__(
+        self,
+        spec: trees.Tree,
+        image_torso: Callable[[], Torso] | None = NatureCNN,
+        hidden_sizes: Sequence[int] = (64, 64),
+        name: str | None = None,
+    ) -> None:
+        super().__init__(name=name)
+        self._spec, self._image_torso, self._hidden_sizes = spec, image_torso, hidden_sizes
+
+    def __call__(self, observation: trees.Tree) -> jax.Array:
+        features, vectors = [], []
+        for spec, x in zip(trees.leaves(self._spec), trees.leaves(observation), strict=True):
+            if self._image_torso and specs.is_image(spec):
+                features.append(self._image_torso()(x))
+            elif isinstance(spec, dm_specs.DiscreteArray):
+                vectors.append(jax.nn.one_hot(x, spec.num_values))
+            else:
+                top = int(np.max(getattr(spec, "maximum", 255))) if x.dtype == jnp.uint8 else 1
+                vectors.append(x.reshape(len(x), -1).astype(jnp.float32) / max(top, 1))
+        if vectors:
+            features.append(MLP(self._hidden_sizes)(jnp.concatenate(vectors, axis=1)))
+        return jnp.concatenate(features, axis=1)

@@ -1,0 +1,135 @@
+"""What an environment emits and accepts, as trees of dm_env specs, and checks against them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from dm_env import specs
+
+from acmelite import trees
+from acmelite.errors import SpecError
+
+_NARROWER = {"float64": "float32", "int64": "int32", "uint64": "uint32"}
+
+
+class EnvironmentSpec(NamedTuple):
+    """With a `frame_stack` above 1, `observation` describes one [height, width] uint8 frame.
+
+    Only single frames are sent and stored. Agents see the latest `frame_stack` of them as the
+    channels of one image, oldest first, with zeros for frames before the episode's start.
+    """
+
+    observation: trees.Tree
+    action: trees.Tree
+    frame_stack: int = 1
+
+    @property
+    def agent_observation(self) -> trees.Tree:
+        """The observation as policies and learners get it."""
+        if self.frame_stack == 1:
+            return self.observation
+        return specs.Array((*self.observation.shape, self.frame_stack), self.observation.dtype)
+
+
+def narrow(spec: specs.Array) -> specs.Array:
+    """The spec in the 32 bits or fewer that JAX computes with."""
+    dtype = np.dtype(_NARROWER.get(spec.dtype.name, spec.dtype))
+    if isinstance(spec, specs.DiscreteArray):
+        return specs.DiscreteArray(spec.num_values, np.int32)
+    if not isinstance(spec, specs.BoundedArray):
+        return specs.Array(spec.shape, dtype)
+    bounds = [spec.minimum, spec.maximum]
+    if dtype.kind in "iu":
+        bounds = [np.clip(bound, np.iinfo(dtype).min, np.iinfo(dtype).max) for bound in bounds]
+    with np.errstate(over="ignore"):
+        return specs.BoundedArray(spec.shape, dtype, *(np.asarray(b).astype(dtype) for b in bounds))
+
+
+def zeros(spec: trees.Tree, *leading: int) -> trees.Tree:
+    return trees.map_leaves(lambda leaf: np.zeros((*leading, *leaf.shape), leaf.dtype), spec)
+
+
+def is_image(spec: specs.Array) -> bool:
+    """Whether the default networks convolve it: uint8, [H, W] or [H, W, C], and large enough."""
+    return spec.dtype == np.uint8 and len(spec.shape) in (2, 3) and min(spec.shape[:2]) >= 36
+
+
+def describe(spec: trees.Tree) -> Any:
+    """A short text per leaf, nested as JSON."""
+    if isinstance(spec, dict):
+        return {str(key): describe(spec[key]) for key in sorted(spec)}
+    if isinstance(spec, (list, tuple)):
+        return [describe(child) for child in spec]
+    if isinstance(spec, specs.DiscreteArray):
+        return f"one of {spec.num_values} values"
+    return f"{spec.dtype.name}{list(spec.shape)}"
+
+
+def to_data(spec: trees.Tree) -> trees.Tree:
+    """A form that the codec can store. `from_data` undoes it."""
+    if isinstance(spec, dict):
+        return {"dict": {key: to_data(child) for key, child in spec.items()}}
+    if isinstance(spec, (list, tuple)):
+        return {"sequence": trees.like(spec, [to_data(child) for child in spec])}
+    if isinstance(spec, specs.DiscreteArray):
+        return {"values": int(spec.num_values)}
+    bounds = [spec.minimum, spec.maximum] if isinstance(spec, specs.BoundedArray) else []
+    return {"shape": spec.shape, "dtype": spec.dtype.name, "bounds": bounds}
+
+
+def from_data(data: trees.Tree) -> trees.Tree:
+    if "dict" in data:
+        return {key: from_data(child) for key, child in data["dict"].items()}
+    if "sequence" in data:
+        return trees.like(data["sequence"], [from_data(child) for child in data["sequence"]])
+    if "values" in data:
+        return specs.DiscreteArray(data["values"], np.int32)
+    kind = specs.BoundedArray if data["bounds"] else specs.Array
+    return kind(data["shape"], data["dtype"], *data["bounds"])
+
+
+def write(spec: trees.Tree, value: Any, target: trees.Tree, row: int, name: str) -> None:
+    """Copies `value` into `row` of each array of `target`, if it keeps to `spec`."""
+    if isinstance(spec, dict):
+        if not hasattr(value, "keys") or value.keys() != spec.keys():
+            came = f"keys {list(value)}" if hasattr(value, "keys") else _describe_value(value)
+            raise _mismatch(name, f"a dict with keys {list(spec)}", came)
+        for key, child in spec.items():
+            write(child, value[key], target[key], row, f"{name}[{key!r}]")
+    elif isinstance(spec, (list, tuple)):
+        if not hasattr(value, "__len__") or len(value) != len(spec):
+            raise _mismatch(name, f"a tuple of {len(spec)}", _describe_value(value))
+        for index, child in enumerate(spec):
+            write(child, value[index], target[index], row, f"{name}[{index}]")
+    else:
+        target[row] = _conforming(spec, value, name)
+
+
+def _conforming(spec: specs.Array, value: Any, name: str) -> np.ndarray:
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise _mismatch(name, describe(spec), "a ragged sequence") from None
+    if array.shape != spec.shape or array.dtype.kind not in "biuf":
+        raise _mismatch(name, describe(spec), _describe_value(value))
+    if isinstance(spec, specs.DiscreteArray):
+        if not 0 <= array < spec.num_values or array % 1:
+            raise _mismatch(name, describe(spec), f"the index {array}")
+    elif array.dtype != spec.dtype and spec.dtype.kind != "f":
+        with np.errstate(invalid="ignore"):
+            if (array.astype(spec.dtype) != array).any():
+                raise _mismatch(name, describe(spec), f"{_describe_value(value)} that does not fit")
+    return array
+
+
+def _describe_value(value: Any) -> str:
+    if isinstance(value, (np.ndarray, np.generic)):
+        return f"{value.dtype.name}{list(value.shape)}"
+    size = f" of {len(value)}" if hasattr(value, "__len__") else ""
+    return f"a {type(value).__name__}{size}"
+
+
+def _mismatch(name: str, expected: str, came: str) -> SpecError:
+    return SpecError(
+        f"{name} breaks its spec: expected {expected}, got {came}. "
+        "Correct the environment, or the space that it declares."
+    )

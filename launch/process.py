@@ -1,0 +1,99 @@
+"""Starts and ends the process of one node."""
+
+import contextlib
+import json
+import os
+import queue
+import signal
+import socket
+import subprocess
+import sys
+from typing import Any
+
+from acmelite.activity import Activity
+from acmelite.launch.program import Resources
+from acmelite.launch.rpc import in_background
+from acmelite.wire.channel import Channel, ChannelClosedError
+
+# On Linux, prctl(PR_SET_PDEATHSIG, SIGKILL) ends the node with its launcher even if it is paused.
+_BOOTSTRAP = """\
+import ctypes, json, sys
+if sys.platform == "linux":
+    ctypes.CDLL(None).prctl(1, 9)
+sys.path[:] = json.loads(sys.argv.pop())
+from acmelite.launch.node import main
+main(sys.argv[1], int(sys.argv.pop()))
+"""
+_NO_ACCELERATOR = {
+    "JAX_PLATFORMS": "cpu",
+    "CUDA_VISIBLE_DEVICES": "",
+    "HIP_VISIBLE_DEVICES": "",
+    "ROCR_VISIBLE_DEVICES": "",
+}
+_DEFAULTS = {
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "MALLOC_ARENA_MAX": "1",  # As host.keep_freed_memory, but before any thread has an arena.
+    "PYTHONUNBUFFERED": "1",
+}
+
+
+class NodeProcess:
+    """Puts `(self, message)` in `inbox` for everything that the node says."""
+
+    def __init__(
+        self, label: str, payload: bytes, resources: Resources, inbox: "queue.SimpleQueue[Any]"
+    ) -> None:
+        self.label = label
+        self.activities: list[Activity] = []
+        self.heartbeats = 0
+        ours, theirs = socket.socketpair()
+        path = json.dumps([os.path.abspath(folder) for folder in sys.path])
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _BOOTSTRAP, label, str(theirs.fileno()), path],
+                env=_DEFAULTS | os.environ | ({} if resources.accelerator else _NO_ACCELERATOR),
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # Ctrl-C reaches the launcher alone, which orders the end.
+            )
+        self.pid = self._process.pid
+        self._control = Channel(ours)
+        self.send(payload)
+        in_background(self._read, inbox)
+
+    def _read(self, inbox: "queue.SimpleQueue[Any]") -> None:
+        with contextlib.suppress(ChannelClosedError):
+            while True:
+                inbox.put((self, self._control.receive()))
+        inbox.put((self, ("hung up",)))
+
+    def send(self, message: Any) -> None:
+        with contextlib.suppress(ChannelClosedError):
+            self._control.send(message)
+
+    def has_ended(self) -> bool:
+        return self._process.poll() is not None
+
+    def ask_to_stop(self) -> None:
+        self._process.send_signal(signal.SIGTERM)
+        self._process.send_signal(signal.SIGCONT)
+
+    def kill(self) -> None:
+        """Ends the node and whatever it started."""
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, signal.SIGKILL)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(1)
+
+    def close(self) -> None:
+        self.kill()
+        self._control.close()
+
+    def how_it_ended(self) -> str:
+        code = self._process.returncode
+        if code is None or code >= 0:
+            return f"{self.label} (process {self.pid}) exited with code {code}."
+        hint = " If nobody sent it, the machine ran out of memory." * (code == -signal.SIGKILL)
+        return f"{self.label} (process {self.pid}) was killed by {signal.Signals(-code).name}.{hint}"

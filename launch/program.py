@@ -1,0 +1,73 @@
+"""The graph: labelled nodes, the handles through which they reach each other, and their resources."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from acmelite.errors import ConfigError
+from acmelite.launch import context
+
+
+class Worker:
+    """A node that calls `function(*arguments)`. The program ends when every worker has returned."""
+
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+        self.function, self.arguments = function, arguments
+
+
+class Service:
+    """A node that serves the methods of `constructor(*arguments)`, and calls `close` at the end.
+
+    A `restartable` one is replaced if it dies; its callers get NodeLostError and connect again.
+    One that is `on_demand` starts only when somebody connects.
+    """
+
+    def __init__(
+        self,
+        constructor: Callable[..., Any],
+        *arguments: Any,
+        restartable: bool = False,
+        on_demand: bool = False,
+    ) -> None:
+        self.constructor, self.arguments = constructor, arguments
+        self.restartable, self.on_demand = restartable, on_demand
+
+
+Node = Worker | Service
+
+
+@dataclasses.dataclass(frozen=True)
+class Resources:
+    accelerator: bool = False
+    """Without it, a node's process can see no GPU or TPU."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Handle:
+    """Stands for a node. Put it in another node's arguments."""
+
+    label: str
+
+    def connect(self) -> context.Client:
+        return context.current().connect(self.label)
+
+
+class Program:
+    def __init__(self) -> None:
+        self.nodes: dict[str, Node] = {}
+        self.resources: dict[str, Resources] = {}
+
+    def add_node(self, label: str, node: Node, resources: Resources | None = None) -> Handle:
+        if label in self.nodes:
+            raise ConfigError(f"The program already has a node {label!r}. Choose another label.")
+        self.nodes[label], self.resources[label] = node, resources or Resources()
+        return Handle(label)
+
+    def add_group(
+        self, label: str, nodes: Sequence[Node], resources: Resources | None = None
+    ) -> list[Handle]:
+        """Adds the nodes as `label/0`, `label/1` and so on."""
+        return [self.add_node(f"{label}/{i}", node, resources) for i, node in enumerate(nodes)]
+
+    def workers(self) -> dict[str, Worker]:
+        return {label: node for label, node in self.nodes.items() if isinstance(node, Worker)}
