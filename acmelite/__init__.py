@@ -1,0 +1,27 @@
+"""Distributed reinforcement learning in JAX: one seed, one result, in one process or many."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from acmelite.errors import AcmeliteError, Interrupted
+    from acmelite.runner.meters import Summary
+    from acmelite.runner.run import run
+    from acmelite.runner.trained import load_policy
+
+__all__ = ["AcmeliteError", "Interrupted", "Summary", "load_policy", "run"]
+
+# Loaded on first use, so that `from acmelite import replay` imports no JAX.
+_HOMES = {
+    "AcmeliteError": "errors",
+    "Interrupted": "errors",
+    "Summary": "runner.meters",
+    "load_policy": "runner.trained",
+    "run": "runner.run",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'acmelite' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"acmelite.{_HOMES[name]}"), name)

@@ -5,12 +5,13 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from acmelite.adders import Adder
 from acmelite.config import Config, setting
 from acmelite.experience import Array, Batch, PolicyInput
-from acmelite.replay.table import Table
+from acmelite.replay.store import Feed
 from acmelite.specs import EnvironmentSpec
 from acmelite.trees import Tree
+
+__all__ = ["Builder", "Feed", "Learner", "Policy", "Rollout", "SlicedStep"]
 
 Metrics = Mapping[str, Array]
 LearnerOutput = tuple[Tree, Array | None, Metrics]
@@ -29,13 +30,8 @@ class Rollout(Config):
     def num_environments(self) -> int:
         return self.num_groups * self.group_size
 
-
-class Feed(NamedTuple):
-    """A table, what fills it, and how many of its items go into each batch."""
-
-    table: Table
-    adder: Adder
-    batch_size: int
+    def environments(self, group: int) -> range:
+        return range(group * self.group_size, (group + 1) * self.group_size)
 
 
 class Policy(NamedTuple):
@@ -56,7 +52,8 @@ class SlicedStep(NamedTuple):
     Slices stay in cache and run on as many threads as there are cores. They are averaged in a
     fixed order, so the bits do not depend on that number. The loss must be a mean over items.
 
-    `gradient(state, batch) -> (gradients, priorities, metrics)`; `apply(state, gradients) -> state`.
+    `gradient(state, batch) -> (gradients, priorities, metrics)`
+    `apply(state, gradients) -> state`.
     """
 
     gradient: Callable[[Tree, Batch], LearnerOutput]

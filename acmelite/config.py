@@ -76,6 +76,12 @@ class Config:
             if matches:
                 object.__setattr__(self, field.name, matches[0](value))
 
+    @classmethod
+    def from_mapping(cls: type[ConfigT], values: Mapping[str, Any]) -> ConfigT:
+        """From the entries of `values` that are its fields."""
+        names = {field.name for field in dataclasses.fields(cls)}
+        return cls(**{name: value for name, value in values.items() if name in names})
+
     def with_defaults(self: ConfigT, defaults: Mapping[str, Any]) -> ConfigT:
         """A copy in which the fields that are None take their value from `defaults`."""
         unset = {name: value for name, value in defaults.items() if getattr(self, name) is None}

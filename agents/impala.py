@@ -22,7 +22,7 @@ __all__ = ["PRESETS", "IMPALABuilder", "IMPALAConfig"]
 
 @dataclasses.dataclass(frozen=True)
 class IMPALAConfig(Config):
-    """A field left at None follows from the environment: see `IMAGE_DEFAULTS`, `VECTOR_DEFAULTS`."""
+    """A field left at None follows from the specs: see `IMAGE_DEFAULTS`, `VECTOR_DEFAULTS`."""
 
     torso: str | None = setting(None, "What encodes images.", choices=("mlp", "nature", "resnet"))
     lstm_size: int = setting(0, "Units of the LSTM after the torso; 0 for none.", minimum=0)
@@ -152,7 +152,9 @@ class IMPALABuilder(Builder):
 
     def make_rollout(self) -> Rollout:
         config = self.config
-        return Rollout(config.num_groups, config.group_size, config.unroll_length, config.policy_lag)
+        return Rollout(
+            config.num_groups, config.group_size, config.unroll_length, config.policy_lag
+        )
 
     def make_feeds(self, spec: specs.EnvironmentSpec) -> list[Feed]:
         config, selectors = self.config, replay.selectors
@@ -233,4 +235,4 @@ class IMPALABuilder(Builder):
         return Learner(init, step, lambda state: state.params)
 
 
-CONFIG, BUILDER = IMPALAConfig, IMPALABuilder
+CONFIG, BUILDER, ENV_NAME = IMPALAConfig, IMPALABuilder, "Pong"

@@ -57,7 +57,9 @@ class _Supervisor:
     def _fail(self, error: BaseException) -> None:
         """Keeps the first cause. An error on the way out outranks the signal that began it."""
         first = self._failure
-        if first is None or (isinstance(first, errors.Interrupted) and isinstance(error, Exception)):
+        if first is None or (
+            isinstance(first, errors.Interrupted) and isinstance(error, Exception)
+        ):
             self._failure = error
 
     def _lose(self, process: NodeProcess, cause: str) -> None:
@@ -73,7 +75,9 @@ class _Supervisor:
             self._fail(errors.RunError(f"{cause} {limit}"))
         else:
             self._restarts[label] += 1
-            self._supervision.on_notice(f"{cause} Restarting it ({self._restarts[label]} of {most}).")
+            self._supervision.on_notice(
+                f"{cause} Restarting it ({self._restarts[label]} of {most})."
+            )
             self._start(label)
 
     def _connect(self, label: str, connection: Any) -> None:
@@ -102,7 +106,9 @@ class _Supervisor:
         elif kind == "returned":
             self._results[label] = content[0]
         elif kind == "failed" or not isinstance(self._program.nodes[label], Service):
-            self._fail(errors.unpack(*content[0]) if kind == "failed" else errors.Interrupted(*content))
+            self._fail(
+                errors.unpack(*content[0]) if kind == "failed" else errors.Interrupted(*content)
+            )
             self._live.pop(label).close()
 
     def _activities(self, process: NodeProcess) -> list[Activity]:

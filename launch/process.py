@@ -96,4 +96,6 @@ class NodeProcess:
         if code is None or code >= 0:
             return f"{self.label} (process {self.pid}) exited with code {code}."
         hint = " If nobody sent it, the machine ran out of memory." * (code == -signal.SIGKILL)
-        return f"{self.label} (process {self.pid}) was killed by {signal.Signals(-code).name}.{hint}"
+        return (
+            f"{self.label} (process {self.pid}) was killed by {signal.Signals(-code).name}.{hint}"
+        )

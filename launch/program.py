@@ -1,4 +1,4 @@
-"""The graph: labelled nodes, the handles through which they reach each other, and their resources."""
+"""The graph: labelled nodes, the handles by which they reach each other, and resources."""
 
 import dataclasses
 from collections.abc import Callable, Sequence

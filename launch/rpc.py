@@ -74,7 +74,7 @@ class RemoteClient:
 
 
 class Dispatcher:
-    """Runs the calls that reach one service. Lane 0 is the main thread, which some simulators need."""
+    """Runs one service's calls. Lane 0 is the main thread, which some simulators need."""
 
     def __init__(self, label: str, service: Any) -> None:
         self._label, self._service = label, service

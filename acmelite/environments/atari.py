@@ -21,7 +21,7 @@ _UNPLAYABLE = frozenset({"combat", "joust", "maze_craze", "warlords"})
 
 @dataclasses.dataclass(frozen=True)
 class AtariProtocol(Config):
-    """The rules of play. Frames are always 84x84 grey, skipped by 4, pooled over 2 and stacked by 4."""
+    """The rules of play. Frames are always 84x84 grey, skipped by 4, pooled by 2, stacked by 4."""
 
     sticky_actions: float = setting(
         0.25, "Chance, per frame, that the previous action repeats.", minimum=0, maximum=1

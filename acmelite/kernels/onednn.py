@@ -78,7 +78,9 @@ def layout(shape: Sequence[int], order: Sequence[int], dtype: str) -> Handle:
 def any_layout(shape: Sequence[int], order: Sequence[int], dtype: str) -> Handle:
     """Like `layout`, but leaves the arrangement in memory to the primitive."""
     sizes = dims([shape[axis] for axis in order])
-    return _create("memory_desc_create_with_tag", len(shape), sizes, _DATA_TYPES[dtype], _ANY_FORMAT)
+    return _create(
+        "memory_desc_create_with_tag", len(shape), sizes, _DATA_TYPES[dtype], _ANY_FORMAT
+    )
 
 
 def _attributes(relu: bool) -> Handle:
@@ -107,7 +109,7 @@ def size_of(description: Handle) -> int:
 
 
 class Plan:
-    """A sequence of primitives over buffers whose addresses arrive with each run. One per thread."""
+    """Primitives in order, over buffers whose addresses arrive with each run. One per thread."""
 
     def __init__(self) -> None:
         self._stream = _create("stream_create", _engine(), _IN_ORDER)

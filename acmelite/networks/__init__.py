@@ -1,4 +1,4 @@
-"""Haiku layers and networks. Built from these layers, a network of your own gets the fast kernels."""
+"""Haiku layers and networks. A network of your own that uses these layers gets fast kernels."""
 
 from acmelite.networks.actor_critic import ActorCritic
 from acmelite.networks.layers import Conv2D, Linear, max_pool

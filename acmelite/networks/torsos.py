@@ -49,7 +49,9 @@ class ResNet(hk.Module):
             x = max_pool(Conv2D(channels, 3, gain=1)(x), 3, 2)
             for _ in range(2):
                 # A small gain keeps the sum of six blocks from growing at the start.
-                x = x + Conv2D(channels, 3, gain=0.5)(Conv2D(channels, 3, relu=True)(jax.nn.relu(x)))
+                x = x + Conv2D(channels, 3, gain=0.5)(
+                    Conv2D(channels, 3, relu=True)(jax.nn.relu(x))
+                )
         return jax.nn.relu(Linear(256)(jax.nn.relu(x).reshape(len(x), -1)))
 
 

@@ -1,4 +1,4 @@
-"""Replay tables with Reverb's names and meaning, and a server that shares them between processes."""
+"""Replay tables with Reverb's names and meaning, and a server that processes share."""
 
 from acmelite.replay import rate_limiters, selectors
 from acmelite.replay.server import Client, Server

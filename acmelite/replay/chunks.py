@@ -60,7 +60,7 @@ class ChunkFormat:
         data = self._compressor.compress(b"".join(map(codec.raw_bytes, chunk.data)))
         return bytes(memoryview(data))  # The compressor's result keeps its worst-case allocation.
 
-    def _arrays(self, chunk: Chunk) -> list[np.ndarray]:
+    def arrays(self, chunk: Chunk) -> list[np.ndarray]:
         if not isinstance(chunk.data, bytes):
             return chunk.data
         data, offset, arrays = self._decompressor.decompress(chunk.data), 0, []
@@ -78,7 +78,7 @@ class ChunkFormat:
                 target[row, :begin] = target[row, end:] = 0
         for chunk in window.chunks:
             low, high = max(position, 0), min(position + chunk.length, end)
-            for target, source in zip(targets, self._arrays(chunk), strict=True):
+            for target, source in zip(targets, self.arrays(chunk), strict=True):
                 target[row, low:high] = source[low - position : high - position]
             position += chunk.length
 
@@ -96,6 +96,11 @@ class ChunkFormat:
         if self.history:
             records = records._replace(observation=Frames(padded.observation, records.episode_step))
         return trajectory(records, lengths, carry)
+
+    def blank(self, size: int, length: int) -> Trajectory:
+        zeros = [np.zeros((length + 1, *leaf.shape), leaf.dtype) for leaf in self._leaves]
+        carry = tuple(trees.leaves(self.record.carry))
+        return self.read([Window((Chunk(length + 1, zeros),), 0, length, carry)] * size, length)
 
 
 def trajectory(records: Records, lengths: np.ndarray, carry: trees.Tree) -> Trajectory:

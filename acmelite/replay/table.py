@@ -208,6 +208,11 @@ class Table:
                 for index in self._indexes:
                     index.update(slot, priority)
 
+    def spread(self, count: int) -> list[Any]:
+        """About that many items, evenly spaced. This is no draw: nothing changes."""
+        items = self._items[:: max(len(self._items) // count, 1)]
+        return [item for item in items if item is not None]
+
     def save(self) -> tuple[dict[str, Any], list[Any]]:
         """The bookkeeping as plain data, and the items by slot, with None in empty slots."""
         state = {

@@ -62,7 +62,9 @@ def _named_tuple(module: str, name: str, *fields: str) -> Any:
     """The sender's class if this process has loaded it, or else one with the same fields."""
     known = getattr(sys.modules.get(module), "__dict__", {}).get(name)
     is_tuple = isinstance(known, type) and issubclass(known, tuple)
-    return known if is_tuple and getattr(known, "_fields", ()) == fields else _stand_in(name, fields)
+    return (
+        known if is_tuple and getattr(known, "_fields", ()) == fields else _stand_in(name, fields)
+    )
 
 
 def join(

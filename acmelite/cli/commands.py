@@ -1,0 +1,63 @@
+"""The `acmelite` command. It imports nothing heavy until it knows what is asked."""
+
+import contextlib
+import os
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+from acmelite.errors import AcmeliteError, ConfigError, Interrupted
+
+_USAGE = """\
+usage: acmelite train <agent> [flags]   Train, or resume. Add --help for the flags.
+       acmelite doctor                  Check the install, the devices and the cores.
+       acmelite --version"""
+
+
+def exit_after(work: Callable[[], int | None]) -> NoReturn:
+    """Ends the process with the outcome of `work`. acmelite's own errors get no traceback."""
+    # Outside a run there is nothing to save, and an import would print a traceback on Ctrl-C.
+    signal.signal(signal.SIGINT, lambda number, _: os._exit(128 + number))
+    try:
+        code = work() or 0
+    except Interrupted as interruption:
+        code = 128 + interruption.signal_number
+    except AcmeliteError as error:
+        with contextlib.suppress(OSError):
+            print(f"Error: {error}", file=sys.stderr)
+        code = 2 if isinstance(error, ConfigError) else 1
+    if code == 0:
+        sys.exit(0)
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError):
+            stream.flush()
+    os._exit(code)  # A normal exit would wait for a compilation that is still under way.
+
+
+def _dispatch(arguments: Sequence[str]) -> int | None:
+    command, *rest = arguments or ["--help"]
+    if command in ("-h", "--help", "help"):
+        print(_USAGE)
+    elif command == "--version":
+        import importlib.metadata
+
+        print(importlib.metadata.version("acmelite"))
+    elif command == "doctor" and not rest:
+        from acmelite.cli import doctor
+
+        return doctor.main()
+    elif command == "train":
+        from acmelite import agents
+        from acmelite.cli import train
+
+        if not rest or rest[0].startswith("-"):
+            raise ConfigError(f"Name the agent first: acmelite train {'|'.join(agents.NAMES)}.")
+        train.main(agents.named(rest[0]), rest[1:])
+    else:
+        raise ConfigError(f"There is no command {' '.join(arguments)!r}.\n{_USAGE}")
+    return None
+
+
+def main() -> NoReturn:
+    exit_after(lambda: _dispatch(sys.argv[1:]))

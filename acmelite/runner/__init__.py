@@ -1,0 +1,1 @@
+"""Runs an experiment. Only this package knows agents, replay and processes together."""

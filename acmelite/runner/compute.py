@@ -1,0 +1,157 @@
+"""Sets JAX up the same way in every process, and compiles functions interruptibly."""
+
+import contextlib
+import dataclasses
+import hashlib
+import os
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from acmelite import activity, host, interrupts
+from acmelite.errors import ConfigError
+from acmelite.kernels import choice
+from acmelite.runner.settings import RunSettings
+
+# Options that a script may have set in code, and that change results.
+_INHERITED = (
+    "jax_enable_x64",
+    "jax_default_matmul_precision",
+    "jax_threefry_partitionable",
+    "jax_debug_nans",
+)
+_THREAD_VARIABLES = ("PJRT_NPROC", "NPROC")
+
+_threads_in_force: int | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Compute:
+    cpu_kernels: str
+    precision: str
+    xla_threads: int
+    jit: bool
+    jax_options: dict[str, Any]
+
+
+def _threads_of_running_jax() -> int | None:
+    from jax._src import xla_bridge  # No public function tells without starting JAX.
+
+    if not xla_bridge.backends_are_initialized():
+        return None
+    given = [os.environ.get(name, "") for name in _THREAD_VARIABLES]
+    default = next((int(text) for text in given if text.isdigit()), host.schedulable_cores())
+    return _threads_in_force or default
+
+
+def choose(settings: RunSettings, notify: Callable[[str], None]) -> Compute:
+    """Decides once, for all processes, without starting JAX."""
+    problem = None if settings.kernels == "xla" else choice.onednn_problem()
+    if problem and settings.kernels == "onednn":
+        raise ConfigError(f"oneDNN cannot be used: {problem}. Use --kernels=xla.")
+    if problem:
+        notify(f"Convolutions on the CPU use XLA, which is slower: {problem}.")
+    kernels = "xla" if problem or settings.kernels == "xla" else "onednn"
+    threads = _threads_of_running_jax() or settings.xla_threads
+    if threads != settings.xla_threads:
+        notify(
+            f"JAX is already running here with {threads} CPU threads, so every node uses that "
+            f"many. For the bits of xla_threads={settings.xla_threads}, set "
+            f"PJRT_NPROC={settings.xla_threads} before the first JAX call."
+        )
+    options = {name: getattr(jax.config, name) for name in _INHERITED}
+    return Compute(kernels, settings.precision, threads, settings.jit, options)
+
+
+def cache_directory(threads: int) -> Path:
+    """Compiled code suits one kind of processor, and a home folder may be shared by several."""
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    kind = repr((host.processor(), sorted(host.processor_features()), threads))
+    return Path(home, "acmelite", hashlib.sha256(kind.encode()).hexdigest()[:16])
+
+
+def _use_cache(threads: int) -> None:
+    # An entry torn by a kill is compiled anew, which is no cause for alarm.
+    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+    if jax.config.jax_compilation_cache_dir is None:
+        with contextlib.suppress(OSError):  # A read-only home only costs time.
+            cache_directory(threads).mkdir(mode=0o700, parents=True, exist_ok=True)
+            jax.config.update("jax_compilation_cache_dir", str(cache_directory(threads)))
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def start(compute: Compute) -> None:
+    """Starts JAX in this process, unless it is running."""
+    global _threads_in_force
+    host.keep_freed_memory()
+    for name, value in compute.jax_options.items():
+        jax.config.update(name, value)
+    _use_cache(compute.xla_threads)
+    if _threads_of_running_jax():
+        return
+    # The caller's thread does the work, so threads of ours run in parallel with fixed bits.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
+    before = {name: os.environ.pop(name) for name in _THREAD_VARIABLES if name in os.environ}
+    os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(compute.xla_threads)))
+    try:
+        with activity.doing("starting JAX"):
+            jax.devices()
+        _threads_in_force = compute.xla_threads
+    finally:
+        for name in _THREAD_VARIABLES:
+            del os.environ[name]
+        os.environ.update(before)
+
+
+@contextlib.contextmanager
+def tracing(compute: Compute, device: Any) -> Iterator[None]:
+    """Inside, layers use the kernels that suit `device`."""
+    library = compute.cpu_kernels if device.platform == "cpu" else "xla"
+    if library == "onednn" and compute.precision == "bfloat16" and not host.has_bfloat16():
+        raise ConfigError("This processor has no bfloat16 instructions. Use --precision=float32.")
+    with choice.using(choice.Kernels(library, compute.precision)), jax.default_device(device):
+        yield
+
+
+class Compiled:
+    """A function for one device and one set of shapes, compiled on its first call."""
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        compute: Compute,
+        device: Any,
+        donate: Sequence[int] = (),
+    ) -> None:
+        self._name, self._function, self._donate = name, function, donate
+        self._compute, self._device = compute, device
+        self._executable: Callable[..., Any] | None = None if compute.jit else self._interpret
+        self._lock = threading.Lock()
+
+    def _interpret(self, *arguments: Any) -> Any:
+        with tracing(self._compute, self._device), jax.disable_jit():
+            return self._function(*jax.device_put(arguments, self._device))
+
+    def prepare(self, *arguments: Any) -> Callable[..., Any]:
+        with self._lock, activity.doing(f"compiling {self._name}"), interrupts.interruptible():
+            if self._executable is None:
+                with tracing(self._compute, self._device):
+                    jitted = jax.jit(self._function, donate_argnums=tuple(self._donate))
+                    lowered = jitted.lower(*arguments)
+                on_gpu = self._device.platform == "gpu"
+                options: Any = {"xla_gpu_deterministic_ops": True} if on_gpu else None
+                self._executable = interrupts.call_aside(lambda: lowered.compile(options))
+        return self._executable
+
+    def __call__(self, *arguments: Any) -> Any:
+        return (self._executable or self.prepare(*arguments))(*arguments)
+
+
+def keys_from(data: Any) -> jax.Array:
+    """JAX keys from `seeding.key_data`."""
+    return jax.random.wrap_key_data(data, impl="threefry2x32")

@@ -1,0 +1,126 @@
+"""Shows a run: a progress bar on a terminal, plain lines anywhere else."""
+
+import contextlib
+import os
+import sys
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import tqdm
+
+from acmelite.runner.meters import Summary
+from acmelite.runner.placement import Placement
+
+_REPEAT_DIAGNOSIS_SECONDS = 600
+
+
+def _number(value: float | None, form: str) -> str:
+    return "-" if value is None else format(value, form)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+class Display:
+    def __init__(self, num_steps: int, distributed: bool) -> None:
+        self._num_steps, self._distributed = num_steps, distributed
+        self._bar: Any = None
+        self._processes: Mapping[str, int] = {}
+        self._diagnosis, self._diagnosed_at = "", 0.0
+
+    def say(self, text: str) -> None:
+        # A closed pipe or a full disk behind the output must not end a run.
+        with contextlib.suppress(OSError, ValueError):
+            tqdm.tqdm.write(text.strip(), sys.stdout) if self._bar else print(text.strip())
+            sys.stdout.flush()
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError, ValueError):
+            if self._bar is not None:
+                self._bar.close()
+        self._bar = None
+
+    def processes(self, processes: Mapping[str, int]) -> None:
+        for label, pid in processes.items():
+            if label.startswith("actor/") and self._processes.get(label) != pid:
+                where = f"process {pid}" + (" (this one)" if pid == os.getpid() else "")
+                self.say(f"{label}: {where}, CPU only")
+        self._processes = processes
+
+    def report(self, message: tuple[Any, ...]) -> None:
+        """Takes what the learner node reports."""
+        getattr(self, f"_on_{message[0]}")(*message[1:])
+
+    def _on_notice(self, text: str) -> None:
+        self.say(text)
+
+    def _on_learner(self, device: str, pid: int) -> None:
+        own = " (this one)" if pid == os.getpid() else ""
+        self.say(f"learner: process {pid}{own}, on {device}; replay shares its process")
+
+    def _on_placement(self, placement: Placement, groups: int) -> None:
+        if self._distributed:
+            threads = f" of {_count(placement.lanes, 'thread')}" * (placement.lanes > 1)
+            self.say(f"{_count(groups, 'group')} on {_count(placement.actors, 'actor')}{threads}.")
+
+    def _on_learning(self) -> None:
+        self.say("The learner has taken its first step.")
+
+    def _on_stopped(self, steps: int) -> None:
+        self.close()
+        self.say(f"Stopped and saved at {steps:,} steps. The same --run_dir goes on from there.")
+
+    def _on_diagnosis(self, diagnosis: tuple[str, str]) -> None:
+        kind, sentence = diagnosis
+        is_due = time.monotonic() - self._diagnosed_at > _REPEAT_DIAGNOSIS_SECONDS
+        if kind != self._diagnosis or is_due:
+            self.say(sentence)
+            self._diagnosis, self._diagnosed_at = kind, time.monotonic()
+
+    def _fields(self, status: Mapping[str, Any]) -> list[str]:
+        steps, rate = status["actor_steps"], status["steps_per_second"]
+        left = tqdm.tqdm.format_interval(max(self._num_steps - steps, 0) / rate) if rate else "-"
+        return [
+            f"{steps:,}/{self._num_steps:,} steps",
+            f"{rate:,.0f} steps/s",
+            f"{left} left",
+            f"return {_number(status['mean_return'], '.2f')}",
+            f"samples/insert {_number(status['samples_per_insert'], '.2f')}",
+            f"policy lag {_number(status['policy_lag'], '.1f')}",
+        ]
+
+    def _on_bar(self, status: Mapping[str, Any]) -> None:
+        if not sys.stdout.isatty():
+            return
+        steps, rate, left, score, ratio, lag = self._fields(status)
+        ratio, lag = ratio.replace("samples/insert", "spi"), lag.removeprefix("policy ")
+        with contextlib.suppress(OSError, ValueError):
+            if self._bar is None:
+                self._bar = tqdm.tqdm(
+                    total=self._num_steps,
+                    file=sys.stdout,
+                    dynamic_ncols=os.get_terminal_size(sys.stdout.fileno()).columns > 0,
+                    bar_format="{percentage:3.0f}%|{bar}| {desc}",
+                )
+            self._bar.n = min(status["actor_steps"], self._num_steps)
+            done = f"{steps.partition('/')[0]} steps"
+            self._bar.set_description_str(", ".join([done, rate, left, score, ratio, lag]))
+
+    def _on_line(self, status: Mapping[str, Any]) -> None:
+        if sys.stdout.isatty():
+            self._on_bar(status)
+        else:
+            self.say(" | ".join(self._fields(status)))
+
+    def finish(self, summary: Summary) -> None:
+        self.close()
+        rate = _number(summary.steps_per_second, ",.0f")
+        self.say(
+            f"Finished: {summary.actor_steps:,} steps at {rate} "
+            f"steps/s, mean return {_number(summary.mean_return, '.2f')}, params_sha256 "
+            f"{summary.params_sha256[:16]}. Stored in {summary.run_dir}."
+        )
+        if summary.bottleneck:
+            self.say(summary.bottleneck)

@@ -1,0 +1,65 @@
+"""The CSV logs of a run. A resumed run cuts them back to its checkpoint, so no row repeats."""
+
+import contextlib
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from acmelite.errors import ConfigError
+from acmelite.runner import files
+
+EPISODES = "episodes.csv"
+PROGRESS = "progress.csv"
+EPISODE_COLUMNS = ("actor_steps", "seconds", "return", "length")
+
+
+def _cell(value: Any) -> str:
+    return "" if value is None else repr(value) if isinstance(value, float) else str(value)
+
+
+class Log:
+    """Opens `path` after its first `rows` rows. Fewer are there if somebody removed some."""
+
+    def __init__(self, path: Path, columns: Sequence[str], rows: int) -> None:
+        self.path, self.rows = path, 0
+        with files.writing(path):
+            path.touch()
+            self._file = path.open("r+b")
+            if not rows:
+                self._file.truncate()
+            header = self._file.readline()
+            if not header:
+                self._file.write(",".join(columns).encode() + b"\n")
+            elif header.decode("utf-8-sig", "replace").strip().replace('"', "") != ",".join(
+                columns
+            ):
+                self._file.close()
+                raise ConfigError(
+                    f"{path} does not start with {','.join(columns)}. Was it saved by another "
+                    "program? Put the original back, or move it away to start a new log."
+                )
+            line = b"\n"
+            while self.rows < rows and (following := self._file.readline()):
+                line, self.rows = following, self.rows + 1
+            self._file.truncate(self._file.tell())
+            if not line.endswith(b"\n"):
+                self._file.write(b"\n")
+            self._file.flush()
+
+    def append(self, rows: Iterable[Sequence[Any]]) -> None:
+        lines = [",".join(map(_cell, row)) + "\n" for row in rows]
+        if lines:
+            with files.writing(self.path):
+                self._file.write("".join(lines).encode())
+                self._file.flush()
+            self.rows += len(lines)
+
+    def sync(self) -> None:
+        with files.writing(self.path):
+            self._file.flush()
+            os.fsync(self._file.fileno())
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):  # A failed write has been reported.
+            self._file.close()

@@ -1,0 +1,68 @@
+"""How many processes and threads do the work. None of this changes the result."""
+
+import math
+from typing import NamedTuple
+
+from acmelite.runner.settings import RunSettings
+
+# More threads than this in one process queue for Python's interpreter lock.
+_MOST_LANES = 4
+
+
+class Costs(NamedTuple):
+    """Measured on the first unroll and on a trial of the learner. Seconds are per actor step."""
+
+    actor_seconds: float
+    actor_cpu_seconds: float  # Far less than the above if the environment mostly waits.
+    learner_seconds: float  # On one thread.
+    group_bytes: int
+    compression: float  # Stored bytes per raw byte.
+
+
+class Placement(NamedTuple):
+    actors: int
+    lanes: int  # Threads per actor.
+
+    def seat(self, group: int) -> tuple[int, int]:
+        """The actor and the lane that run a group."""
+        return group % self.actors, group // self.actors % self.lanes
+
+
+def _even(count: int, groups: int) -> int:
+    """The fewest workers that leave the busiest one no more groups than `count` workers would."""
+    return math.ceil(groups / math.ceil(groups / max(count, 1)))
+
+
+def learner_threads(settings: RunSettings, cores: int, slices: int) -> int:
+    """A thread for every core: while the learner waits for data, its cores go to the actors."""
+    wanted = settings.learner_threads
+    return _even(cores if isinstance(wanted, str) else wanted, slices)
+
+
+def place(
+    settings: RunSettings,
+    costs: Costs,
+    *,
+    groups: int,
+    native: bool,
+    cores: int,
+    learner_cores: int,
+) -> Placement:
+    """`learner_cores` is the most that the learner can use: 0 on an accelerator."""
+    if not settings.run_distributed:
+        return Placement(1, groups)  # Inline lanes are no threads: each group runs when it is due.
+    actors = settings.num_actors
+    if isinstance(actors, str):
+        if learner_cores:
+            by_cores = (costs.actor_cpu_seconds + costs.learner_seconds) / cores
+        else:
+            by_cores = costs.actor_cpu_seconds / max(cores - 1, 1)
+        step_seconds = max(by_cores, costs.learner_seconds / max(learner_cores, 1), 1e-9)
+        busy_threads = costs.actor_seconds / step_seconds
+        # A process is worth its memory and its messages only if it has real work.
+        actors = _even(math.ceil(busy_threads / (_MOST_LANES if native else 1) - 0.25), groups)
+    actors = min(actors, groups)
+    lanes = settings.actor_threads
+    if isinstance(lanes, str):
+        lanes = min(math.ceil(cores / actors), _MOST_LANES)
+    return Placement(actors, _even(lanes, math.ceil(groups / actors)) if native else 1)

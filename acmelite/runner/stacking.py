@@ -1,0 +1,37 @@
+"""Builds stacks of frames on the device, so that each frame is sent and stored once."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+
+from acmelite.experience import Array, Frames
+from acmelite.trees import Tree
+
+
+def stack(frames: Sequence[Array], episode_step: Array) -> Array:
+    """From K [..., H, W] frames, oldest first, to [..., H, W, K]. Earlier episodes become zero."""
+    ages = range(len(frames) - 1, -1, -1)
+    step = episode_step[..., None, None]
+    frames = [jnp.where(step >= age, frame, 0) for age, frame in zip(ages, frames, strict=True)]
+    if len(frames) != 4 or frames[0].dtype != jnp.uint8:
+        return jnp.stack(frames, axis=-1)
+    # Four bytes in a word vectorise; a stack along the last axis is copied byte by byte.
+    word = sum(frame.astype(jnp.uint32) << 8 * place for place, frame in enumerate(frames))
+    return jax.lax.bitcast_convert_type(word, jnp.uint8)
+
+
+def _expand(node: Tree) -> Tree:
+    if not isinstance(node, Frames):
+        return node
+    frames, episode_step = node
+    if episode_step.ndim == 1:
+        return stack([frames[:, k] for k in range(frames.shape[1])], episode_step)
+    length = episode_step.shape[1]
+    count = frames.shape[1] - length + 1
+    return stack([frames[:, k : k + length] for k in range(count)], episode_step)
+
+
+def expand(data: Tree) -> Tree:
+    """Replaces every `Frames` in `data` with its stacks."""
+    return jax.tree.map(_expand, data, is_leaf=lambda node: isinstance(node, Frames))
