@@ -73,7 +73,7 @@ class Learner(NamedTuple):
     """
 
     init: Callable[[Array], Tree]
-    step: Callable[[Tree, Batch], LearnerOutput]
+    step: Callable[[Tree, Batch], LearnerOutput] | SlicedStep
     policy_params: Callable[[Tree], Tree]
 
 

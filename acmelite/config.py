@@ -1,7 +1,6 @@
 """Frozen dataclasses whose fields carry their meaning and their limits. Flags derive from them."""
 
 import dataclasses
-import functools
 import math
 import numbers
 import typing
@@ -34,7 +33,12 @@ def setting(
     return dataclasses.field(default=default, metadata={"meaning": meaning, **limits})
 
 
-@functools.cache
+def name_of(code: Any) -> str | None:
+    """A name for a user's function or class that stays the same from one process to the next."""
+    code = getattr(code, "func", code)
+    return None if code is None else str(getattr(code, "__name__", type(code).__name__))
+
+
 def field_types(config: type) -> dict[str, tuple[Any, ...]]:
     """The alternatives in each field's annotation."""
     hints = typing.get_type_hints(config)
@@ -61,8 +65,9 @@ class Config:
     """Checks every field against its annotation and its limits."""
 
     def __post_init__(self) -> None:
+        annotations = field_types(type(self))
         for field in dataclasses.fields(self):
-            value, types = getattr(self, field.name), field_types(type(self))[field.name]
+            value, types = getattr(self, field.name), annotations[field.name]
             if value is None and type(None) in types:
                 continue
             plain = [kind for kind in types if kind in _ACCEPTED]

@@ -13,7 +13,7 @@ from dm_env import specs as dm_specs
 
 from acmelite import adders, networks, replay, specs, trees
 from acmelite.builder import Builder, Feed, Learner, Metrics, Policy, Rollout, SlicedStep
-from acmelite.config import Config, setting
+from acmelite.config import Config, name_of, setting
 from acmelite.errors import ConfigError, SpecError
 from acmelite.experience import Array, Batch, PolicyInput, Trajectory
 
@@ -147,8 +147,7 @@ class IMPALABuilder(Builder):
         return dataclasses.replace(self, config=config)
 
     def hyperparameters(self) -> dict[str, Any]:
-        network = self.network and getattr(self.network, "__name__", type(self.network).__name__)
-        return dataclasses.asdict(self.config) | {"network": network}
+        return dataclasses.asdict(self.config) | {"network": name_of(self.network)}
 
     def make_rollout(self) -> Rollout:
         config = self.config
@@ -176,7 +175,7 @@ class IMPALABuilder(Builder):
     def _module(self, spec: specs.EnvironmentSpec) -> Any:
         if self.network:
             return self.network(spec)
-        images = {"nature": networks.NatureCNN, "resnet": networks.ResNet}.get(self.config.torso)
+        images = networks.IMAGE_TORSOS[str(self.config.torso)]
         torso = functools.partial(networks.Encoder, spec.agent_observation, images)
         separate_value = not images and not self.config.lstm_size
         return networks.ActorCritic(

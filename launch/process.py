@@ -50,10 +50,11 @@ class NodeProcess:
         self.heartbeats = 0
         ours, theirs = socket.socketpair()
         path = json.dumps([os.path.abspath(folder) for folder in sys.path])
+        hidden = {} if resources.accelerator else _NO_ACCELERATOR
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-c", _BOOTSTRAP, label, str(theirs.fileno()), path],
-                env=_DEFAULTS | os.environ | ({} if resources.accelerator else _NO_ACCELERATOR),
+                env={**_DEFAULTS, **os.environ, **hidden},
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,  # Ctrl-C reaches the launcher alone, which orders the end.

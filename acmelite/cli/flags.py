@@ -42,7 +42,7 @@ class Flags:
             if choices := field.metadata["choices"] if types[0] is str else ():
                 meaning += f" One of: {', '.join(choices)}."
             if types == (bool,):
-                flags.DEFINE_bool(field.name, field.default, meaning, self._values)
+                flags.DEFINE_bool(field.name, bool(field.default), meaning, self._values)
             else:
                 parser = _Parser(types)
                 flags.DEFINE(parser, field.name, field.default, meaning, self._values)
@@ -54,7 +54,7 @@ class Flags:
             lines += ["", f"{title}:"]
             for flag in (self._values[name] for name in names):
                 if flag.boolean:
-                    lines.append(f"  --{'no' * flag.default}{flag.name}")
+                    lines.append(f"  --{'no' * bool(flag.default)}{flag.name}")
                 else:
                     lines.append(
                         f"  --{flag.name}={'...' if flag.default is None else flag.default}"

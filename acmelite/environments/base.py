@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import dm_env
 import numpy as np
 
-from acmelite import trees
+from acmelite import config, trees
 from acmelite.specs import EnvironmentSpec
 
 
@@ -125,7 +125,4 @@ class _Single(dm_env.Environment):
 
 
 def name_of(make: Any) -> str:
-    """A name for a callable that stays the same from one process to the next."""
-    make = getattr(make, "func", make)
-    name = getattr(make, "__name__", type(make).__name__)
-    return "environment" if name == "<lambda>" else str(name)
+    return str(config.name_of(make)).replace("<lambda>", "environment")

@@ -16,7 +16,8 @@ Make = Callable[[int], VectorEnv[Any, Any, Any]]
 
 def _batch(vector: Any, actions: list[Any]) -> Any:
     space = vector.single_action_space
-    return utils.concatenate(space, actions, utils.create_empty_array(space, len(actions)))
+    empty: Any = utils.create_empty_array(space, len(actions))
+    return utils.concatenate(space, actions, empty)
 
 
 def _mode(vector: Any) -> AutoresetMode:

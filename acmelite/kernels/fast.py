@@ -108,20 +108,20 @@ def _pool_backward(window: plans.Window, places: Array, dy: Array) -> Any:
 _pool.defvjp(_pool_forward, _pool_backward)
 
 
-def _product(a: Array, b: Array, transposed: tuple[bool, bool]) -> Array:
-    shape = a.shape[1 if transposed[0] else 0], b.shape[0 if transposed[1] else 1]
-    return _call(("matmul", (a.shape, b.shape, shape), transposed), _like(shape, a.dtype), a, b)
+def _product(a: Array, b: Array) -> Array:
+    shape = a.shape[0], b.shape[1]
+    return _call(("matmul", a.shape, b.shape), _like(shape, a.dtype), a, b)
 
 
 @jax.custom_vjp
-def matmul(x: Array, w: Array) -> Array:
-    return _product(x, w, (False, False))
+def dense(x: Array, w: Array) -> Array:
+    # oneDNN streams its first operand and repacks its second, so the weights go first.
+    return _product(w, x.T).T
 
 
-def _matmul_backward(saved: Any, dy: Array) -> Any:
+def _dense_backward(saved: Any, dy: Array) -> Any:
     x, w = saved
-    # As (w dy')' the large operand is read in its own order, and only small ones are transposed.
-    return _product(w, dy.T, (False, False)).T, _product(x.T, dy, (False, False))
+    return _product(dy, w), _product(dy.T, x)
 
 
-matmul.defvjp(lambda x, w: (matmul(x, w), (x, w)), _matmul_backward)
+dense.defvjp(lambda x, w: (dense(x, w), (x, w)), _dense_backward)

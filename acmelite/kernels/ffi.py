@@ -13,13 +13,16 @@ import jax
 Kernel = Callable[[bytes, Sequence[int]], None]
 """Takes the call's one string attribute, and the addresses of its inputs and then its outputs."""
 
-_HEADER = [("struct_size", c_size_t), ("extension", c_void_p)]
 _METADATA_EXTENSION = 1
 _INTERNAL_ERROR = 13
 
 
-class _Version(ctypes.Structure):
-    _fields_ = [*_HEADER, ("major", c_int), ("minor", c_int)]
+class _Headed(ctypes.Structure):
+    _fields_ = [("struct_size", c_size_t), ("extension", c_void_p)]
+
+
+class _Version(_Headed):
+    _fields_ = [("major", c_int), ("minor", c_int)]
 
 
 class _Metadata(ctypes.Structure):
@@ -35,26 +38,24 @@ class _Extension(ctypes.Structure):
     ]
 
 
-class _ErrorArguments(ctypes.Structure):
-    _fields_ = [*_HEADER, ("message", c_char_p), ("code", c_int)]
+class _ErrorArguments(_Headed):
+    _fields_ = [("message", c_char_p), ("code", c_int)]
 
 
-class _Api(ctypes.Structure):
+class _Api(_Headed):
     _fields_ = [
-        *_HEADER,
         ("version", _Version),
         ("internal", c_void_p),
         ("create_error", ctypes.CFUNCTYPE(c_void_p, POINTER(_ErrorArguments))),
     ]
 
 
-class _Buffer(ctypes.Structure):
-    _fields_ = [*_HEADER, ("dtype", c_int), ("data", c_void_p)]
+class _Buffer(_Headed):
+    _fields_ = [("dtype", c_int), ("data", c_void_p)]
 
 
-class _Buffers(ctypes.Structure):
+class _Buffers(_Headed):
     _fields_ = [
-        *_HEADER,
         ("size", c_int64),
         ("types", c_void_p),
         ("items", POINTER(POINTER(_Buffer))),
@@ -65,9 +66,8 @@ class _String(ctypes.Structure):
     _fields_ = [("data", c_void_p), ("length", c_size_t)]
 
 
-class _Attributes(ctypes.Structure):
+class _Attributes(_Headed):
     _fields_ = [
-        *_HEADER,
         ("size", c_int64),
         ("types", c_void_p),
         ("names", c_void_p),

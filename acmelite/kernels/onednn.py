@@ -134,7 +134,7 @@ class Plan:
 
     def add(self, primitive: Handle, memories: Mapping[int, Handle]) -> None:
         memories = {**memories, _SCRATCHPAD: self.temporary(layout_of(primitive, _SCRATCHPAD))}
-        arguments = (_Argument * len(memories))(*memories.items())
+        arguments = (_Argument * len(memories))(*(_Argument(*pair) for pair in memories.items()))
         step = _create("primitive_create", primitive)
         self._steps.append((step, self._stream, len(memories), arguments))
 

@@ -20,5 +20,6 @@ def max_pool(x: Array, size: int, stride: int) -> Array:
     return jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, window, strides, "SAME")
 
 
-def matmul(x: Array, w: Array) -> Array:
-    return x @ w
+def dense(x: Array, w: Array) -> Array:
+    """From [N, inputs] and [outputs, inputs] to [N, outputs]."""
+    return x @ w.T

@@ -133,12 +133,9 @@ def max_pool_gradient(plan: dnn.Plan, geometry: Sequence[Any]) -> None:
     plan.add(primitive, memories)
 
 
-def matmul(plan: dnn.Plan, shapes: Sequence[Sequence[int]], transposed: Sequence[bool]) -> None:
-    """a, b -> their product, with each of a and b transposed first if its flag says so"""
-    a, b, c = (
-        dnn.layout(shape, (1, 0) if flag else (0, 1), "float32")
-        for shape, flag in zip(shapes, (*transposed, False), strict=True)
-    )
+def matmul(plan: dnn.Plan, left: Sequence[int], right: Sequence[int]) -> None:
+    """a, b -> their product"""
+    a, b, c = (dnn.layout(shape, (0, 1), "float32") for shape in (left, right, (left[0], right[1])))
     memories = {
         dnn.SRC: plan.external(0, a),
         dnn.WEIGHTS: plan.external(1, b),

@@ -1,5 +1,6 @@
-"""Layers that call the kernels chosen for the device. Their parameters are laid out as Haiku's."""
+"""Layers that call the kernels chosen for the device."""
 
+import math
 from typing import Any
 
 import haiku as hk
@@ -16,11 +17,11 @@ def _kernels() -> Any:
     return fast if choice.current().library == "onednn" else plain
 
 
-def _weights(shape: tuple[int, ...], gain: float) -> tuple[jax.Array, jax.Array]:
+def _weights(shape: tuple[int, ...], outputs: int, gain: float) -> tuple[jax.Array, jax.Array]:
     # Uniform draws need no transcendental function, so they compile at once.
-    initialiser = hk.initializers.VarianceScaling(gain**2, "fan_in", "uniform")
-    w = hk.get_parameter("w", shape, jnp.float32, initialiser)
-    return w, hk.get_parameter("b", shape[-1:], jnp.float32, jnp.zeros)
+    limit = gain * math.sqrt(3 * outputs / math.prod(shape))
+    w = hk.get_parameter("w", shape, jnp.float32, hk.initializers.RandomUniform(-limit, limit))
+    return w, hk.get_parameter("b", (outputs,), jnp.float32, jnp.zeros)
 
 
 class Conv2D(hk.Module):
@@ -45,21 +46,25 @@ class Conv2D(hk.Module):
         self._options = stride, padding, relu
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        w, b = _weights((self._size, self._size, x.shape[-1], self._channels), self._gain)
+        shape = self._size, self._size, x.shape[-1], self._channels
+        w, b = _weights(shape, self._channels, self._gain)
         return _kernels().conv2d(x.astype(choice.current().precision), w, b, *self._options)
 
 
 class Linear(hk.Module):
-    """A dense layer over the last axis, in float32."""
+    """A dense layer over the last axis, in float32.
+
+    Its weights are [outputs, inputs], which a CPU reads fastest for an actor's small batches.
+    """
 
     def __init__(self, size: int, *, gain: float = 2**0.5, name: str | None = None) -> None:
         super().__init__(name=name)
         self._size, self._gain = size, gain
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        w, b = _weights((x.shape[-1], self._size), self._gain)
+        w, b = _weights((self._size, x.shape[-1]), self._size, self._gain)
         kernels = _kernels() if w.size >= _SMALLEST_FAST_MATRIX else plain
-        y = kernels.matmul(x.reshape(-1, x.shape[-1]).astype(jnp.float32), w)
+        y = kernels.dense(x.reshape(-1, x.shape[-1]).astype(jnp.float32), w)
         return y.reshape(*x.shape[:-1], self._size) + b
 
 

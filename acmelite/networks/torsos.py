@@ -1,6 +1,7 @@
 """From a batch of observations to a batch of feature vectors."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import haiku as hk
 import jax
@@ -53,6 +54,9 @@ class ResNet(hk.Module):
                     Conv2D(channels, 3, relu=True)(jax.nn.relu(x))
                 )
         return jax.nn.relu(Linear(256)(jax.nn.relu(x).reshape(len(x), -1)))
+
+
+IMAGE_TORSOS: dict[str, Any] = {"mlp": None, "nature": NatureCNN, "resnet": ResNet}
 
 
 class Encoder(hk.Module):

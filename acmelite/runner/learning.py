@@ -72,7 +72,9 @@ class Learning:
         assert isinstance(self._learner.step, SlicedStep)
         gradients, priorities, metrics = map(list, zip(*parts, strict=True))
         joined = None if priorities[0] is None else jnp.concatenate(priorities)
-        return self._learner.step.apply(state, _mean(gradients)), joined, _mean(metrics)
+        # Without the barrier, XLA sums the slices anew for each use of the gradient.
+        gradient = jax.lax.optimization_barrier(_mean(gradients))
+        return self._learner.step.apply(state, gradient), joined, _mean(metrics)
 
     def describe(self) -> str:
         if not self.on_cpu:
@@ -162,4 +164,4 @@ class Learning:
                     f"now {now}. Go back to the earlier settings, or use a new --run_dir."
                 )
         leaves = [jnp.copy(jax.device_put(found[name], self.device)) for name in wanted]
-        self._state = structure.unflatten(leaves)
+        self._state = jax.tree.unflatten(structure, leaves)

@@ -151,7 +151,7 @@ def _carry_out(
                 run_dir.absolute(), config, settings.allow_changes, display.say
             )
             interrupts.check()
-        steps = checkpoint and checkpoint.manifest["actor_steps"]
+        steps = checkpoint.manifest["actor_steps"] if checkpoint else 0
         display.say(
             f"{builder.name} on {environment.name}, seed {settings.seed}, {settings.schedule} "
             f"schedule, in {run_dir}" + (f", resuming at {steps:,} steps." if checkpoint else ".")
