@@ -1,0 +1,3 @@
+from acmelite.cli.commands import main
+
+main()
