@@ -1,0 +1,47 @@
+import os
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+# Tests call JAX before any run does, and must still get the bits of the command line.
+os.environ["PJRT_NPROC"] = "1"
+os.environ["XDG_CACHE_HOME"] = str(ROOT / ".pytest_cache" / "compiled")
+os.environ["PYTHONPATH"] = str(ROOT)
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture
+def run_dir(tmp_path):
+    return tmp_path / "run"
+
+
+@pytest.fixture
+def command(tmp_path):
+    """Starts commands, and ends whatever a failed test leaves of them."""
+    from tests.commands import Command
+
+    started = []
+
+    def start(*arguments, **options):
+        started.append(Command(arguments, tmp_path / f"output{len(started)}.txt", **options))
+        return started[-1]
+
+    yield start
+    for each in started:
+        each.kill()
+
+
+@pytest.fixture
+def train(command, run_dir):
+    """Starts `acmelite train impala` on `run_dir`. Later flags override earlier ones."""
+
+    def start(*flags, **options):
+        fixed = f"--run_dir={run_dir}", "--env_name=tests.toys:Moody-v0", "--log_seconds=0.2"
+        return command("-m", "acmelite", "train", "impala", *fixed, *flags, **options)
+
+    return start

@@ -1,0 +1,61 @@
+import os
+import signal
+import threading
+
+import numpy as np
+import pytest
+
+from acmelite import replay
+from acmelite.errors import ConfigError, RunError
+from tests.probes import queue, ratio_table
+
+WRITER = """
+import sys, numpy as np
+from acmelite import replay
+client = replay.Client(sys.argv[1])
+for number in range(40):
+    client.insert("queue", {"number": number, "frames": np.full((20, 84, 84), number, np.uint8)})
+    print(number, flush=True)
+"""
+
+
+def test_another_process_inserts_as_fast_as_the_limiter_lets_it(command):
+    with replay.Server([queue(4)]) as server:
+        writer, client = command("-c", WRITER, server.address), replay.Client(server.address)
+        writer.wait_for("3\n")
+        assert client.info("queue") == {"size": 4, "inserts": 4, "samples": 0}
+        samples = [sample for _ in range(20) for sample in client.sample("queue", 2)]
+        writer.finish()
+    assert [sample.data["number"] for sample in samples] == list(range(40))
+    assert all((sample.data["frames"] == sample.data["number"]).all() for sample in samples)
+    assert not os.path.exists(server.address)
+
+
+def test_a_blocked_client_can_be_interrupted(command):
+    with replay.Server([queue(4)]) as server:
+        writer = command("-c", WRITER, server.address)
+        writer.wait_for("3\n")
+        writer.process.send_signal(signal.SIGINT)
+        assert "KeyboardInterrupt" in writer.finish(-signal.SIGINT, seconds=5)
+
+
+def test_priorities_and_refusals_cross_the_socket():
+    with replay.Server([ratio_table(9, 1, 100)]) as server:
+        client = replay.Client(server.address)
+        keys = [client.insert("ratio", np.array(item)) for item in range(2)]
+        client.update_priorities("ratio", {keys[0]: 0})
+        assert {sample.key for sample in client.sample("ratio", 10)} == {keys[1]}
+        with pytest.raises(ConfigError, match="refuses priority nan"):
+            client.insert("ratio", 1, float("nan"))
+        with pytest.raises(ConfigError, match="The server has 'ratio'"):
+            client.sample("typo")
+
+
+def test_a_wait_ends_with_its_timeout_or_with_the_server():
+    server = replay.Server([queue()])
+    client = replay.Client(server.address)
+    with pytest.raises(TimeoutError, match="holds 0 items"):
+        client.sample("queue", timeout=0.05)
+    threading.Timer(0.1, server.stop).start()
+    with pytest.raises(RunError, match="has stopped"):
+        client.sample("queue")

@@ -1,0 +1,79 @@
+import os
+import signal
+import sys
+import time
+
+import jax
+import numpy as np
+import psutil
+import pytest
+
+import acmelite
+from acmelite import environments
+from acmelite.agents.impala import IMPALABuilder, IMPALAConfig
+from acmelite.builder import Rollout
+from tests.commands import read_json, result
+from tests.probes import Probe
+
+
+@pytest.mark.parametrize("actors", [1, 4])
+def test_the_number_of_actors_changes_no_bit(task, actors, run_dir):
+    assert task.run(run_dir, run_distributed=True, num_actors=actors) == task.undisturbed
+
+
+def test_two_actors_of_which_one_keeps_stalling_change_no_bit(task, train, run_dir):
+    run = train(*task.flags, "--run_distributed", "--num_actors=2")
+    run.wait_for("first step")
+    slow = psutil.Process(read_json(run_dir, "nodes")["actor/1"])
+    for _ in range(8):
+        if not slow.is_running():
+            break
+        os.kill(slow.pid, signal.SIGSTOP)
+        time.sleep(0.2)
+        os.kill(slow.pid, signal.SIGCONT)
+        time.sleep(0.02)
+    run.finish()
+    assert result(run_dir) == task.undisturbed
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs affinity")
+def test_one_core_changes_no_bit(task, train, run_dir, monkeypatch):
+    expected, core = task.undisturbed, {min(os.sched_getaffinity(0))}
+    monkeypatch.delenv("PJRT_NPROC")
+    run = train(*task.flags, "--run_distributed", preexec_fn=lambda: os.sched_setaffinity(0, core))
+    assert "on the CPU with 1 thread" in run.finish() or jax.default_backend() != "cpu"
+    assert result(run_dir) == expected
+
+
+def test_another_seed_gives_another_hash(task, run_dir):
+    assert task.run(run_dir, seed=1)["params_sha256"] != task.undisturbed["params_sha256"]
+
+
+def test_slices_give_the_gradient_of_the_whole_batch(tmp_path):
+    def params(slice_size):
+        run_dir, config = tmp_path / str(slice_size), IMPALAConfig(slice_size=slice_size)
+        acmelite.run(IMPALABuilder(config), "CartPole-v1", num_steps=400, run_dir=run_dir)
+        return jax.tree.leaves(acmelite.load_policy(run_dir).params)
+
+    for sliced, whole in zip(params(2), params(8), strict=True):
+        np.testing.assert_allclose(sliced, whole, atol=2e-5)
+        assert np.any(whole)
+
+
+@pytest.mark.parametrize("lag", [0, 2])
+def test_a_round_acts_with_the_parameters_of_lag_rounds_before(lag, run_dir):
+    seen = []
+
+    class Watching(Probe):
+        def make_learner(self, spec):
+            learner = super().make_learner(spec)
+
+            def step(state, batch):
+                seen.append(int(batch.data.extras["version"][0, -1]))
+                return learner.step(state, batch)
+
+            return learner._replace(step=step)
+
+    builder, game = Watching(rollout=Rollout(2, 2, 4, lag)), environments.make("MountainCar-v0")
+    acmelite.run(builder, game, num_steps=5 * 16, run_dir=run_dir, jit=False)
+    assert seen == [2 * max(round_ - lag, 0) for round_ in range(5) for _group in range(2)]

@@ -1,0 +1,36 @@
+import pytest
+
+from acmelite import host
+
+
+@pytest.fixture
+def container(tmp_path, monkeypatch):
+    def build(membership, files):
+        (tmp_path / "membership").write_text(membership)
+        for name, text in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(text)
+        monkeypatch.setattr(host, "_CGROUP_ROOT", tmp_path)
+        monkeypatch.setattr(host, "_CGROUP_MEMBERSHIP", tmp_path / "membership")
+        monkeypatch.setattr(host, "schedulable_cores", lambda: 64)
+
+    return build
+
+
+def test_the_limits_of_a_version_2_container_and_its_parents_count(container):
+    files = {"job/cpu.max": "250000 100000", "job/task/cpu.max": "max 100000"}
+    files |= {"job/memory.max": "9000", "job/memory.current": "4000"}
+    container("0::/job/task\n", files | {"job/memory.stat": "anon 3000\ninactive_file 1000\n"})
+    assert (host.cores(), host.available_memory()) == (3, 6000)
+
+
+def test_the_limits_of_a_version_1_container_count(container):
+    files = {"cpu/cpu.cfs_quota_us": "400000", "cpu/cpu.cfs_period_us": "100000"}
+    files |= {"memory/memory.limit_in_bytes": "9000", "memory/memory.usage_in_bytes": "4000"}
+    container("3:cpu,cpuacct:/\n2:memory:/\n", files)
+    assert (host.cores(), host.available_memory()) == (4, 5000)
+
+
+def test_without_a_limit_affinity_decides(container):
+    container("3:cpu:/\n", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"})
+    assert host.cores() == 64
