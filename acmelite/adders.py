@@ -35,6 +35,11 @@ class Adder(abc.ABC):
         """How many new steps an item brings, at most."""
         return self.length
 
+    @property
+    def frames_per_item(self) -> int:
+        """How many of an item's observations a loss takes gradients through."""
+        return self.length
+
     @abc.abstractmethod
     def cut(self, last: list[bool]) -> Cut | None:
         """The item that starts at the first of these observations, or None until more arrive.
@@ -92,13 +97,21 @@ class Episodes(Adder):
 
 @dataclasses.dataclass
 class Transitions(Adder):
-    """A `Transition` from every step, over `length` steps or to the episode's end."""
+    """A `Transition` from every step, over `length` steps or to the episode's end.
+
+    Rewards are clipped to `max_abs_reward`, unless it is 0, before they are summed.
+    """
 
     length: int
     discount: float
+    max_abs_reward: float = 0
 
     @property
     def steps_per_item(self) -> int:
+        return 1
+
+    @property
+    def frames_per_item(self) -> int:
         return 1
 
     def cut(self, last: list[bool]) -> Cut | None:
@@ -108,7 +121,9 @@ class Transitions(Adder):
 
     def finish(self, batch: Trajectory) -> Transition:
         discounts = np.where(batch.mask, self.discount * batch.discount, 1).cumprod(axis=1)
-        rewards = batch.reward[:, 0] + (batch.reward[:, 1:] * discounts[:, :-1]).sum(axis=1)
+        limit = self.max_abs_reward or np.inf
+        clipped = batch.reward.clip(-limit, limit)
+        rewards = clipped[:, 0] + (clipped[:, 1:] * discounts[:, :-1]).sum(axis=1)
         lengths = batch.mask.sum(axis=1)
         action, extras = trees.map_leaves(lambda x: x[:, 0], (batch.action, batch.extras))
         return Transition(

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -51,6 +52,7 @@ class SlicedStep(NamedTuple):
 
     Slices stay in cache and run on as many threads as there are cores. They are averaged in a
     fixed order, so the bits do not depend on that number. The loss must be a mean over items.
+    The gradients are any tree of means, so they can also carry statistics to `apply`.
 
     `gradient(state, batch) -> (gradients, priorities, metrics)`
     `apply(state, gradients) -> state`.
@@ -75,6 +77,12 @@ class Learner(NamedTuple):
     init: Callable[[Array], Tree]
     step: Callable[[Tree, Batch], LearnerOutput] | SlicedStep
     policy_params: Callable[[Tree], Tree]
+
+    def sliced(self) -> SlicedStep:
+        """The step in its two halves, for a wrapper. A plain step is never cut into slices."""
+        if isinstance(self.step, SlicedStep):
+            return self.step
+        return SlicedStep(self.step, lambda _, new_state: new_state, slice_size=sys.maxsize)
 
 
 class Builder(abc.ABC):

@@ -33,6 +33,12 @@ def setting(
     return dataclasses.field(default=default, metadata={"meaning": meaning, **limits})
 
 
+def field_metadata(config: type, name: str) -> Mapping[str, Any]:
+    """A field's meaning and limits. A subclass that only changes the default inherits them."""
+    fields = (vars(kind).get("__dataclass_fields__", {}).get(name) for kind in config.__mro__)
+    return next((field.metadata for field in fields if field and field.metadata), {})
+
+
 def name_of(code: Any) -> str | None:
     """A name for a user's function or class that stays the same from one process to the next."""
     code = getattr(code, "func", code)
@@ -71,9 +77,11 @@ class Config:
             if value is None and type(None) in types:
                 continue
             plain = [kind for kind in types if kind in _ACCEPTED]
+            if not plain:
+                continue
             matches = [kind for kind in plain if isinstance(value, _ACCEPTED[kind][0])]
             if matches:
-                requirement = _requirement(value, field.metadata)
+                requirement = _requirement(value, field_metadata(type(self), field.name))
             else:
                 requirement = " or ".join(_ACCEPTED[kind][1] for kind in plain)
             if requirement:

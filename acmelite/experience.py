@@ -1,5 +1,6 @@
 """The forms that experience takes on its way from an environment to a loss."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from acmelite.trees import Tree
@@ -67,6 +68,24 @@ class Transition(NamedTuple):
     reward: Array  # The discounted sum over the steps.
     discount: Array  # What multiplies the value of `next_observation`.
     next_observation: Tree
+
+
+class Outline(NamedTuple):
+    """B new items without their observations: what a first priority is worked out from."""
+
+    extras: Tree  # [B, T + 1, ...] What the actor's policy returned at each observation.
+    reward: Array  # [B, T]
+    discount: Array  # [B, T]
+    mask: Array  # [B, T]
+
+
+class Episode(NamedTuple):
+    """A recorded episode of T steps, as the environment's specs describe them."""
+
+    observations: Sequence[Tree]  # T + 1 of them. For Atari, single frames.
+    actions: Sequence[Tree]
+    rewards: Sequence[float]
+    terminated: bool = True  # False if a time limit cut it.
 
 
 class Batch(NamedTuple):

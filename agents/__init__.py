@@ -1,4 +1,4 @@
-"""The agents, one module each. A module names its `CONFIG`, its `BUILDER` and its `PRESETS`."""
+"""The agents, one module each, which names its `CONFIG`, `BUILDER`, `PRESETS` and `ENV_NAME`."""
 
 import difflib
 import importlib
@@ -6,7 +6,7 @@ from types import ModuleType
 
 from acmelite.errors import ConfigError
 
-NAMES = ("impala",)
+NAMES = ("impala", "ppo", "dqn", "r2d2", "sac", "d4pg")
 
 
 def named(name: str) -> ModuleType:

@@ -9,7 +9,7 @@ from typing import Any
 
 from absl import flags
 
-from acmelite.config import Config, field_types
+from acmelite.config import Config, field_metadata, field_types
 from acmelite.errors import ConfigError
 
 
@@ -38,9 +38,10 @@ class Flags:
 
     def add(self, title: str, config: type[Config]) -> None:
         for field in dataclasses.fields(config):
-            types, meaning = field_types(config)[field.name], field.metadata["meaning"]
-            if choices := field.metadata["choices"] if types[0] is str else ():
-                meaning += f" One of: {', '.join(choices)}."
+            metadata = field_metadata(config, field.name)
+            types, meaning = field_types(config)[field.name], metadata.get("meaning", "")
+            if metadata.get("choices") and types[0] is str:
+                meaning += f" One of: {', '.join(metadata['choices'])}."
             if types == (bool,):
                 flags.DEFINE_bool(field.name, bool(field.default), meaning, self._values)
             else:

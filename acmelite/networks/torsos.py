@@ -21,13 +21,15 @@ def _image(x: jax.Array) -> jax.Array:
 
 
 class MLP(hk.Module):
-    def __init__(self, sizes: Sequence[int] = (64, 64), name: str | None = None) -> None:
+    def __init__(
+        self, sizes: Sequence[int] = (64, 64), activation: Torso = jnp.tanh, name: str | None = None
+    ) -> None:
         super().__init__(name=name)
-        self._sizes = sizes
+        self._sizes, self._activation = sizes, activation
 
     def __call__(self, x: jax.Array) -> jax.Array:
         for size in self._sizes:
-            x = jnp.tanh(Linear(size)(x))
+            x = self._activation(Linear(size)(x))
         return x
 
 
@@ -71,10 +73,12 @@ class Encoder(hk.Module):
         spec: trees.Tree,
         image_torso: Callable[[], Torso] | None = NatureCNN,
         hidden_sizes: Sequence[int] = (64, 64),
+        activation: Torso = jnp.tanh,
         name: str | None = None,
     ) -> None:
         super().__init__(name=name)
-        self._spec, self._image_torso, self._hidden_sizes = spec, image_torso, hidden_sizes
+        self._spec, self._image_torso = spec, image_torso
+        self._layers = hidden_sizes, activation
 
     def __call__(self, observation: trees.Tree) -> jax.Array:
         features, vectors = [], []
@@ -87,5 +91,5 @@ class Encoder(hk.Module):
                 top = int(np.max(getattr(spec, "maximum", 255))) if x.dtype == jnp.uint8 else 1
                 vectors.append(x.reshape(len(x), -1).astype(jnp.float32) / max(top, 1))
         if vectors:
-            features.append(MLP(self._hidden_sizes)(jnp.concatenate(vectors, axis=1)))
+            features.append(MLP(*self._layers)(jnp.concatenate(vectors, axis=1)))
         return jnp.concatenate(features, axis=1)

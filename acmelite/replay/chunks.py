@@ -11,6 +11,8 @@ from acmelite import trees
 from acmelite.experience import Frames, Records, Trajectory
 from acmelite.wire import codec
 
+_LARGEST_PACKED = 1024  # Bytes per step. Smaller leaves share one array, and so one copy.
+
 
 class Chunk:
     """Consecutive records of one environment: a list of arrays, or all of them compressed."""
@@ -46,12 +48,23 @@ class ChunkFormat:
         self.record, self.compress = record, compress
         self.history = frame_stack - 1
         self._stored = record._replace(carry=None)
-        self._leaves = trees.leaves(self._stored)
+        leaves = trees.leaves(self._stored)
+        self._large = [i for i, leaf in enumerate(leaves) if leaf.nbytes > _LARGEST_PACKED]
+        small = [(str(i), x.dtype, x.shape) for i, x in enumerate(leaves) if i not in self._large]
+        self._packing = np.dtype(small, align=True)
+        # One step of each of a chunk's arrays: the small leaves together, then each large one.
+        self._leaves = [np.zeros(self._packing.itemsize, np.uint8)]
+        self._leaves += [leaves[index] for index in self._large]
         self._compressor = zstandard.ZstdCompressor(level=1)
         self._decompressor = zstandard.ZstdDecompressor()
 
     def write(self, records: Records) -> Chunk:
-        chunk = Chunk(len(records.last), trees.leaves(records._replace(carry=None)))
+        leaves, length = trees.leaves(records._replace(carry=None)), len(records.last)
+        packed = np.zeros((length, self._packing.itemsize), np.uint8)
+        fields = packed.view(self._packing)[:, 0]
+        for name in self._packing.names or ():
+            fields[name] = leaves[int(name)]
+        chunk = Chunk(length, [packed, *(leaves[index] for index in self._large)])
         return Chunk(chunk.length, self.compressed(chunk)) if self.compress else chunk
 
     def compressed(self, chunk: Chunk) -> bytes:
@@ -88,7 +101,10 @@ class ChunkFormat:
         targets = [_aligned_empty((*shape, *leaf.shape), leaf.dtype) for leaf in self._leaves]
         for row, window in enumerate(windows):
             self._copy(window, targets, row)
-        padded = trees.unflatten(self._stored, targets)
+        fields = targets[0].view(self._packing)[..., 0]
+        leaves = {int(name): fields[name].copy() for name in self._packing.names or ()}
+        leaves |= zip(self._large, targets[1:], strict=True)
+        padded = trees.unflatten(self._stored, [leaves[index] for index in sorted(leaves)])
         records = trees.map_leaves(lambda x: x[:, self.history :], padded)
         lengths = np.array([window.length for window in windows])
         columns = zip(*(window.carry for window in windows), strict=True)

@@ -51,7 +51,7 @@ def _windows(saved: dict[str, Any], chunks: Sequence[Chunk]) -> list[Any]:
 def table_bytes(store: Store) -> int:
     """Roughly what the tables' contents would add to a snapshot, from a few of their items."""
     total = 0.0
-    for table, adder, _ in store.feeds:
+    for table, adder, *_ in store.feeds:
         costs = [
             len(store.format.compressed(item.chunks[0]))
             / item.chunks[0].length
@@ -69,11 +69,12 @@ def save(store: Store, with_tables: bool) -> Iterator[trees.Tree]:
     tables = [feed.table.save() for feed in store.feeds if with_tables]
     yield {
         "tables": [(state, numbering.windows(items)) for state, items in tables],
-        "pending": [numbering.windows(list(pending)) for pending in store.pending],
+        "pending": [
+            (numbering.windows([w for w, _ in items]), [p for _, p in items])
+            for items in store.pending
+        ],
         "streams": {
-            environment: [
-                (numbering.of(s.chunks), s.start, np.array(s.last, bool), s.carries) for s in own
-            ]
+            environment: [(numbering.of(s.chunks), s.start, s.tail) for s in own]
             for environment, own in store.streams.items()
         },
         "largest_priority": store.largest_priority,
@@ -103,11 +104,11 @@ def restore(store: Store, pieces: Iterator[trees.Tree]) -> bool:
             chunks.append(chunk)
     for feed, (state, items) in zip(store.feeds, saved["tables"], strict=False):
         feed.table.restore(state, _windows(items, chunks))
-    for pending, items in zip(store.pending, saved["pending"], strict=True):
-        pending += _windows(items, chunks)
+    for pending, (items, priorities) in zip(store.pending, saved["pending"], strict=True):
+        pending += zip(_windows(items, chunks), priorities, strict=True)
     for environment, states in saved["streams"].items():
         for stream, state in zip(store.start_stream(environment), states, strict=True):
-            numbers, stream.start, last, stream.carries = state
-            stream.chunks, stream.last = [chunks[number] for number in numbers], last.tolist()
+            numbers, stream.start, stream.tail = state
+            stream.chunks = [chunks[number] for number in numbers]
     store.largest_priority = saved["largest_priority"]
     return bool(saved["tables"])

@@ -9,20 +9,28 @@ import numpy as np
 
 from acmelite import seeding, trees
 from acmelite.adders import Adder
-from acmelite.experience import Records
-from acmelite.replay.chunks import ChunkFormat, Window
-from acmelite.replay.streams import Stream
+from acmelite.errors import ConfigError, RunError
+from acmelite.experience import Episode, Records
+from acmelite.replay.chunks import ChunkFormat
+from acmelite.replay.recorded import to_records
+from acmelite.replay.streams import Item, Priority, Stream
 from acmelite.replay.table import Table
 
 _LARGEST_UNCOMPRESSED = 256 * 2**20
 
 
 class Feed(NamedTuple):
-    """A table, what fills it, and how many of its items go into each batch."""
+    """A table, what fills it, and how many of its items go into each batch.
+
+    `priority` gives new items theirs, in NumPy; without it they get the largest so far. With
+    `episodes`, the table is filled from those once, and the actors do not add to it.
+    """
 
     table: Table
     adder: Adder
     batch_size: int
+    priority: Priority | None = None
+    episodes: Sequence[Episode] = ()
 
 
 class Draw(NamedTuple):
@@ -55,15 +63,31 @@ class Store:
         self.feeds = feeds
         raw = sum(map(steps_held, feeds)) * trees.nbytes(record._replace(carry=None))
         self.format = ChunkFormat(record, frame_stack, compress=raw > _LARGEST_UNCOMPRESSED)
-        self.streams: dict[int, list[Stream]] = {}  # By environment, then by feed.
-        self.pending: list[collections.deque[Window]] = [collections.deque() for _ in feeds]
-        self.largest_priority = 1.0  # New items get it, so that each is likely to be seen.
+        self._live = [feed for feed in feeds if not feed.episodes]
+        self.streams: dict[int, list[Stream]] = {}  # By environment, then by live feed.
+        self.pending: list[collections.deque[Item]] = [collections.deque() for _ in self._live]
+        self.largest_priority = 1.0
         for index, feed in enumerate(feeds):
             feed.table.reset(seeding.integer(seed, seeding.Purpose.TABLE, index))
+            if feed.episodes:
+                self._fill(feed)
+
+    def _fill(self, feed: Feed) -> None:
+        stream = Stream(feed.adder, self.format.history)
+        for records in to_records(feed.episodes, self.format.record):
+            for window, _ in stream.extend(self.format.write(records), records):
+                feed.table.insert(window)
+        if not feed.table.can_sample(feed.batch_size):
+            raise ConfigError(
+                f"The episodes for table {feed.table.name!r} make {len(feed.table)} items of "
+                f"{feed.adder}, which is too few to sample. Give more or longer episodes."
+            )
 
     def start_stream(self, environment: int) -> list[Stream]:
         """Forgets the environment's unfinished items, so that none joins two episodes."""
-        self.streams[environment] = [Stream(f.adder, self.format.history) for f in self.feeds]
+        self.streams[environment] = [
+            Stream(feed.adder, self.format.history, feed.priority) for feed in self._live
+        ]
         return self.streams[environment]
 
     def add(self, environments: range, records: Records, fresh: bool) -> None:
@@ -79,9 +103,15 @@ class Store:
     def insert(self) -> int:
         """Inserts what the limiters admit. Returns the count for the first table."""
         before = self.feeds[0].table.inserts
-        for feed, pending in zip(self.feeds, self.pending, strict=True):
+        for feed, pending in zip(self._live, self.pending, strict=True):
             while pending and feed.table.can_insert():
-                feed.table.insert(pending.popleft(), self.largest_priority)
+                window, priority = pending.popleft()
+                if priority is not None and not math.isfinite(priority):
+                    raise RunError(
+                        f"Item {feed.table.inserts} of table {feed.table.name!r} got priority "
+                        f"{priority} from the actors. An observation or the policy is not finite."
+                    )
+                feed.table.insert(window, self.largest_priority if priority is None else priority)
         return self.feeds[0].table.inserts - before
 
     def is_paced(self) -> bool:
@@ -95,7 +125,7 @@ class Store:
         """Whether the limiters would admit the items of that many more steps, as of now."""
         return all(
             feed.table.can_insert(len(pending) - (-steps // feed.adder.steps_per_item))
-            for feed, pending in zip(self.feeds, self.pending, strict=True)
+            for feed, pending in zip(self._live, self.pending, strict=True)
         )
 
     def can_sample(self) -> bool:
@@ -106,7 +136,7 @@ class Store:
 
     def sample(self) -> Draw:
         samples, parts = [], []
-        for table, adder, batch_size in self.feeds:
+        for table, adder, batch_size, *_ in self.feeds:
             drawn = table.sample(batch_size)
             parts.append(adder.finish(self.format.read([s.data for s in drawn], adder.length)))
             samples += drawn
@@ -120,7 +150,7 @@ class Store:
     def blank(self) -> Draw:
         """A batch of zeros with the shapes of a real one."""
         parts = []
-        for _, adder, batch_size in self.feeds:
+        for _, adder, batch_size, *_ in self.feeds:
             parts.append(adder.finish(self.format.blank(batch_size, adder.length)))
         size = sum(feed.batch_size for feed in self.feeds)
         return Draw([], _joined(parts), np.ones(size, np.float32), np.ones(size, np.int32))

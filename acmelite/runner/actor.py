@@ -19,7 +19,7 @@ from acmelite.runner.journal import Bookmark, Cursor
 from acmelite.trees import Tree
 
 
-class Episode(NamedTuple):
+class Ending(NamedTuple):
     score: float
     length: int
 
@@ -40,7 +40,7 @@ class Unroll(NamedTuple):
     fresh: bool  # The records start with new episodes, and are one tick longer.
     problem: str | None  # Why the group could not go on from its bookmark.
     cursor: Cursor
-    episodes: list[Episode]
+    episodes: list[Ending]
     version: int  # The learner steps behind the parameters.
     effort: Effort
 
@@ -125,7 +125,7 @@ class Actor:
                 ticks.append(_record(group, carry, action, extras))
                 carry = self._restarted(new, restarting) if restarting.any() else new
                 episodes += [
-                    Episode(float(group.episode_return[i]), int(group.episode_step[i]))
+                    Ending(float(group.episode_return[i]), int(group.episode_step[i]))
                     for i in group.last.nonzero()[0]
                 ]
             records = trees.map_leaves(lambda *x: np.stack(x, axis=1), *ticks)

@@ -88,7 +88,7 @@ class _Run:
         self.actors.request(0, trainer.share(*trainer.snapshot()))
         seconds = trainer.learning.rehearse(trainer.batch(trainer.store.blank()))
         unroll = self.actors.peek(0)
-        table, adder, batch_size = trainer.store.feeds[0]
+        table, adder, batch_size, *_ = trainer.store.feeds[0]
         batches = table.rate_limiter.samples_per_insert / adder.steps_per_item / batch_size
         return placement.Costs(
             actor_seconds=(unroll.effort.environment + unroll.effort.policy) / steps,

@@ -46,7 +46,7 @@ class Needs(NamedTuple):
         stored = record._replace(carry=None)
         step = trees.nbytes(stored) * self.compression
         if not self.store.format.compress:
-            overhead = _ARRAY_BYTES * len(trees.leaves(stored)) / self.unroll_length
+            overhead = 3 * _ARRAY_BYTES / self.unroll_length
             step = trees.nbytes(stored) + overhead
         carry = trees.nbytes(record.carry) + _ARRAY_BYTES * len(trees.leaves(record.carry))
         return int(steps_held(feed) * step + feed.table.max_size * (_ITEM_BYTES + carry))

@@ -43,7 +43,7 @@ def _layout(experiment: Experiment, trainer: Trainer) -> list[Any]:
                 batch_size,
                 *dataclasses.astuple(t.rate_limiter),
             ]
-            for t, adder, batch_size in trainer.store.feeds
+            for t, adder, batch_size, *_ in trainer.store.feeds
         ],
         [[leaf.dtype.name, leaf.shape] for leaf in trees.leaves(trainer.store.format.record)],
     ]

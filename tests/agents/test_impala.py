@@ -84,7 +84,11 @@ def test_it_learns_cartpole(run_dir):
 def test_the_defaults_reach_400_on_cartpole_on_four_of_five_seeds(tmp_path):
     returns = [
         acmelite.run(
-            IMPALABuilder(), "CartPole-v1", num_steps=500_000, seed=seed, run_dir=tmp_path / str(seed)
+            IMPALABuilder(),
+            "CartPole-v1",
+            num_steps=500_000,
+            seed=seed,
+            run_dir=tmp_path / str(seed),
         ).mean_return
         for seed in range(5)
     ]
@@ -134,7 +138,9 @@ def test_atari_networks_have_their_published_sizes(config, count):
     state = jax.eval_shape(builder.make_learner(spec).init, jax.random.key(0))
     assert sum(leaf.size for leaf in jax.tree.leaves(state.params)) == count
     policy, numbers = builder.make_policy(spec), np.zeros(2, np.int32)
-    inputs = PolicyInput(specs.zeros(spec.agent_observation, 2), numbers, numbers > 0, *[numbers] * 2)
+    inputs = PolicyInput(
+        specs.zeros(spec.agent_observation, 2), numbers, numbers > 0, *[numbers] * 2
+    )
     keys = jax.random.split(jax.random.key(0))
     action, _, _ = jax.eval_shape(policy.act, state.params, policy.initial_carry(2), inputs, keys)
     assert action.shape == (2,)

@@ -32,7 +32,9 @@ def drive(table, batch_size, random, operations=300):
             assert not filling
             assert len(table.sample(batch_size)) == batch_size
         surplus = table.inserts * limiter.samples_per_insert - table.samples
-        assert (filling or surplus <= limiter.max_diff) if inserting else surplus >= limiter.min_diff
+        assert (
+            (filling or surplus <= limiter.max_diff) if inserting else surplus >= limiter.min_diff
+        )
 
 
 @settings(max_examples=600)

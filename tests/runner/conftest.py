@@ -9,7 +9,11 @@ from tests.commands import result
 # Two slices per batch, so that the learner's threads are at stake too.
 TASKS = {
     "cartpole": ("tests.toys:Moody-v0", 12_000, {"slice_size": 4}),
-    "pong": ("Pong", 1_200, {"group_size": 1, "unroll_length": 10, "batch_size": 2, "slice_size": 1}),
+    "pong": (
+        "Pong",
+        1_200,
+        {"group_size": 1, "unroll_length": 10, "batch_size": 2, "slice_size": 1},
+    ),
 }
 
 

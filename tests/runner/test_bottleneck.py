@@ -12,7 +12,12 @@ LEARNER_BOUND = {"lane/0/0": 2, "environment": 2, "cpu/learner": 10}
 @pytest.mark.parametrize(
     ("seconds", "setup", "part", "words"),
     [
-        (ACTOR_BOUND | {"environment": 12, "policy": 1}, {}, "environment", "actor/1): raise --num_a"),
+        (
+            ACTOR_BOUND | {"environment": 12, "policy": 1},
+            {},
+            "environment",
+            "actor/1): raise --num_a",
+        ),
         (ACTOR_BOUND | {"environment": 12}, {"groups": 2}, "environment", "raise --num_groups"),
         (ACTOR_BOUND | {"environment": 1, "policy": 12}, {}, "policy", "inference"),
         (LEARNER_BOUND | {"learner": 10}, {}, "learner", "use a GPU"),

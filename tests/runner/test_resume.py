@@ -94,7 +94,9 @@ def test_without_its_replay_contents_a_run_refills_the_table(distributed, run_di
     before = go(run_dir, 200, checkpoint_replay="never")
     after = go(run_dir, 400, run_distributed=distributed)
     assert after.learner_steps == pytest.approx(2 * before.learner_steps, rel=0.2)
-    assert after.not_reproducible_because == ["The checkpoint was saved without the replay contents"]
+    assert after.not_reproducible_because == [
+        "The checkpoint was saved without the replay contents"
+    ]
 
 
 def test_a_free_run_resumes(run_dir):
@@ -150,7 +152,9 @@ def edit_manifest(folder, **changes):
         functools.partial(edit_manifest, actor_steps=1),
     ],
 )
-def test_a_damaged_checkpoint_is_named_and_kept_and_the_one_before_is_used(damage, tmp_path, capsys):
+def test_a_damaged_checkpoint_is_named_and_kept_and_the_one_before_is_used(
+    damage, tmp_path, capsys
+):
     go(tmp_path / "whole", 150)
     for steps in (50, 100):
         go(tmp_path / "hurt", steps)

@@ -61,7 +61,9 @@ def test_one_process_runs_environment_and_loss_where_a_breakpoint_works(run_dir,
     config = impala.IMPALAConfig(group_size=2, batch_size=2, slice_size=1, unroll_length=3)
     game = environments.from_gymnasium(Watched)
     acmelite.run(impala.IMPALABuilder(config), game, num_steps=6, run_dir=run_dir, jit=False)
-    assert places == dict.fromkeys(["environment", "loss"], (os.getpid(), threading.current_thread(), []))
+    assert places == dict.fromkeys(
+        ["environment", "loss"], (os.getpid(), threading.current_thread(), [])
+    )
 
 
 def test_the_run_directory_holds_what_it_promises(run_dir):

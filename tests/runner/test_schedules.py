@@ -68,7 +68,9 @@ def test_a_limiter_that_leaves_no_way_forward_is_refused_before_anything_starts(
     ("schedule", "lag", "cause", "cure"),
     [("free", 1, "limiter", "--error_buffer"), ("reproducible", 0, "policy_lag", "--policy_lag")],
 )
-def test_sides_that_take_turns_are_diagnosed(schedule, lag, cause, cure, run_dir, monkeypatch, capsys):
+def test_sides_that_take_turns_are_diagnosed(
+    schedule, lag, cause, cure, run_dir, monkeypatch, capsys
+):
     monkeypatch.setenv("MOOD", mood(step_seconds=0.002)["MOOD"])
     table, rollout = functools.partial(ratio_table, 1, 2, 2), Rollout(1, 16, 4, lag)
     builder = Probe(table, adders.Unrolls(4), rollout=rollout, step_seconds=0.02)

@@ -62,7 +62,9 @@ def test_sigterm_saves_a_single_process_too(cartpole, train, run_dir):
 
 
 @MODES
-@pytest.mark.parametrize(("moment", "sign"), [("compiling", "compiling"), ("blocked", "first step")])
+@pytest.mark.parametrize(
+    ("moment", "sign"), [("compiling", "compiling"), ("blocked", "first step")]
+)
 def test_ctrl_c_ends_a_run_that_is_compiling_or_blocked(moment, sign, mode, command, run_dir):
     shared_before = set(os.listdir("/dev/shm"))
     run = command("-c", SCRIPT, moment, run_dir, mode, start_new_session=True)

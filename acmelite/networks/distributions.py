@@ -1,0 +1,101 @@
+"""Distributions over any tree of actions, from one vector of network outputs."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from acmelite import trees
+from acmelite.experience import Array
+
+_LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+
+def box(spec: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The centre and the half-width of each flattened dimension; 0 and 1 where it is unbounded."""
+    low, high = (
+        np.broadcast_to(getattr(spec, name, np.inf), spec.shape).ravel().astype(np.float64)
+        for name in ("minimum", "maximum")
+    )
+    bounded = np.isfinite(low) & np.isfinite(high)
+    low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
+    return np.float32(0.5) * np.float32(high + low), np.float32(0.5) * np.float32(high - low)
+
+
+class _Choices:
+    """One categorical per element of an integer array."""
+
+    def __init__(self, spec: Any) -> None:
+        self._spec, self._low = spec, np.broadcast_to(spec.minimum, spec.shape).ravel()
+        counts = np.broadcast_to(spec.maximum, spec.shape).ravel().astype(int) - self._low + 1
+        self._valid = np.arange(counts.max()) < counts[:, None]
+        self.size = self._valid.size
+
+    def _log_probabilities(self, outputs: Array) -> Array:
+        return jax.nn.log_softmax(jnp.where(self._valid, outputs.reshape(self._valid.shape), -1e9))
+
+    def sample(self, outputs: Array, key: Array) -> Array:
+        choice = jax.random.categorical(key, self._log_probabilities(outputs))
+        return (choice + self._low).reshape(self._spec.shape)
+
+    def log_prob(self, outputs: Array, action: Array) -> Array:
+        choice = (action.reshape(-1) - self._low).astype(jnp.int32)
+        return jnp.take_along_axis(self._log_probabilities(outputs), choice[:, None], 1).sum()
+
+    def entropy(self, outputs: Array) -> Array:
+        log_p = self._log_probabilities(outputs)
+        return -jnp.sum(jnp.exp(log_p) * log_p)
+
+
+class _Gaussian:
+    """Means, then log deviations, in half-widths. The environment's adapter clips the action."""
+
+    def __init__(self, spec: Any) -> None:
+        self._spec, (self._centre, radius) = spec, box(spec)
+        self._radius, self.size = np.maximum(radius, 1e-6), 2 * len(radius)
+
+    def _moments(self, outputs: Array) -> tuple[Array, Array]:
+        mean, log_std = jnp.split(outputs, 2)
+        return self._centre + self._radius * mean, jnp.clip(log_std, -5, 2) + np.log(self._radius)
+
+    def sample(self, outputs: Array, key: Array) -> Array:
+        mean, log_std = self._moments(outputs)
+        action = mean + jnp.exp(log_std) * jax.random.normal(key, mean.shape)
+        return action.reshape(self._spec.shape)
+
+    def log_prob(self, outputs: Array, action: Array) -> Array:
+        mean, log_std = self._moments(outputs)
+        distance = (action.reshape(-1) - mean) * jnp.exp(-log_std)
+        return jnp.sum(-0.5 * distance**2 - log_std - _LOG_ROOT_TWO_PI)
+
+    def entropy(self, outputs: Array) -> Array:
+        return jnp.sum(self._moments(outputs)[1] + 0.5 + _LOG_ROOT_TWO_PI)
+
+
+class ActionDistribution:
+    """Independent parts, one per leaf of `spec`. Methods take one [size] vector: use `jax.vmap`."""
+
+    def __init__(self, spec: trees.Tree) -> None:
+        self._spec = spec
+        self._parts: list[Any] = [
+            _Gaussian(leaf) if leaf.dtype.kind == "f" else _Choices(leaf)
+            for leaf in trees.leaves(spec)
+        ]
+        self.size = sum(part.size for part in self._parts)
+
+    def _each(self, method: str, outputs: Array, *arguments: Any) -> list[Array]:
+        pieces = jnp.split(outputs, np.cumsum([part.size for part in self._parts])[:-1])
+        rows = zip(self._parts, pieces, *arguments, strict=True)
+        return [getattr(part, method)(*row) for part, *row in rows]
+
+    def sample(self, outputs: Array, key: Array) -> trees.Tree:
+        keys = jax.random.split(key, len(self._parts))
+        return trees.unflatten(self._spec, self._each("sample", outputs, keys))
+
+    def log_prob(self, outputs: Array, action: trees.Tree) -> Array:
+        return sum(self._each("log_prob", outputs, trees.leaves(action)))
+
+    def entropy(self, outputs: Array) -> Array:
+        return sum(self._each("entropy", outputs))

@@ -1,0 +1,46 @@
+"""The kinds of action that an agent may need, and the error that names the agents which fit."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from dm_env import specs as dm_specs
+
+from acmelite import agents, specs, trees
+from acmelite.errors import SpecError
+
+
+class Actions(NamedTuple):
+    description: str
+    fit: Callable[[trees.Tree], bool]
+
+
+def _is_bounded_box(spec: trees.Tree) -> bool:
+    if not isinstance(spec, dm_specs.BoundedArray) or spec.dtype.kind != "f":
+        return False
+    return bool(np.isfinite(spec.minimum).all() and np.isfinite(spec.maximum).all())
+
+
+def _is_choice_or_real(spec: dm_specs.Array) -> bool:
+    if spec.dtype.kind == "f":
+        return True
+    is_range = isinstance(spec, dm_specs.BoundedArray) and spec.dtype.kind in "iu"
+    return is_range and bool(np.max(spec.maximum.astype(float) - spec.minimum) < 2**16)
+
+
+DISCRETE = Actions("one discrete action", lambda spec: isinstance(spec, dm_specs.DiscreteArray))
+CONTINUOUS = Actions("one continuous action with finite bounds", _is_bounded_box)
+ANY = Actions(
+    "actions made of bounded integers and real numbers",
+    lambda spec: all(map(_is_choice_or_real, trees.leaves(spec))),
+)
+
+
+def require(agent: str, actions: Actions, spec: trees.Tree) -> None:
+    if actions.fit(spec):
+        return
+    able = [name for name in agents.NAMES if agents.named(name).BUILDER.actions.fit(spec)]
+    cure = f"These agents can handle it: {', '.join(able)}." if able else "No agent can: wrap it."
+    raise SpecError(
+        f"{agent} needs {actions.description}, but action is {specs.describe(spec)}. {cure}"
+    )

@@ -1,0 +1,111 @@
+"""D4PG (Barth-Maron et al., 2018): a deterministic actor, and a critic that learns a distribution."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from acmelite import trees
+from acmelite.agents import base, continuous, tables
+from acmelite.builder import Learner, Policy
+from acmelite.config import setting
+from acmelite.errors import ConfigError
+from acmelite.experience import Array, Batch, PolicyInput
+from acmelite.specs import EnvironmentSpec
+
+__all__ = ["PRESETS", "D4PGBuilder", "D4PGConfig"]
+
+
+@dataclasses.dataclass(frozen=True)
+class D4PGConfig(continuous.ContinuousConfig):
+    n_step: int = 5
+    target_period: int = setting(50, "Learner steps between target copies.", minimum=1)
+    noise: float = setting(0.3, "Deviation of exploration, for actions in [-1, 1].", minimum=0)
+    num_atoms: int = setting(51, "Returns among which the critic spreads its belief.", minimum=2)
+    min_return: float = setting(-500.0, "The lowest of them. Fit these two to the task.")
+    max_return: float = setting(500.0, "The highest of them.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.min_return >= self.max_return:
+            raise ConfigError(f"min_return={self.min_return} must be below max_return. Lower it.")
+
+
+PRESETS = {
+    # Its control tasks, whose rewards lie in [0, 1]. The ratio is that of Acme's D4PG.
+    "paper": D4PGConfig(
+        num_groups=32,
+        group_size=1,
+        batch_size=256,
+        samples_per_insert=32.0,
+        learning_rate=1e-4,
+        target_period=100,
+        min_return=0.0,
+        max_return=100.0,
+    )
+}
+
+
+def loss(
+    config: D4PGConfig,
+    actor: Callable[..., Array],
+    critic: Callable[..., Array],
+    params: Any,
+    target: Any,
+    batch: Batch,
+) -> Any:
+    """Two losses, each of which reaches only its own parameters. Actions are in [-1, 1]."""
+    import rlax
+
+    data, atoms = batch.data, jnp.linspace(config.min_return, config.max_return, config.num_atoms)
+    a_t = jnp.tanh(actor(target["actor"], data.next_observation))
+    logits_t = critic(target["critic"], data.next_observation, a_t)[0]
+    logits_tm1 = critic(params["critic"], data.observation, data.action)[0]
+    td_learning = jax.vmap(rlax.categorical_td_learning, in_axes=(None, 0, 0, 0, None, 0))
+    losses = td_learning(atoms, logits_tm1, data.reward, data.discount, atoms, logits_t)
+    critic_loss = jnp.mean(tables.importance_weights(config, batch) * losses)
+
+    a_tm1 = jnp.tanh(actor(params["actor"], data.observation))
+    logits_pi_tm1 = critic(jax.lax.stop_gradient(params["critic"]), data.observation, a_tm1)[0]
+    value = jnp.mean(jax.nn.softmax(logits_pi_tm1) @ atoms)
+
+    priorities = losses + tables.LEAST_PRIORITY if config.priority_exponent else None
+    return critic_loss - value, (priorities, {"critic_loss": critic_loss, "q": value})
+
+
+@dataclasses.dataclass(frozen=True)
+class D4PGBuilder(continuous.ContinuousBuilder[D4PGConfig]):
+    config: D4PGConfig = dataclasses.field(default_factory=D4PGConfig)
+    name = "d4pg"
+
+    def make_policy(self, spec: EnvironmentSpec) -> Policy:
+        actor = self.actor(spec, per_dimension=1)
+
+        def act(params: trees.Tree, carry: trees.Tree, inputs: PolicyInput, keys: Array) -> Any:
+            unit = jnp.tanh(actor.apply(params, inputs.observation))
+            unit += self.config.noise * continuous.normal(keys, unit.shape[1])
+            return continuous.to_environment(spec, jnp.clip(unit, -1, 1)), (), carry
+
+        return Policy(act)
+
+    def make_learner(self, spec: EnvironmentSpec) -> Learner:
+        actor = self.actor(spec, per_dimension=1)
+        critic = self.critic(spec, copies=1, outputs=self.config.num_atoms)
+        bound_loss = functools.partial(loss, self.config, actor.apply, critic.apply)
+
+        def init(key: Array) -> Any:
+            params = self.initial_params(spec, actor, critic, key)
+            return params, params
+
+        def objective(params: Any, target: Any, batch: Batch) -> Any:
+            data = batch.data._replace(action=continuous.to_unit(spec, batch.data.action))
+            return bound_loss(params, target, batch._replace(data=data))
+
+        follow = base.periodic(self.config.target_period)
+        return self.descend(init, objective, follow, lambda params: params["actor"])
+
+
+CONFIG, BUILDER, ENV_NAME = D4PGConfig, D4PGBuilder, "Pendulum-v1"

@@ -1,0 +1,158 @@
+"""PPO (Schulman et al., 2017). With a policy lag and V-trace, APPO (Petrenko et al., 2020).
+
+A learner step is one minibatch. The table hands each unroll out `passes` times, in random order,
+and advantages come from the newest values at every pass.
+"""
+
+import dataclasses
+import functools
+from typing import Any, ClassVar
+
+import haiku as hk
+import jax
+import jax.numpy as jnp
+
+from acmelite import adders, networks, replay, trees
+from acmelite.agents import actions, base, tables
+from acmelite.builder import Feed, Learner, Metrics, Policy
+from acmelite.config import setting
+from acmelite.experience import Array, Batch, PolicyInput, Trajectory
+from acmelite.networks.distributions import ActionDistribution
+from acmelite.networks.heads import lstm_state
+from acmelite.specs import EnvironmentSpec
+
+__all__ = ["PRESETS", "PPOBuilder", "PPOConfig"]
+
+
+@dataclasses.dataclass(frozen=True)
+class PPOConfig(base.AgentConfig):
+    lstm_size: int = setting(0, "Units of the LSTM after the torso; 0 for none.", minimum=0)
+    passes: int = setting(3, "Times that each unroll is learned from.", minimum=1)
+    clip: float = setting(0.2, "How far the probability ratio may leave 1.", above=0)
+    gae_lambda: float = setting(0.95, "Trace decay of the advantages.", minimum=0, maximum=1)
+    vtrace: bool = setting(False, "Correct the advantages for the policy's lag.")
+    baseline_cost: float = setting(0.5, "Weight of the value loss.", minimum=0)
+    entropy_cost: float = setting(0.01, "Weight of the entropy bonus.", minimum=0)
+
+
+PRESETS = {
+    # Its Atari settings. The clip stays at 0.1, where the paper anneals it with the rate.
+    "paper": PPOConfig(
+        num_groups=2,
+        group_size=4,
+        unroll_length=128,
+        policy_lag=0,
+        batch_size=2,
+        clip=0.1,
+        baseline_cost=1.0,
+        learning_rate=2.5e-4,
+        decay_steps=10_000_000 * 3 // 256,
+    ),
+    "appo": PPOConfig(
+        unroll_length=32,
+        batch_size=64,
+        group_size=16,
+        passes=1,
+        clip=0.1,
+        vtrace=True,
+        gae_lambda=1.0,
+        entropy_cost=0.003,
+        learning_rate=1e-4,
+        optimizer_epsilon=1e-6,
+        max_gradient_norm=4.0,
+    ),
+}
+
+
+def loss(
+    config: PPOConfig,
+    log_pi_tm1: Array,
+    entropy_tm1: Array,
+    values: Array,
+    data: Trajectory,
+    scale: Array,
+) -> tuple[Array, Metrics]:
+    """The mean loss per step. `values` are [B, T + 1]; advantages are divided by `scale`."""
+    import rlax
+
+    log_ratio_tm1 = jnp.where(data.mask, log_pi_tm1 - data.extras["log_prob"], 0)
+    ratio_tm1 = jnp.exp(jnp.minimum(log_ratio_tm1, 20))
+    # With ratios of one, V-trace is GAE. A zero stops the trace between episodes.
+    rho_tm1 = data.mask * (ratio_tm1 if config.vtrace else 1.0)
+    r_t, discount_t = base.clip_rewards(config, data.reward), config.discount * data.discount
+    vtrace = functools.partial(rlax.vtrace, lambda_=config.gae_lambda)
+    errors_tm1 = jax.vmap(vtrace)(values[:, :-1], values[:, 1:], r_t, discount_t, rho_tm1)
+
+    advantage_tm1 = jax.lax.stop_gradient(errors_tm1) * data.mask
+    policy_loss = rlax.clipped_surrogate_pg_loss(
+        ratio_tm1.ravel(), advantage_tm1.ravel() / scale, config.clip
+    )
+    value_loss = jnp.mean(0.5 * errors_tm1**2 * data.mask)
+    entropy = jnp.mean(entropy_tm1 * data.mask)
+    total = policy_loss + config.baseline_cost * value_loss - config.entropy_cost * entropy
+    return total, {"value_loss": value_loss, "entropy": entropy}
+
+
+def _follow_advantages(state: base.State, metrics: Metrics) -> Array:
+    """Their running mean square. A batch's own would tie its items to each other."""
+    rate = jnp.maximum(1 / state.steps, 0.05)
+    return state.target + rate * (2 * metrics["value_loss"] - state.target)
+
+
+@dataclasses.dataclass(frozen=True)
+class PPOBuilder(base.AgentBuilder[PPOConfig]):
+    config: PPOConfig = dataclasses.field(default_factory=PPOConfig)
+    name = "ppo"
+    actions = actions.ANY
+    image_defaults: ClassVar = {"learning_rate": 2.5e-4}
+    vector_defaults: ClassVar = {"learning_rate": 5e-4}
+
+    def make_feeds(self, spec: EnvironmentSpec) -> list[Feed]:
+        config, selectors = self.config, replay.selectors
+        adder = adders.Unrolls(config.unroll_length)
+        # Half used on average, the unrolls that are in play then make about one round.
+        min_size = max(self.make_rollout().num_environments // 2, config.batch_size)
+        limiter = tables.limiter(config, config.passes, min_size, adder)
+        sampler = selectors.Uniform() if config.passes > 1 else selectors.Fifo()
+        size = int(limiter.max_diff)  # Every unroll in it is owed a sample, so none is evicted.
+        table = replay.Table("unrolls", sampler, selectors.Fifo(), size, limiter, config.passes)
+        return [Feed(table, adder, config.batch_size)]
+
+    def _network(self, spec: EnvironmentSpec) -> Any:
+        torso, lstm_size = functools.partial(self.make_encoder, spec), self.config.lstm_size
+        separate_value = self.config.torso == "mlp" and not lstm_size
+        parts = torso, ActionDistribution(spec.action).size, lstm_size, separate_value
+        return hk.without_apply_rng(hk.transform(lambda *x: networks.ActorCritic(*parts)(*x)))
+
+    def make_policy(self, spec: EnvironmentSpec) -> Policy:
+        network, distribution = self._network(spec), ActionDistribution(spec.action)
+
+        def act(params: hk.Params, carry: trees.Tree, inputs: PolicyInput, keys: Array) -> Any:
+            step = trees.map_leaves(lambda x: x[:, None], (inputs.observation, inputs.first))
+            outputs, _, carry = network.apply(params, *step, carry)
+            action = jax.vmap(distribution.sample)(outputs[:, 0], keys)
+            log_prob = jax.vmap(distribution.log_prob)(outputs[:, 0], action)
+            return action, {"log_prob": log_prob}, carry
+
+        return Policy(act, lambda size: lstm_state(size, self.config.lstm_size))
+
+    def make_learner(self, spec: EnvironmentSpec) -> Learner:
+        network, distribution = self._network(spec), ActionDistribution(spec.action)
+
+        def init(key: Array) -> Any:
+            inputs = base.blank(spec.agent_observation, 1, 1), jnp.ones((1, 1), bool)
+            return network.init(key, *inputs, lstm_state(1, self.config.lstm_size)), jnp.float32(1)
+
+        def objective(params: hk.Params, mean_square: Array, batch: Batch) -> Any:
+            data = batch.data
+            outputs, values, _ = network.apply(params, data.observation, data.first, data.carry)
+            log_pi = jax.vmap(jax.vmap(distribution.log_prob))(outputs[:, :-1], data.action)
+            entropy = jax.vmap(jax.vmap(distribution.entropy))(outputs[:, :-1])
+            scale = jnp.sqrt(mean_square + 1e-8)
+            total, metrics = loss(self.config, log_pi, entropy, values, data, scale)
+            return total, (None, metrics)
+
+        return self.descend(init, objective, _follow_advantages)
+
+
+CONFIG, BUILDER, ENV_NAME = PPOConfig, PPOBuilder, "CartPole-v1"

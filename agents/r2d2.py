@@ -1,0 +1,188 @@
+"""R2D2 (Kapturowski et al., 2019): DQN on sequences, with a stored and burnt-in LSTM state."""
+
+import dataclasses
+from typing import Any, ClassVar
+
+import haiku as hk
+import jax
+import jax.numpy as jnp
+
+from acmelite import adders, trees
+from acmelite.agents import base, q_learning, tables
+from acmelite.builder import Feed, Learner, Policy
+from acmelite.config import setting
+from acmelite.errors import ConfigError
+from acmelite.experience import Array, Batch, Outline, PolicyInput
+from acmelite.networks import heads
+from acmelite.specs import EnvironmentSpec
+
+__all__ = ["PRESETS", "R2D2Builder", "R2D2Config"]
+
+_EPSILON = 1e-3  # Of the value rescaling.
+
+
+@dataclasses.dataclass(frozen=True)
+class R2D2Config(q_learning.QConfig):
+    hidden_size: int = 64
+    batch_size: int = 16
+    n_step: int = 5
+    max_abs_reward: float | None = 0.0
+    priority_exponent: float = 0.9
+    importance_exponent: float = 0.6
+    lstm_size: int | None = setting(None, "Units of the LSTM after the torso.", minimum=1)
+    burn_in: int = setting(5, "Steps that only warm the LSTM up, before a sequence.", minimum=0)
+    sequence_length: int = setting(20, "Steps of a sequence that are learned from.", minimum=1)
+    sequence_period: int = setting(10, "Steps from one sequence to the next.", minimum=1)
+    max_error_share: float = setting(
+        0.9, "Weight of the largest error in a priority, against the mean.", minimum=0, maximum=1
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.sequence_period > self.sequence_length:
+            raise ConfigError(
+                f"With sequence_period={self.sequence_period}, some steps would never be learned "
+                f"from. Lower it to sequence_length, which is {self.sequence_length}."
+            )
+
+
+PRESETS = {
+    # The paper has no limiter, so the ratio is that of Acme's R2D2.
+    "paper": R2D2Config(
+        num_groups=32,
+        group_size=8,
+        unroll_length=40,
+        hidden_size=512,
+        lstm_size=512,
+        burn_in=40,
+        sequence_length=80,
+        sequence_period=40,
+        batch_size=64,
+        samples_per_insert=4.0,
+        replay_size=100_000,
+        min_replay_size=6250,
+        discount=0.997,
+        target_period=2500,
+        learning_rate=1e-4,
+        optimizer_epsilon=1e-3,
+    )
+}
+
+
+def squash(x: Array) -> Array:
+    """The paper's h, for NumPy and JAX. This form loses no digits near zero."""
+    return x / ((abs(x) + 1) ** 0.5 + 1) + _EPSILON * x
+
+
+def stretch(y: Array) -> Array:
+    """The inverse of `squash`."""
+    b = 1 + 2 * _EPSILON
+    root = 2 * y / (b + (b**2 + 4 * _EPSILON * abs(y)) ** 0.5)
+    return root * (abs(root) + 2)
+
+
+def _priorities(config: R2D2Config, errors: Array, mask: Array) -> Array:
+    share, mean = config.max_error_share, errors.sum(axis=1) / mask.sum(axis=1).clip(1)
+    return share * errors.max(axis=1) + (1 - share) * mean + tables.LEAST_PRIORITY
+
+
+def loss(config: R2D2Config, q: Array, target_q: Array, batch: Batch) -> Any:
+    """From [B, T + 1, A] squashed values: the mean loss, the new priorities and the metrics."""
+    import rlax
+
+    data = batch.data
+    best_t = jnp.take_along_axis(target_q, q.argmax(axis=-1)[..., None], -1)[:, 1:, 0]
+    goes_on_t = jnp.pad(data.mask[:, 1:], ((0, 0), (0, 1))).astype(jnp.float32)
+
+    def n_step(r_t: Array, discount_t: Array, v_t: Array, lambda_t: Array) -> Array:
+        return rlax.n_step_bootstrapped_returns(r_t, discount_t, v_t, config.n_step, lambda_t)
+
+    r_t, discount_t = base.clip_rewards(config, data.reward), config.discount * data.discount
+    returns_tm1 = jax.vmap(n_step)(r_t, discount_t, stretch(best_t), goes_on_t)
+    q_a_tm1 = jnp.take_along_axis(q[:, :-1], data.action[..., None], -1)[..., 0]
+    # An episode's start needs no burn-in, and no other sequence would learn from it.
+    mask = data.mask & (data.first[:, :1] | (jnp.arange(r_t.shape[1]) >= config.burn_in))
+    errors = (jax.lax.stop_gradient(squash(returns_tm1)) - q_a_tm1) * mask
+    weights = tables.importance_weights(config, batch)
+    total = jnp.mean(weights * jnp.sum(0.5 * errors**2, axis=1))
+    return total, (_priorities(config, jnp.abs(errors), mask), {"q": jnp.mean(q_a_tm1 * mask)})
+
+
+@dataclasses.dataclass(frozen=True)
+class R2D2Builder(base.AgentBuilder[R2D2Config]):
+    config: R2D2Config = dataclasses.field(default_factory=R2D2Config)
+    name = "r2d2"
+    image_defaults: ClassVar = {
+        "lstm_size": 256,
+        "samples_per_insert": 1.0,
+        "replay_size": 100_000,
+        "min_replay_size": 1000,
+        "target_period": 200,
+        "learning_rate": 2e-4,
+    }
+    vector_defaults: ClassVar = {
+        "lstm_size": 64,
+        "samples_per_insert": 4.0,
+        "replay_size": 10_000,
+        "min_replay_size": 100,
+        "target_period": 50,
+        "learning_rate": 1e-3,
+    }
+
+    def make_feeds(self, spec: EnvironmentSpec) -> list[Feed]:
+        config = self.config
+
+        def priority(outline: Outline) -> Array:
+            errors = q_learning.actor_errors(config, outline, squash, stretch)
+            return _priorities(config, errors, outline.mask)
+
+        adder = adders.Sequences(config.burn_in + config.sequence_length, config.sequence_period)
+        return [Feed(tables.replay_table(config, adder), adder, config.batch_size, priority)]
+
+    def _network(self, spec: EnvironmentSpec, burn_in: int) -> Any:
+        def q_values(observation: trees.Tree, first: Array, state: trees.Tree) -> Any:
+            features = heads.over_time(self.make_encoder(spec, jax.nn.relu, 1), observation)
+            lstm, parts = hk.LSTM(self.config.lstm_size or 1), []
+            if burn_in:
+                early, state = heads.unroll_lstm(
+                    lstm, features[:, :burn_in], first[:, :burn_in], state
+                )
+                # Gradients reach back into the burn-in only where it starts an episode.
+                state = [jnp.where(first[:, :1], x, jax.lax.stop_gradient(x)) for x in state]
+                parts.append(early)
+            late, state = heads.unroll_lstm(lstm, features[:, burn_in:], first[:, burn_in:], state)
+            features = jnp.concatenate([*parts, late], axis=1)
+            return heads.dueling(features, spec.action.num_values, self.config.hidden_size), state
+
+        return hk.without_apply_rng(hk.transform(q_values))
+
+    def _initial_state(self, size: int) -> trees.Tree:
+        return heads.lstm_state(size, self.config.lstm_size or 1)
+
+    def make_policy(self, spec: EnvironmentSpec) -> Policy:
+        network = self._network(spec, burn_in=0)
+
+        def act(params: hk.Params, carry: trees.Tree, inputs: PolicyInput, keys: Array) -> Any:
+            step = trees.map_leaves(lambda x: x[:, None], (inputs.observation, inputs.first))
+            q, carry = network.apply(params, *step, carry)
+            return *q_learning.explore(self.config, q[:, 0], inputs, keys), carry
+
+        return Policy(act, self._initial_state)
+
+    def make_learner(self, spec: EnvironmentSpec) -> Learner:
+        network = self._network(spec, self.config.burn_in)
+
+        def init(key: Array) -> Any:
+            inputs = base.blank(spec.agent_observation, 1, 1), jnp.ones((1, 1), bool)
+            params = self._network(spec, burn_in=0).init(key, *inputs, self._initial_state(1))
+            return params, params
+
+        def objective(params: hk.Params, target: hk.Params, batch: Batch) -> Any:
+            inputs = batch.data.observation, batch.data.first, batch.data.carry
+            q, target_q = (network.apply(weights, *inputs)[0] for weights in (params, target))
+            return loss(self.config, q, target_q, batch)
+
+        return self.descend(init, objective, base.periodic(self.config.target_period or 1))
+
+
+CONFIG, BUILDER, ENV_NAME = R2D2Config, R2D2Builder, "Pong"

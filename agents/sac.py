@@ -1,0 +1,118 @@
+"""Soft actor-critic, with twin critics and a learned temperature (Haarnoja et al., 2018)."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from acmelite import trees
+from acmelite.agents import base, continuous, tables
+from acmelite.builder import Learner, Policy
+from acmelite.config import setting
+from acmelite.experience import Array, Batch, PolicyInput
+from acmelite.specs import EnvironmentSpec
+
+__all__ = ["PRESETS", "SACBuilder", "SACConfig"]
+
+
+@dataclasses.dataclass(frozen=True)
+class SACConfig(continuous.ContinuousConfig):
+    n_step: int = 1
+    target_rate: float = setting(0.01, "Share by which the target follows.", above=0, maximum=1)
+    target_entropy: float = setting(-1.0, "Entropy aimed at, per dimension of the action.")
+    initial_temperature: float = setting(1.0, "The first weight of the entropy.", above=0)
+
+
+PRESETS = {
+    "paper": SACConfig(
+        group_size=1,
+        unroll_length=4,
+        batch_size=256,
+        samples_per_insert=256.0,
+        learning_rate=3e-4,
+        target_rate=0.005,
+    )
+}
+
+
+def sample(outputs: Array, noise: Array) -> tuple[Array, Array]:
+    """An action in [-1, 1] from a squashed Gaussian, and its log-probability."""
+    mean, log_std = jnp.split(outputs, 2, axis=-1)
+    log_std = jnp.clip(log_std, -10, 2)
+    x = mean + jnp.exp(log_std) * noise
+    log_slope = 2 * (math.log(2) - x - jax.nn.softplus(-2 * x))  # Of tanh, without cancellation.
+    log_density = -0.5 * noise**2 - log_std - 0.5 * math.log(2 * math.pi)
+    return jnp.tanh(x), jnp.sum(log_density - log_slope, axis=-1)
+
+
+def loss(
+    config: SACConfig,
+    actor: Callable[..., Array],
+    critic: Callable[..., Array],
+    params: Any,
+    target: Any,
+    batch: Batch,
+) -> Any:
+    """Three losses, each of which reaches only its own parameters. Actions are in [-1, 1]."""
+    data, fixed = batch.data, jax.lax.stop_gradient(params)
+    dimensions, temperature = data.action.shape[1], jnp.exp(fixed["log_temperature"])
+    noise = continuous.normal(batch.key, 2, dimensions)
+
+    a_t, log_pi_t = sample(actor(fixed["actor"], data.next_observation), noise[:, 0])
+    v_t = (
+        critic(target["critic"], data.next_observation, a_t)[..., 0].min(0) - temperature * log_pi_t
+    )
+    q_tm1 = critic(params["critic"], data.observation, data.action)[..., 0]
+    errors = data.reward + data.discount * v_t - q_tm1
+    critic_loss = jnp.mean(tables.importance_weights(config, batch) * 0.5 * (errors**2).sum(0))
+
+    a_tm1, log_pi_tm1 = sample(actor(params["actor"], data.observation), noise[:, 1])
+    q_pi_tm1 = critic(fixed["critic"], data.observation, a_tm1)[..., 0].min(0)
+    actor_loss = jnp.mean(temperature * log_pi_tm1 - q_pi_tm1)
+
+    entropy = -jnp.mean(jax.lax.stop_gradient(log_pi_tm1))
+    temperature_loss = params["log_temperature"] * (entropy - config.target_entropy * dimensions)
+    priorities = (
+        jnp.abs(errors).mean(0) + tables.LEAST_PRIORITY if config.priority_exponent else None
+    )
+    metrics = {"critic_loss": critic_loss, "entropy": entropy, "temperature": temperature}
+    return critic_loss + actor_loss + temperature_loss, (priorities, metrics)
+
+
+@dataclasses.dataclass(frozen=True)
+class SACBuilder(continuous.ContinuousBuilder[SACConfig]):
+    config: SACConfig = dataclasses.field(default_factory=SACConfig)
+    name = "sac"
+
+    def make_policy(self, spec: EnvironmentSpec) -> Policy:
+        actor = self.actor(spec, per_dimension=2)
+
+        def act(params: trees.Tree, carry: trees.Tree, inputs: PolicyInput, keys: Array) -> Any:
+            outputs = actor.apply(params, inputs.observation)
+            unit, _ = sample(outputs, continuous.normal(keys, outputs.shape[1] // 2))
+            return continuous.to_environment(spec, unit), (), carry
+
+        return Policy(act)
+
+    def make_learner(self, spec: EnvironmentSpec) -> Learner:
+        actor, critic = self.actor(spec, per_dimension=2), self.critic(spec, copies=2, outputs=1)
+        bound_loss = functools.partial(loss, self.config, actor.apply, critic.apply)
+
+        def init(key: Array) -> Any:
+            params = self.initial_params(spec, actor, critic, key)
+            params["log_temperature"] = jnp.float32(math.log(self.config.initial_temperature))
+            return params, {"critic": params["critic"]}
+
+        def objective(params: Any, target: Any, batch: Batch) -> Any:
+            data = batch.data._replace(action=continuous.to_unit(spec, batch.data.action))
+            return bound_loss(params, target, batch._replace(data=data))
+
+        follow = base.polyak(self.config.target_rate)
+        return self.descend(init, objective, follow, lambda params: params["actor"])
+
+
+CONFIG, BUILDER, ENV_NAME = SACConfig, SACBuilder, "Pendulum-v1"

@@ -1,0 +1,42 @@
+"""A builder that is its inner builder, until a subclass says otherwise."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from acmelite.builder import Builder, Feed, Learner, Policy, Rollout
+from acmelite.config import Config
+from acmelite.errors import ConfigError
+from acmelite.specs import EnvironmentSpec
+
+
+@dataclasses.dataclass(frozen=True)
+class Wrapper(Config, Builder):
+    """A subclass's fields are checked like a config's, and recorded as hyperparameters."""
+
+    inner: Builder
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.inner, Builder):
+            raise ConfigError(f"{type(self).__name__} wraps a builder, not {self.inner!r}.")
+        super().__post_init__()
+        object.__setattr__(self, "name", f"{type(self).__name__}({self.inner.name})")
+
+    def configure(self, spec: EnvironmentSpec) -> Builder:
+        return dataclasses.replace(self, inner=self.inner.configure(spec))
+
+    def hyperparameters(self) -> dict[str, Any]:
+        own = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return own | {"inner": self.inner.hyperparameters()}
+
+    def make_rollout(self) -> Rollout:
+        return self.inner.make_rollout()
+
+    def make_feeds(self, spec: EnvironmentSpec) -> Sequence[Feed]:
+        return self.inner.make_feeds(spec)
+
+    def make_policy(self, spec: EnvironmentSpec) -> Policy:
+        return self.inner.make_policy(spec)
+
+    def make_learner(self, spec: EnvironmentSpec) -> Learner:
+        return self.inner.make_learner(spec)

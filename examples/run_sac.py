@@ -1,0 +1,18 @@
+"""Trains SAC: on Pendulum, unless --env_name says otherwise. --help lists the flags.
+
+python examples/run_sac.py --env_name=HalfCheetah-v5 --run_distributed
+"""
+
+import acmelite
+from acmelite import cli
+from acmelite.agents import sac
+
+
+def main() -> None:
+    environment, config, settings = cli.read_flags(sac)
+    builder = sac.SACBuilder(config)  # Pass encoder=... to use a Haiku encoder of your own.
+    acmelite.run(builder, environment, **settings)
+
+
+if __name__ == "__main__":
+    cli.run_main(main)
