@@ -8,6 +8,7 @@ from dm_env import specs as dm_specs
 
 from acmelite import agents, specs, trees
 from acmelite.errors import SpecError
+from acmelite.networks.distributions import bounds
 
 
 class Actions(NamedTuple):
@@ -18,7 +19,7 @@ class Actions(NamedTuple):
 def _is_bounded_box(spec: trees.Tree) -> bool:
     if not isinstance(spec, dm_specs.BoundedArray) or spec.dtype.kind != "f":
         return False
-    return bool(np.isfinite(spec.minimum).all() and np.isfinite(spec.maximum).all())
+    return bool(bounds(spec)[2].all())
 
 
 def _is_choice_or_real(spec: dm_specs.Array) -> bool:

@@ -1,4 +1,4 @@
-"""D4PG (Barth-Maron et al., 2018): a deterministic actor, and a critic that learns a distribution."""
+"""D4PG (Barth-Maron et al., 2018): a deterministic actor, and a distributional critic."""
 
 import dataclasses
 import functools

@@ -43,7 +43,7 @@ def actor_errors(
     squash: Callable[[Array], Array] = np.asarray,
     stretch: Callable[[Array], Array] = np.asarray,
 ) -> np.ndarray:
-    """[B, T] absolute n-step errors by the actors' own values, in NumPy. They are 0 where masked."""
+    """[B, T] absolute n-step errors by the actors' own values, in NumPy; 0 where masked."""
     reward, bootstrap = base.clip_rewards(config, outline.reward), stretch(outline.extras["best"])
     returns = bootstrap.copy()
     for _ in range(config.n_step):

@@ -82,7 +82,7 @@ def test_a_period_that_would_skip_steps_is_refused():
 def test_stacks_rebuilt_from_single_frames_are_those_that_the_policy_saw(
     adder, compress, monkeypatch
 ):
-    monkeypatch.setattr(store, "_LARGEST_UNCOMPRESSED", 0 if compress else 2**40)
+    monkeypatch.setattr(store, "LARGEST_UNCOMPRESSED", 0 if compress else 2**40)
     short = environments.make("Pong", environments.AtariProtocol(max_episode_frames=120))
     batch = items(short, adder, 12 if adder.steps_per_item > 1 else 50, unroll_length=3)
     stacks = batch.observation[:, :-1] if adder.steps_per_item > 1 else batch.observation

@@ -84,23 +84,6 @@ class Counting(gymnasium.Env):
         return self._buffer, 1, over and not self._cut, over and self._cut, {}
 
 
-class Recall(gymnasium.Env):
-    """Shows a cue, then blanks, then pays +1 for naming the cue and -1 otherwise."""
-
-    observation_space = spaces.Box(-1, 1, (2,), np.float32)
-    action_space = spaces.Discrete(2)
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self._cue, self._step = int(self.np_random.integers(2)), 0
-        return np.array([2 * self._cue - 1, 0], np.float32), {}
-
-    def step(self, action):
-        self._step += 1
-        reward = (1 if action == self._cue else -1) if self._step == 5 else 0
-        return np.array([0, self._step == 4], np.float32), reward, self._step == 5, False, {}
-
-
 class Awkward(gymnasium.Env):
     """Nested, discrete and float64 observations, integer rewards, actions from -1."""
 

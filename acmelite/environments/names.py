@@ -8,7 +8,7 @@ from typing import Any
 
 import gymnasium
 
-from acmelite.environments import atari, base, gym
+from acmelite.environments import atari, base, doom, extras, gym, pools
 from acmelite.errors import ConfigError
 
 # Gymnasium's variants of a game differ only in protocol, which AtariProtocol sets instead.
@@ -25,6 +25,8 @@ def _make_registered(module: str, spec: Any) -> gymnasium.Env[Any, Any]:
     try:
         return gymnasium.make(spec, disable_env_checker=True)
     except gymnasium.error.DependencyNotInstalled as error:
+        if "mujoco" in str(spec.entry_point):
+            raise extras.missing(spec.id, "mujoco") from None
         raise ConfigError(f"{spec.id} needs a package that is missing: {error}") from None
 
 
@@ -66,8 +68,20 @@ def _is_atari(spec: Any) -> bool:
 
 
 def make(name: str, atari_protocol: atari.AtariProtocol | None = None) -> base.EnvironmentFactory:
-    """An Atari game in any usual spelling, or a Gymnasium id, `module:Id` included."""
+    """An Atari game in any usual spelling, a Gymnasium id, `module:Id` or `envpool:Id`."""
+    factory = _find(name, atari_protocol)
+    if not isinstance(factory, atari.Atari) and atari_protocol not in (None, atari.AtariProtocol()):
+        raise ConfigError(f"{name} is not an Atari game. Leave out the Atari settings.")
+    return factory
+
+
+def _find(name: str, atari_protocol: atari.AtariProtocol | None) -> base.EnvironmentFactory:
     module, _, identifier = name.strip().rpartition(":")
+    if module == "envpool":
+        return pools.EnvPool(identifier)
+    is_doom = not module and identifier.lower().startswith("vizdoom")
+    if is_doom:
+        doom.register(identifier)
     if module:
         _import(module)
     spec = _registered(identifier)
@@ -79,7 +93,7 @@ def make(name: str, atari_protocol: atari.AtariProtocol | None = None) -> base.E
         return atari.Atari(game, atari_protocol)
     if spec is None:
         raise _unknown(name, identifier)
-    if atari_protocol not in (None, atari.AtariProtocol()):
-        raise ConfigError(f"{name} is not an Atari game. Leave out the Atari settings.")
+    if is_doom:
+        return gym.from_gymnasium(functools.partial(doom.make, spec.id), spec.id)
     label = f"{module}:{spec.id}" if module else spec.id
     return gym.from_gymnasium(functools.partial(_make_registered, module, spec), label)

@@ -13,15 +13,20 @@ from acmelite.experience import Array
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
-def box(spec: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The centre and the half-width of each flattened dimension; 0 and 1 where it is unbounded."""
+def bounds(spec: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each flattened dimension's low and high end, and whether those are real limits."""
     low, high = (
         np.broadcast_to(getattr(spec, name, np.inf), spec.shape).ravel().astype(np.float64)
         for name in ("minimum", "maximum")
     )
-    bounded = np.isfinite(low) & np.isfinite(high)
+    return low, high, np.maximum(abs(low), abs(high)) < 1e30  # Some write float32's range.
+
+
+def box(spec: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The centre and the half-width of each flattened dimension; 0 and 1 where it is unbounded."""
+    low, high, bounded = bounds(spec)
     low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
-    return np.float32(0.5) * np.float32(high + low), np.float32(0.5) * np.float32(high - low)
+    return ((high + low) / 2).astype(np.float32), ((high - low) / 2).astype(np.float32)
 
 
 class _Choices:

@@ -16,7 +16,7 @@ from acmelite.replay.recorded import to_records
 from acmelite.replay.streams import Item, Priority, Stream
 from acmelite.replay.table import Table
 
-_LARGEST_UNCOMPRESSED = 256 * 2**20
+LARGEST_UNCOMPRESSED = 256 * 2**20
 
 
 class Feed(NamedTuple):
@@ -62,7 +62,7 @@ class Store:
     def __init__(self, feeds: Sequence[Feed], record: Records, frame_stack: int, seed: int) -> None:
         self.feeds = feeds
         raw = sum(map(steps_held, feeds)) * trees.nbytes(record._replace(carry=None))
-        self.format = ChunkFormat(record, frame_stack, compress=raw > _LARGEST_UNCOMPRESSED)
+        self.format = ChunkFormat(record, frame_stack, compress=raw > LARGEST_UNCOMPRESSED)
         self._live = [feed for feed in feeds if not feed.episodes]
         self.streams: dict[int, list[Stream]] = {}  # By environment, then by live feed.
         self.pending: list[collections.deque[Item]] = [collections.deque() for _ in self._live]

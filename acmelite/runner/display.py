@@ -33,7 +33,10 @@ class Display:
     def say(self, text: str) -> None:
         # A closed pipe or a full disk behind the output must not end a run.
         with contextlib.suppress(OSError, ValueError):
-            tqdm.tqdm.write(text.strip(), sys.stdout) if self._bar else print(text.strip())
+            if self._bar is None:
+                print(text.strip())
+            else:
+                self._bar.write(text.strip(), sys.stdout)
             sys.stdout.flush()
 
     def close(self) -> None:
@@ -98,10 +101,12 @@ class Display:
         ratio, lag = ratio.replace("samples/insert", "spi"), lag.removeprefix("policy ")
         with contextlib.suppress(OSError, ValueError):
             if self._bar is None:
+                has_size = os.get_terminal_size(sys.stdout.fileno()).columns > 0
+                size: Any = {"dynamic_ncols": True} if has_size else {"ncols": 100, "nrows": 24}
                 self._bar = tqdm.tqdm(
                     total=self._num_steps,
                     file=sys.stdout,
-                    dynamic_ncols=os.get_terminal_size(sys.stdout.fileno()).columns > 0,
+                    **size,
                     bar_format="{percentage:3.0f}%|{bar}| {desc}",
                 )
             self._bar.n = min(status["actor_steps"], self._num_steps)

@@ -166,12 +166,17 @@ class _Run:
         if time.monotonic() - self._saved_at >= self._settings.checkpoint_seconds:
             self.save()
 
+    def _waiting(self) -> contextlib.AbstractContextManager[None]:
+        return self.trainer.meter.timing("waiting" if self._settings.run_distributed else "acting")
+
     def first_ready(self, groups: list[int], wait: bool) -> int | None:
-        with self.trainer.meter.timing("waiting"):
+        # In one process, an unroll runs only when it is waited for.
+        wait |= not (self._settings.run_distributed or self.trainer.store.is_paced())
+        with self._waiting():
             return self.actors.first_ready(groups, wait)
 
     def receive(self, group: int) -> None:
-        with self.trainer.meter.timing("waiting"):
+        with self._waiting():
             unroll = self.actors.take(group)
         self.trainer.accept(group, unroll)
         self.trainer.meter.add_effort(*self.actors.seat(group), unroll.effort)

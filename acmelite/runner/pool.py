@@ -88,7 +88,7 @@ class ActorPool:
         """The first of `groups` whose unroll has come, or whose actor is gone."""
         groups = [group for group in groups if self._requests[group]]
         calls = [self._requests[group][0].call for group in groups]
-        if not wait:
+        if not (wait and calls):
             return next((g for g, call in zip(groups, calls, strict=True) if call.done()), None)
         with activity.doing("waiting for any unroll", waiting=True), interrupts.interruptible():
             return groups[context.current().first_done(calls)]

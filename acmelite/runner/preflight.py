@@ -10,7 +10,7 @@ import numpy as np
 from acmelite import host, trees
 from acmelite.errors import ConfigError
 from acmelite.experience import Records
-from acmelite.replay.store import Feed, Store, steps_held
+from acmelite.replay.store import LARGEST_UNCOMPRESSED, Feed, Store
 from acmelite.runner import checkpoints
 from acmelite.runner.settings import RunSettings
 from acmelite.wire import shared
@@ -41,15 +41,16 @@ class Needs(NamedTuple):
     shared_bytes: int
     state_bytes: int  # A checkpoint without the replay contents.
 
-    def table_bytes(self, feed: Feed) -> int:
-        record = self.store.format.record
-        stored = record._replace(carry=None)
-        step = trees.nbytes(stored) * self.compression
-        if not self.store.format.compress:
-            overhead = 3 * _ARRAY_BYTES / self.unroll_length
-            step = trees.nbytes(stored) + overhead
+    def table_bytes(self, feed: Feed, size: int | None = None) -> int:
+        """At its full size, or if that were `size`."""
+        record, items = self.store.format.record, size or feed.table.max_size
+        step, steps = trees.nbytes(record._replace(carry=None)), items * feed.adder.steps_per_item
+        if step * steps > LARGEST_UNCOMPRESSED:
+            stored = steps * (step * self.compression + _ARRAY_BYTES / self.unroll_length)
+        else:
+            stored = steps * (step + 3 * _ARRAY_BYTES / self.unroll_length)
         carry = trees.nbytes(record.carry) + _ARRAY_BYTES * len(trees.leaves(record.carry))
-        return int(steps_held(feed) * step + feed.table.max_size * (_ITEM_BYTES + carry))
+        return int(stored + items * (_ITEM_BYTES + carry))
 
     def replay_to_come(self) -> int:
         feeds = self.store.feeds
@@ -64,7 +65,9 @@ def _check_memory(needs: Needs) -> None:
         return
     feed = max(needs.store.feeds, key=needs.table_bytes)
     room = 0.9 * (available - others) - (replay - needs.table_bytes(feed))
-    size = int(float(f"{feed.table.max_size * room / needs.table_bytes(feed) * 0.95:.2g}"))
+    size = feed.table.max_size
+    while size and needs.table_bytes(feed, size) > room:
+        size = int(float(f"{int(size * 0.9):.2g}"))
     cure = (
         f"Table {feed.table.name!r} would fit with max_size={size} (--replay_size={size})."
         if size >= feed.table.rate_limiter.min_size_to_sample

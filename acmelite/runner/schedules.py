@@ -93,7 +93,11 @@ def free(run: Driver, num_steps: int) -> None:
         learned = trainer.learn()
         if not learned:
             _check_flowing(trainer)
-        if store.is_blocked() or (ready := run.first_ready(turns, wait=not learned)) is None:
-            continue
-        run.receive(ready)
-        turns.append(turns.pop(turns.index(ready)))
+        for count in range(len(turns)):
+            if store.is_blocked() or trainer.progress.actor_steps >= num_steps:
+                break
+            if (ready := run.first_ready(turns, wait=not (learned or count))) is None:
+                break
+            run.receive(ready)
+            trainer.insert()
+            turns.append(turns.pop(turns.index(ready)))

@@ -24,33 +24,36 @@ def _refuse(value: Any) -> Any:
     )
 
 
+# No inner function: one that calls itself would keep the arrays until a garbage collection.
+def _skeleton(node: Any, arrays: list[np.ndarray], other: Callable[[Any], Any]) -> Any:
+    visit = functools.partial(_skeleton, arrays=arrays, other=other)
+    if isinstance(node, bytes) and not isinstance(node, np.generic):
+        return {"bytes": visit(np.frombuffer(node, np.uint8))}
+    if hasattr(node, "__array__") and not isinstance(node, str):
+        array = np.asarray(node)
+        if array.dtype.kind in "OSUMm" or array.dtype.names:
+            _refuse(array.dtype)
+        arrays.append(array.astype(array.dtype.newbyteorder("="), copy=False))
+        return {"scalar" if isinstance(node, np.generic) else "array": len(arrays) - 1}
+    if node is None or isinstance(node, (bool, int, float, str)):
+        return node
+    if isinstance(node, dict):
+        return {"dict": [[visit(key), visit(value)] for key, value in node.items()]}
+    if isinstance(node, list):
+        return [visit(child) for child in node]
+    if isinstance(node, tuple):
+        skeleton: dict[str, Any] = {"tuple": [visit(child) for child in node]}
+        if hasattr(node, "_fields"):
+            skeleton["named"] = [type(node).__module__, type(node).__name__, *node._fields]
+        return skeleton
+    return {"other": other(node)}
+
+
 def split(tree: trees.Tree, other: Callable[[Any], Any] = _refuse) -> tuple[Any, list[np.ndarray]]:
     """Returns the skeleton and the arrays. `other` gives JSON for a leaf of any other type."""
     arrays: list[np.ndarray] = []
 
-    def visit(node: Any) -> Any:
-        if isinstance(node, bytes) and not isinstance(node, np.generic):
-            return {"bytes": visit(np.frombuffer(node, np.uint8))}
-        if hasattr(node, "__array__") and not isinstance(node, str):
-            array = np.asarray(node)
-            if array.dtype.kind in "OSUMm" or array.dtype.names:
-                _refuse(array.dtype)
-            arrays.append(array.astype(array.dtype.newbyteorder("="), copy=False))
-            return {"scalar" if isinstance(node, np.generic) else "array": len(arrays) - 1}
-        if node is None or isinstance(node, (bool, int, float, str)):
-            return node
-        if isinstance(node, dict):
-            return {"dict": [[visit(key), visit(value)] for key, value in node.items()]}
-        if isinstance(node, list):
-            return [visit(child) for child in node]
-        if isinstance(node, tuple):
-            skeleton: dict[str, Any] = {"tuple": [visit(child) for child in node]}
-            if hasattr(node, "_fields"):
-                skeleton["named"] = [type(node).__module__, type(node).__name__, *node._fields]
-            return skeleton
-        return {"other": other(node)}
-
-    return visit(tree), arrays
+    return _skeleton(tree, arrays, other), arrays
 
 
 @functools.cache
@@ -67,31 +70,33 @@ def _named_tuple(module: str, name: str, *fields: str) -> Any:
     )
 
 
+def _filled(node: Any, arrays: Sequence[np.ndarray], other: Callable[[Any], Any]) -> Any:
+    visit = functools.partial(_filled, arrays=arrays, other=other)
+    if isinstance(node, list):
+        return [visit(child) for child in node]
+    if not isinstance(node, dict):
+        return node
+    if "array" in node:
+        return arrays[node["array"]]
+    if "scalar" in node:
+        return arrays[node["scalar"]][()]
+    if "bytes" in node:
+        return visit(node["bytes"]).tobytes()
+    if "dict" in node:
+        return {visit(key): visit(value) for key, value in node["dict"]}
+    if "tuple" in node:
+        children = visit(node["tuple"])
+        named = node.get("named")
+        return tuple.__new__(_named_tuple(*named), children) if named else tuple(children)
+    return other(node["other"])
+
+
 def join(
     skeleton: Any, arrays: Sequence[np.ndarray], other: Callable[[Any], Any] = _refuse
 ) -> trees.Tree:
     """Undoes `split`."""
 
-    def visit(node: Any) -> Any:
-        if isinstance(node, list):
-            return [visit(child) for child in node]
-        if not isinstance(node, dict):
-            return node
-        if "array" in node:
-            return arrays[node["array"]]
-        if "scalar" in node:
-            return arrays[node["scalar"]][()]
-        if "bytes" in node:
-            return visit(node["bytes"]).tobytes()
-        if "dict" in node:
-            return {visit(key): visit(value) for key, value in node["dict"]}
-        if "tuple" in node:
-            children = visit(node["tuple"])
-            named = node.get("named")
-            return tuple.__new__(_named_tuple(*named), children) if named else tuple(children)
-        return other(node["other"])
-
-    return visit(skeleton)
+    return _filled(skeleton, arrays, other)
 
 
 def dtype_named(name: str) -> np.dtype:

@@ -45,8 +45,8 @@ class Demonstrations(Wrapper):
         count = round(self.ratio * size)
         if not 0 < count < own.batch_size:
             raise ConfigError(
-                f"ratio={self.ratio} gives {count} demonstrations in a batch of {size}, which needs "
-                f"from 1 to {own.batch_size - 1}. Change the ratio, or raise batch_size."
+                f"ratio={self.ratio} gives {count} demonstrations in a batch of {size}, which "
+                f"needs from 1 to {own.batch_size - 1}. Change the ratio, or raise batch_size."
             )
         steps = sum(len(episode.observations) for episode in self.episodes)
         selectors, limiter = replay.selectors, replay.rate_limiters.MinSize(1)

@@ -11,6 +11,7 @@ from acmelite.agents import impala
 from acmelite.agents.impala import IMPALABuilder, IMPALAConfig
 from acmelite.errors import SpecError
 from acmelite.experience import Batch, PolicyInput, Trajectory
+from benchmarks.tasks import Recall
 from tests import toys
 from tests.commands import read_json
 from tests.probes import items
@@ -98,7 +99,7 @@ def test_the_defaults_reach_400_on_cartpole_on_four_of_five_seeds(tmp_path):
 @pytest.mark.parametrize(("lstm_size", "low", "high"), [(32, 0.9, 1), (0, -0.35, 0.35)])
 def test_only_the_lstm_solves_a_memory_task(lstm_size, low, high, run_dir):
     builder = IMPALABuilder(IMPALAConfig(lstm_size=lstm_size))
-    task = environments.from_gymnasium(toys.Recall)
+    task = environments.from_gymnasium(Recall)
     assert low <= acmelite.run(builder, task, num_steps=40_000, run_dir=run_dir).mean_return <= high
 
 
@@ -112,12 +113,12 @@ def test_it_learns_from_each_unroll_several_times(run_dir):
 def test_a_haiku_network_of_the_users_own_learns(run_dir):
     def tiny(spec):
         def network(observation, first, state):
-            hidden = jax.nn.tanh(hk.Linear(32)(observation))
-            return hk.Linear(spec.action.num_values)(hidden), hk.Linear(1)(hidden)[..., 0], state
+            values = hk.nets.MLP([32, 1])(observation)[..., 0]
+            return hk.Linear(spec.action.num_values)(observation), values, state
 
         return network
 
-    builder = IMPALABuilder(IMPALAConfig(learning_rate=1e-2), network=tiny)
+    builder = IMPALABuilder(IMPALAConfig(learning_rate=2e-2), network=tiny)
     assert acmelite.run(builder, "CartPole-v1", num_steps=40_000, run_dir=run_dir).mean_return > 80
     assert read_json(run_dir, "config")["hyperparameters"]["network"] == "tiny"
 

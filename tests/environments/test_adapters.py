@@ -9,6 +9,7 @@ from acmelite import adders, environments
 from acmelite.agents.impala import IMPALABuilder, IMPALAConfig
 from acmelite.errors import ConfigError, SpecError
 from acmelite.runner.journal import Bookmark
+from benchmarks.tasks import Recall
 from tests import toys
 from tests.probes import PARAMS, Probe, actor_for, items
 
@@ -18,8 +19,11 @@ QUICK = IMPALABuilder(IMPALAConfig(unroll_length=6, learning_rate=5e-3))
 @pytest.mark.parametrize("mode", list(AutoresetMode))
 @pytest.mark.parametrize("cut", [False, True])
 def test_no_transition_of_a_vector_environment_joins_two_episodes(mode, cut):
+    def one():  # Gymnasium itself loses a last observation whose buffer is reused.
+        return gymnasium.wrappers.TransformObservation(toys.Counting(2, cut), np.copy, None)
+
     def make(size):
-        return SyncVectorEnv([lambda: toys.Counting(2, cut)] * size, autoreset_mode=mode)
+        return SyncVectorEnv([one] * size, autoreset_mode=mode)
 
     batch = items(environments.from_gymnasium_vector(make), adders.Transitions(1, 1.0), 4)
     assert batch.observation.tolist() == [[1, 0], [1, 1], [2, 0], [2, 1]]
@@ -69,7 +73,7 @@ def test_a_space_without_arrays_is_named():
 
 def test_an_instance_in_place_of_a_function_is_explained():
     with pytest.raises(ConfigError, match="needs a function"):
-        environments.from_gymnasium(toys.Recall())
+        environments.from_gymnasium(Recall())
 
 
 def test_actors_that_share_a_seed_differ_in_environments_and_actions():

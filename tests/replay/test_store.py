@@ -45,7 +45,7 @@ def held_after(target, rounds):
 
 @pytest.fixture(params=[False, True], ids=["raw", "compressed"])
 def _either_form(request, monkeypatch):
-    monkeypatch.setattr(store, "_LARGEST_UNCOMPRESSED", 0 if request.param else 2**40)
+    monkeypatch.setattr(store, "LARGEST_UNCOMPRESSED", 0 if request.param else 2**40)
 
 
 @pytest.fixture

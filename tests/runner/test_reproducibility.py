@@ -38,9 +38,13 @@ def test_two_actors_of_which_one_keeps_stalling_change_no_bit(task, train, run_d
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs affinity")
 def test_one_core_changes_no_bit(task, train, run_dir, monkeypatch):
-    expected, core = task.undisturbed, {min(os.sched_getaffinity(0))}
+    expected, cores = task.undisturbed, os.sched_getaffinity(0)
     monkeypatch.delenv("PJRT_NPROC")
-    run = train(*task.flags, "--run_distributed", preexec_fn=lambda: os.sched_setaffinity(0, core))
+    os.sched_setaffinity(0, {min(cores)})  # Of this thread, from which the command inherits it.
+    try:
+        run = train(*task.flags, "--run_distributed")
+    finally:
+        os.sched_setaffinity(0, cores)
     assert "on the CPU with 1 thread" in run.finish() or jax.default_backend() != "cpu"
     assert result(run_dir) == expected
 

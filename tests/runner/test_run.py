@@ -8,6 +8,7 @@ import acmelite
 from acmelite import environments
 from acmelite.agents import impala
 from acmelite.errors import ConfigError
+from benchmarks.tasks import Recall
 from tests import toys
 from tests.commands import read_csv, read_json
 from tests.probes import Probe
@@ -91,7 +92,7 @@ def test_runs_without_a_directory_get_new_ones(tmp_path, monkeypatch):
         ((Probe(), "CartPole-v1"), {"num_step": 5}, "Did you mean num_steps"),
         ((Probe(), "CartPole-v1"), {"seed": -1}, "seed=-1 is not valid"),
         ((Probe(), "CartPole-v1"), {"run_dir": __file__}, "Cannot use .* as the run directory"),
-        ((Probe(), toys.Recall()), {}, "from_gymnasium"),
+        ((Probe(), Recall()), {}, "from_gymnasium"),
         (("impala", "Pong"), {}, "needs a builder"),
     ],
 )
@@ -102,7 +103,7 @@ def test_a_wrong_argument_is_explained(arguments, settings, message):
 
 def test_a_loaded_policy_plays_as_well_as_it_trained(run_dir):
     builder = impala.IMPALABuilder(impala.IMPALAConfig(lstm_size=32))
-    task = environments.from_gymnasium(toys.Recall)
+    task = environments.from_gymnasium(Recall)
     acmelite.run(builder, task, num_steps=40_000, run_dir=run_dir)
     policy, environment, total = acmelite.load_policy(run_dir), task.single(), 0
     for _ in range(50):
