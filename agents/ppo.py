@@ -31,6 +31,8 @@ class PPOConfig(base.AgentConfig):
     clip: float = setting(0.2, "How far the probability ratio may leave 1.", above=0)
     gae_lambda: float = setting(0.95, "Trace decay of the advantages.", minimum=0, maximum=1)
     vtrace: bool = setting(False, "Correct the advantages for the policy's lag.")
+    max_abs_reward: float | None = 0.0
+    scale_rewards: bool = setting(True, "Scale large rewards down by their running size.")
     baseline_cost: float = setting(0.5, "Weight of the value loss.", minimum=0)
     entropy_cost: float = setting(0.01, "Weight of the entropy bonus.", minimum=0)
 
@@ -44,6 +46,8 @@ PRESETS = {
         policy_lag=0,
         batch_size=2,
         clip=0.1,
+        max_abs_reward=1.0,
+        scale_rewards=False,
         baseline_cost=1.0,
         learning_rate=2.5e-4,
         decay_steps=10_000_000 * 3 // 256,
@@ -70,33 +74,43 @@ def loss(
     entropy_tm1: Array,
     values: Array,
     data: Trajectory,
-    scale: Array,
+    mean_squares: Metrics,
 ) -> tuple[Array, Metrics]:
-    """The mean loss per step. `values` are [B, T + 1]; advantages are divided by `scale`."""
+    """The mean loss per step. `values` are [B, T + 1]; the two mean squares are running ones."""
     import rlax
 
     log_ratio_tm1 = jnp.where(data.mask, log_pi_tm1 - data.extras["log_prob"], 0)
     ratio_tm1 = jnp.exp(jnp.minimum(log_ratio_tm1, 20))
     # With ratios of one, V-trace is GAE. A zero stops the trace between episodes.
     rho_tm1 = data.mask * (ratio_tm1 if config.vtrace else 1.0)
-    r_t, discount_t = base.clip_rewards(config, data.reward), config.discount * data.discount
+    reward_t, discount_t = base.clip_rewards(config, data.reward), config.discount * data.discount
+    # With a tenth per step, values stay near ten, whatever unit the environment pays in.
+    r_t = reward_t / jnp.maximum(config.scale_rewards * 10 * mean_squares["reward"] ** 0.5, 1)
     vtrace = functools.partial(rlax.vtrace, lambda_=config.gae_lambda)
     errors_tm1 = jax.vmap(vtrace)(values[:, :-1], values[:, 1:], r_t, discount_t, rho_tm1)
 
     advantage_tm1 = jax.lax.stop_gradient(errors_tm1) * data.mask
+    scale = jnp.sqrt(mean_squares["advantage"] + 1e-8)
     policy_loss = rlax.clipped_surrogate_pg_loss(
         ratio_tm1.ravel(), advantage_tm1.ravel() / scale, config.clip
     )
     value_loss = jnp.mean(0.5 * errors_tm1**2 * data.mask)
     entropy = jnp.mean(entropy_tm1 * data.mask)
     total = policy_loss + config.baseline_cost * value_loss - config.entropy_cost * entropy
-    return total, {"value_loss": value_loss, "entropy": entropy}
+    return total, {
+        "value_loss": value_loss,
+        "entropy": entropy,
+        "reward_square": jnp.mean(reward_t**2),
+    }
 
 
-def _follow_advantages(state: base.State, metrics: Metrics) -> Array:
-    """Their running mean square. A batch's own would tie its items to each other."""
-    rate = jnp.maximum(1 / state.steps, 0.05)
-    return state.target + rate * (2 * metrics["value_loss"] - state.target)
+def _follow_mean_squares(state: base.State, metrics: Metrics) -> Metrics:
+    """Of recent advantages, and of all rewards. A batch's own would tie its items together."""
+    advantage, reward, rate = state.target["advantage"], state.target["reward"], 1 / state.steps
+    return {
+        "advantage": advantage + jnp.maximum(rate, 0.05) * (2 * metrics["value_loss"] - advantage),
+        "reward": reward + rate * (metrics["reward_square"] - reward),
+    }
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,7 +119,7 @@ class PPOBuilder(base.AgentBuilder[PPOConfig]):
     name = "ppo"
     actions = actions.ANY
     image_defaults: ClassVar = {"learning_rate": 2.5e-4}
-    vector_defaults: ClassVar = {"learning_rate": 5e-4}
+    vector_defaults: ClassVar = {"learning_rate": 1e-3}
 
     def make_feeds(self, spec: EnvironmentSpec) -> list[Feed]:
         config, selectors = self.config, replay.selectors
@@ -141,18 +155,18 @@ class PPOBuilder(base.AgentBuilder[PPOConfig]):
 
         def init(key: Array) -> Any:
             inputs = base.blank(spec.agent_observation, 1, 1), jnp.ones((1, 1), bool)
-            return network.init(key, *inputs, lstm_state(1, self.config.lstm_size)), jnp.float32(1)
+            params = network.init(key, *inputs, lstm_state(1, self.config.lstm_size))
+            return params, {"advantage": jnp.float32(1), "reward": jnp.float32(1)}
 
-        def objective(params: hk.Params, mean_square: Array, batch: Batch) -> Any:
+        def objective(params: hk.Params, mean_squares: Metrics, batch: Batch) -> Any:
             data = batch.data
             outputs, values, _ = network.apply(params, data.observation, data.first, data.carry)
             log_pi = jax.vmap(jax.vmap(distribution.log_prob))(outputs[:, :-1], data.action)
             entropy = jax.vmap(jax.vmap(distribution.entropy))(outputs[:, :-1])
-            scale = jnp.sqrt(mean_square + 1e-8)
-            total, metrics = loss(self.config, log_pi, entropy, values, data, scale)
+            total, metrics = loss(self.config, log_pi, entropy, values, data, mean_squares)
             return total, (None, metrics)
 
-        return self.descend(init, objective, _follow_advantages)
+        return self.descend(init, objective, _follow_mean_squares)
 
 
 CONFIG, BUILDER, ENV_NAME = PPOConfig, PPOBuilder, "CartPole-v1"

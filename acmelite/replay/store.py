@@ -15,6 +15,7 @@ from acmelite.replay.chunks import ChunkFormat
 from acmelite.replay.recorded import to_records
 from acmelite.replay.streams import Item, Priority, Stream
 from acmelite.replay.table import Table
+from acmelite.specs import EnvironmentSpec
 
 LARGEST_UNCOMPRESSED = 256 * 2**20
 
@@ -69,12 +70,16 @@ class Store:
         self.largest_priority = 1.0
         for index, feed in enumerate(feeds):
             feed.table.reset(seeding.integer(seed, seeding.Purpose.TABLE, index))
-            if feed.episodes:
-                self._fill(feed)
 
-    def _fill(self, feed: Feed) -> None:
+    def load_episodes(self, spec: EnvironmentSpec) -> None:
+        """Fills the tables of the feeds that bring their own episodes."""
+        for feed in self.feeds:
+            if feed.episodes:
+                self._fill(feed, spec)
+
+    def _fill(self, feed: Feed, spec: EnvironmentSpec) -> None:
         stream = Stream(feed.adder, self.format.history)
-        for records in to_records(feed.episodes, self.format.record):
+        for records in to_records(feed.episodes, spec, self.format.record):
             for window, _ in stream.extend(self.format.write(records), records):
                 feed.table.insert(window)
         if not feed.table.can_sample(feed.batch_size):

@@ -73,6 +73,7 @@ class _Run:
             acting = Acting(builder, spec, experiment.compute, self._rollout.group_size)
             seed = self._settings.seed
             store = Store(feeds, acting.record(learning.params()), spec.frame_stack, seed)
+            store.load_episodes(spec)
             trainer = Trainer(self._rollout, learning, store, journals, seed, notify)
             activity.switch("loading the checkpoint")
             self._saved = saving.restore(experiment, trainer, checkpoint) if checkpoint else {}

@@ -16,6 +16,8 @@ from acmelite.experience import Array, Batch, Trajectory
 from acmelite.specs import EnvironmentSpec
 from acmelite.trees import Tree
 
+_DECAY = 0.99  # Per learner step. With a recent mean, the least known states stay worth a visit.
+
 
 @dataclasses.dataclass(frozen=True)
 class RandomNetworkDistillation(Wrapper):
@@ -25,9 +27,9 @@ class RandomNetworkDistillation(Wrapper):
     at all. A `Transition` gets one bonus, for its `next_observation`.
     """
 
-    bonus: float = setting(0.1, "The reward for an error of the running mean size.", minimum=0)
+    bonus: float = setting(0.1, "The reward for an error of the recent mean size.", minimum=0)
     embedding_size: int = setting(32, "Outputs of the two networks.", minimum=1)
-    learning_rate: float = setting(1e-3, "The predictor's step size, with Adam.", minimum=0)
+    learning_rate: float = setting(1e-4, "The predictor's step size, with Adam.", minimum=0)
 
     def make_learner(self, spec: EnvironmentSpec) -> Learner:
         import optax
@@ -81,8 +83,8 @@ class RandomNetworkDistillation(Wrapper):
                 "inner": step.apply(state["inner"], gradients),
                 "predictor": optax.apply_updates(state["predictor"], updates),
                 "optimizer": optimizer_state,
-                "error_sum": state["error_sum"] + error,
-                "weight_sum": state["weight_sum"] + weight,
+                "error_sum": _DECAY * state["error_sum"] + error,
+                "weight_sum": _DECAY * state["weight_sum"] + weight,
             }
 
         sliced = SlicedStep(gradient, apply, step.slice_size)

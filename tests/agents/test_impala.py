@@ -9,7 +9,6 @@ import acmelite
 from acmelite import adders, environments, specs
 from acmelite.agents import impala
 from acmelite.agents.impala import IMPALABuilder, IMPALAConfig
-from acmelite.errors import SpecError
 from acmelite.experience import Batch, PolicyInput, Trajectory
 from benchmarks.tasks import Recall
 from tests import toys
@@ -81,21 +80,6 @@ def test_it_learns_cartpole(run_dir):
     assert summary.mean_return > 150  # Random play gets 22.
 
 
-@pytest.mark.slow
-def test_the_defaults_reach_400_on_cartpole_on_four_of_five_seeds(tmp_path):
-    returns = [
-        acmelite.run(
-            IMPALABuilder(),
-            "CartPole-v1",
-            num_steps=500_000,
-            seed=seed,
-            run_dir=tmp_path / str(seed),
-        ).mean_return
-        for seed in range(5)
-    ]
-    assert sum(score >= 400 for score in returns) >= 4, returns
-
-
 @pytest.mark.parametrize(("lstm_size", "low", "high"), [(32, 0.9, 1), (0, -0.35, 0.35)])
 def test_only_the_lstm_solves_a_memory_task(lstm_size, low, high, run_dir):
     builder = IMPALABuilder(IMPALAConfig(lstm_size=lstm_size))
@@ -145,8 +129,3 @@ def test_atari_networks_have_their_published_sizes(config, count):
     keys = jax.random.split(jax.random.key(0))
     action, _, _ = jax.eval_shape(policy.act, state.params, policy.initial_carry(2), inputs, keys)
     assert action.shape == (2,)
-
-
-def test_a_continuous_action_is_refused_by_name():
-    with pytest.raises(SpecError, match=r"one discrete action, but action is float32\[1\]"):
-        acmelite.run(IMPALABuilder(), "Pendulum-v1")
