@@ -26,7 +26,7 @@ import psutil
 
 from acmelite.runner import checkpoints
 
-_TIMEOUT_SECONDS = 8  # The runs' own, for a node that stays paused.
+_TIMEOUT_SECONDS = 15  # The runs' own, for a node that stays paused.
 _HANG_SECONDS = 60
 _MARK = "ACMELITE_FAULT_RUN"  # Inherited by every process of a run, so that strays can be found.
 _FLAGS = ["--env_name=benchmarks.paced:PacedCartPole-v0", "--lstm_size=8", "--samples_per_insert=2"]
@@ -190,6 +190,8 @@ def _choose(draw: random.Random) -> tuple[str, str]:
 def _campaign(arguments: argparse.Namespace, scratch: Path) -> None:
     disk, log, draw = scratch / "disk", scratch / "output.log", random.Random(arguments.seed)
     disk.mkdir()
+    # Fills the compilation cache, so that no compilation meets the short timeout.
+    subprocess.run(_train(scratch / "first", 0, 1000), check=True, capture_output=True)
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64m", "disk", disk], check=True)
     counts, shared = collections.Counter[str](), set(os.listdir("/dev/shm"))
     try:

@@ -37,8 +37,8 @@ ROWS = (
     Row("sparse", "dqn", _LOCK, 30_000),
     Row("sparse", "dqn", _LOCK, 30_000, wrapper="distillation"),
     Row("sparse", "dqn", _LOCK, 30_000, wrapper="demonstrations"),
-    Row("extras", "ppo", "VizdoomBasic-v1", 100_000, seeds=1),
-    Row("extras", "sac", "HalfCheetah-v5", 500_000, seeds=1),
+    Row("extras", "ppo", "VizdoomBasic-v1", 60_000, seeds=1),
+    Row("extras", "sac", "HalfCheetah-v5", 400_000, seeds=1),
 )
 
 

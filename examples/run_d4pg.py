@@ -5,10 +5,11 @@ python examples/run_d4pg.py --num_steps=100000
 
 import acmelite
 from acmelite import cli
-from acmelite.agents import d4pg
 
 
 def main() -> None:
+    from acmelite.agents import d4pg  # Here, Ctrl-C during JAX's slow import is quiet.
+
     environment, config, settings = cli.read_flags(d4pg)
     builder = d4pg.D4PGBuilder(config)  # Pass encoder=... to use a Haiku encoder of your own.
     acmelite.run(builder, environment, **settings)

@@ -5,10 +5,11 @@ python examples/run_dqn.py --env_name=Acrobot-v1 --num_steps=300000
 
 import acmelite
 from acmelite import cli
-from acmelite.agents import dqn
 
 
 def main() -> None:
+    from acmelite.agents import dqn  # Here, Ctrl-C during JAX's slow import is quiet.
+
     environment, config, settings = cli.read_flags(dqn)
     builder = dqn.DQNBuilder(config)  # Pass encoder=... to use a Haiku encoder of your own.
     acmelite.run(builder, environment, **settings)

@@ -5,10 +5,11 @@ python examples/run_ppo.py --env_name=VizdoomBasic-v1 --run_distributed
 
 import acmelite
 from acmelite import cli
-from acmelite.agents import ppo
 
 
 def main() -> None:
+    from acmelite.agents import ppo  # Here, Ctrl-C during JAX's slow import is quiet.
+
     environment, config, settings = cli.read_flags(ppo)
     builder = ppo.PPOBuilder(config)  # Pass encoder=... to use a Haiku encoder of your own.
     acmelite.run(builder, environment, **settings)

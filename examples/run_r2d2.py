@@ -5,10 +5,11 @@ python examples/run_r2d2.py --env_name=Acrobot-v1 --num_steps=300000
 
 import acmelite
 from acmelite import cli
-from acmelite.agents import r2d2
 
 
 def main() -> None:
+    from acmelite.agents import r2d2  # Here, Ctrl-C during JAX's slow import is quiet.
+
     environment, config, settings = cli.read_flags(r2d2)
     builder = r2d2.R2D2Builder(config)  # Pass encoder=... to use a Haiku encoder of your own.
     acmelite.run(builder, environment, **settings)

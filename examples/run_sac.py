@@ -5,10 +5,11 @@ python examples/run_sac.py --env_name=HalfCheetah-v5 --run_distributed
 
 import acmelite
 from acmelite import cli
-from acmelite.agents import sac
 
 
 def main() -> None:
+    from acmelite.agents import sac  # Here, Ctrl-C during JAX's slow import is quiet.
+
     environment, config, settings = cli.read_flags(sac)
     builder = sac.SACBuilder(config)  # Pass encoder=... to use a Haiku encoder of your own.
     acmelite.run(builder, environment, **settings)

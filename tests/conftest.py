@@ -41,7 +41,7 @@ def train(command, run_dir):
     """Starts `acmelite train impala` on `run_dir`. Later flags override earlier ones."""
 
     def start(*flags, **options):
-        fixed = f"--run_dir={run_dir}", "--env_name=tests.toys:Moody-v0", "--log_seconds=0.2"
+        fixed = f"--run_dir={run_dir}", "--env_name=tests.toys:Moody-v0", "--log_seconds=0.05"
         return command("-m", "acmelite", "train", "impala", *fixed, *flags, **options)
 
     return start

@@ -95,7 +95,8 @@ _registered: list[object] = []  # XLA keeps only the address, so the callbacks m
 def _describe(frame: _CallFrame) -> None:
     """Answers the question that XLA asks once, at registration."""
     metadata = frame.extension[0].metadata[0]
-    metadata.version = _Version(ctypes.sizeof(_Version), None, 0, frame.api[0].version.minor)
+    minor = frame.api[0].version.minor if frame.api else 1  # JAX 0.6 does not tell, and has 1.
+    metadata.version = _Version(ctypes.sizeof(_Version), None, 0, minor)
     metadata.traits = 0
 
 

@@ -93,6 +93,9 @@ def start(compute: Compute) -> None:
     _use_cache(compute.xla_threads)
     if _threads_of_running_jax():
         return
+    if (platforms := jax.config.jax_platforms) and "cpu" not in platforms:
+        jax.config.update("jax_platforms", f"{platforms},cpu")  # Policies run there.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Lets runs share a GPU.
     # The caller's thread does the work, so threads of ours run in parallel with fixed bits.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
     before = {name: os.environ.pop(name) for name in _THREAD_VARIABLES if name in os.environ}
@@ -118,7 +121,10 @@ def tracing(compute: Compute, device: Any) -> Iterator[None]:
 
 
 class Compiled:
-    """A function for one device and one set of shapes, compiled on its first call."""
+    """A function for one device and one set of shapes, compiled on its first call.
+
+    One that runs `once` is not optimised: for initial parameters that saves ten seconds.
+    """
 
     def __init__(
         self,
@@ -127,11 +133,17 @@ class Compiled:
         compute: Compute,
         device: Any,
         donate: Sequence[int] = (),
+        once: bool = False,
     ) -> None:
         self._name, self._function, self._donate = name, function, donate
         self._compute, self._device = compute, device
         self._executable: Callable[..., Any] | None = None if compute.jit else self._interpret
         self._lock = threading.Lock()
+        self._options: dict[str, Any] = {}
+        if device.platform == "gpu":
+            self._options["xla_gpu_deterministic_ops"] = True
+        elif device.platform == "cpu" and once:
+            self._options["xla_backend_optimization_level"] = 0
 
     def _interpret(self, *arguments: Any) -> Any:
         with tracing(self._compute, self._device), jax.disable_jit():
@@ -143,9 +155,7 @@ class Compiled:
                 with tracing(self._compute, self._device):
                     jitted = jax.jit(self._function, donate_argnums=tuple(self._donate))
                     lowered = jitted.lower(*arguments)
-                on_gpu = self._device.platform == "gpu"
-                options: Any = {"xla_gpu_deterministic_ops": True} if on_gpu else None
-                self._executable = interrupts.call_aside(lambda: lowered.compile(options))
+                self._executable = interrupts.call_aside(lambda: lowered.compile(self._options))
         return self._executable
 
     def __call__(self, *arguments: Any) -> Any:

@@ -71,9 +71,9 @@ class Display:
     def _on_learning(self) -> None:
         self.say("The learner has taken its first step.")
 
-    def _on_stopped(self, steps: int) -> None:
+    def _on_stopped(self, steps: int, run_dir: str) -> None:
         self.close()
-        self.say(f"Stopped and saved at {steps:,} steps. The same --run_dir goes on from there.")
+        self.say(f"Stopped and saved at {steps:,} steps. To go on, use --run_dir={run_dir}")
 
     def _on_diagnosis(self, diagnosis: tuple[str, str]) -> None:
         kind, sentence = diagnosis

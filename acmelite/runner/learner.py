@@ -206,7 +206,7 @@ class _Run:
 
     def _save_on_the_way_out(self) -> None:
         steps = self.save()["actor_steps"]
-        launch.report(("stopped", steps))
+        launch.report(("stopped", steps, str(self._run_dir)))
 
     def train(self) -> dict[str, Any]:
         schedule = getattr(schedules, self._settings.schedule)

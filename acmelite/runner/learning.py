@@ -25,6 +25,10 @@ def _mean(parts: list[Tree]) -> Tree:
     return jax.tree.map(lambda *x: sum(x[1:], x[0]) / len(x), *parts)
 
 
+def _is_cpu(device: Any) -> bool:
+    return bool(device.platform == "cpu")
+
+
 def _is_key(leaf: Any) -> bool:
     return bool(jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key))
 
@@ -34,7 +38,7 @@ class Learning:
         self._learner = learner = experiment.builder.make_learner(experiment.spec)
         self._compute, self.device = experiment.compute, jax.devices()[0]
         self._key = seeding.key_data(experiment.settings.seed, seeding.Purpose.PARAMETERS)
-        self.on_cpu = self.device.platform == "cpu"
+        self.on_cpu = _is_cpu(self.device)
         self._batch_size, self._slices, self._state = batch_size, 1, None
         if isinstance(learner.step, SlicedStep) and self.on_cpu:
             sizes = range(min(learner.step.slice_size, batch_size), 0, -1)
@@ -42,15 +46,17 @@ class Learning:
         self.threads = placement.learner_threads(experiment.settings, host.cores(), self._slices)
         self._pool = concurrent.futures.ThreadPoolExecutor(self.threads)
 
-        def compiled(name: str, function: Any, *donate: int) -> compute.Compiled:
-            return compute.Compiled(name, function, self._compute, self.device, donate)
+        def compiled(
+            name: str, function: Any, *donate: int, once: bool = False
+        ) -> compute.Compiled:
+            return compute.Compiled(name, function, self._compute, self.device, donate, once)
 
         # A CPU step keeps its input, so that it can be abandoned and the state still be saved.
         self._whole = compiled("the learner's step", self._step, *([] if self.on_cpu else [0]))
         self._gradient = compiled("the gradient", self._slice_gradient)
         self._apply = compiled("the optimiser", self._apply_mean, 0)
         self._export = compiled("the export of parameters", self._copied_params)
-        self._init = compiled("the initial parameters", self._initial_state)
+        self._init = compiled("the initial parameters", self._initial_state, once=True)
 
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)

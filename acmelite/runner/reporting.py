@@ -13,6 +13,7 @@ from acmelite.runner.settings import RunSettings
 from acmelite.runner.trainer import Trainer
 
 _BAR_SECONDS = 0.5
+_TOO_SHORT = "The run ended within its warm-up: raise --num_steps to see its real speed."
 _LINES_PER_DIAGNOSIS = 3
 _SHARES = ("environment", "policy", "learner", "replay", "checkpoints", "waiting")
 _PROGRESS_COLUMNS = (
@@ -125,14 +126,15 @@ class Reporter:
         """Puts the figures since warm-up in the progress, which otherwise keeps the stored ones."""
         self._seconds()
         period = self._trainer.meter.since(self._warm or self._start)
-        if not period.get("steps"):
+        is_warm = bool(self._warm and period.get("steps"))
+        if not is_warm:
             period = self._trainer.meter.since(self._start)
         if period.get("steps"):
             diagnosis = bottleneck.diagnose(period, self._setup)
             self._trainer.progress.speed = {
                 "steps_per_second": period["steps"] / period["wall"],
-                "limited_by": diagnosis.limited_by,
-                "bottleneck": diagnosis.sentence,
+                "limited_by": diagnosis.limited_by if is_warm else None,
+                "bottleneck": diagnosis.sentence if is_warm else _TOO_SHORT,
                 "time_shares": {key: period.get(key, 0) / period["wall"] for key in _SHARES},
             }
 

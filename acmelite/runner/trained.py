@@ -17,7 +17,10 @@ from acmelite.trees import Tree
 
 
 class TrainedPolicy:
-    """Acts in one environment. `params` are its parameters, and `config` is the run's."""
+    """Acts as in the run's last environment, where a ladder of rates explores least.
+
+    `params` are its parameters, and `config` is the run's.
+    """
 
     def __init__(
         self,
@@ -32,6 +35,7 @@ class TrainedPolicy:
         compute.start(how)
         self._acting = Acting(builder, spec, how, size=1)
         self._params, self._steps = self._acting.load(params), 0
+        self._index = builder.make_rollout().num_environments - 1
         self.reset()
 
     def environment(self, seed: int = 0) -> Any:
@@ -52,7 +56,7 @@ class TrainedPolicy:
         specs.write(self._spec.observation, observation, newest, 0, "observation")
         self._observations = [*self._observations[1:], newest]
         key = seeding.key_data(self._seed, seeding.Purpose.POLICY, 0, self._steps)
-        numbers = np.array([[self._episode_step, 0, self._steps, *key]], np.uint32)
+        numbers = np.array([[self._episode_step, self._index, self._steps, *key]], np.uint32)
         rewards = np.array([reward or 0], np.float32)
         action, _, self._carry = self._acting(
             self._params, self._carry, self._observations, numbers, rewards

@@ -37,11 +37,11 @@ class RandomNetworkDistillation(Wrapper):
         inner, optimizer = self.inner.make_learner(spec), optax.adam(self.learning_rate)
         step = inner.sliced()
 
-        @hk.without_apply_rng
-        @hk.transform
-        def embed(observation: Tree) -> Array:
+        def embedding(observation: Tree) -> Array:
             encoder = networks.Encoder(spec.agent_observation, activation=jax.nn.relu)
             return networks.Linear(self.embedding_size)(encoder(observation))
+
+        embed = hk.without_apply_rng(hk.transform(embedding))
 
         def init(key: Array) -> Tree:
             keys, observation = jax.random.split(key, 3), blank(spec.agent_observation, 1)

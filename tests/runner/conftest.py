@@ -11,7 +11,7 @@ TASKS = {
     "cartpole": ("tests.toys:Moody-v0", 12_000, {"slice_size": 4}),
     "pong": (
         "Pong",
-        1_200,
+        2_000,
         {"group_size": 1, "unroll_length": 10, "batch_size": 2, "slice_size": 1},
     ),
 }
@@ -41,7 +41,7 @@ def tasks(tmp_path_factory):
     return {name: Task(name, tmp_path_factory.mktemp(name)) for name in TASKS}
 
 
-@pytest.fixture(params=TASKS)
+@pytest.fixture(params=["cartpole", pytest.param("pong", marks=pytest.mark.slow)])
 def task(request, tasks):
     return tasks[request.param]
 

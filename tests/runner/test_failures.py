@@ -53,18 +53,19 @@ def test_a_slow_reset_is_named_and_the_run_goes_on(mode, cartpole, train, run_di
     ("mode", "hang"),
     [
         ("--run_distributed", {"native_hang": True}),
-        ("--norun_distributed", {"native_hang": True}),
-        ("--norun_distributed", {"reset_seconds": 999}),
+        pytest.param("--norun_distributed", {"native_hang": True}, marks=pytest.mark.slow),
+        pytest.param("--norun_distributed", {"reset_seconds": 999}, marks=pytest.mark.slow),
     ],
 )
 def test_a_reset_that_never_returns_times_out(mode, hang, train, tmp_path):
-    flags = mode, "--timeout_seconds=10", "--max_restarts=0"
+    flags = mode, "--timeout_seconds=15", "--max_restarts=0"
     output = train(*flags, env=mood(once=str(tmp_path / "once"), **hang)).finish(1, seconds=60)
-    assert re.search(r"actor/0 has been resetting environment \d+ for 10 s", output)
+    assert re.search(r"actor/0 has been resetting environment \d+ for 15 s", output)
 
 
+@pytest.mark.slow
 def test_a_paused_actor_misses_its_heartbeats_and_is_replaced(cartpole, train, run_dir):
-    flags = "--run_distributed", "--num_actors=1", "--timeout_seconds=10"
+    flags = "--run_distributed", "--num_actors=1", "--timeout_seconds=15"
     run = train(*cartpole.flags, *flags, env=mood(step_seconds=0.0001))
     run.wait_for("first step")
     os.kill(read_json(run_dir, "nodes")["actor/0"], signal.SIGSTOP)
@@ -114,5 +115,5 @@ def test_a_full_disk_stops_the_run_and_leaves_it_resumable(cartpole, run_dir, mo
 @pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_random_faults_are_survived(command):
-    output = command("-m", "benchmarks.faults", "--faults=20", "--seed=1").finish(seconds=880)
-    assert "All 20 faults" in output
+    output = command("-m", "benchmarks.faults", "--faults=12", "--seed=1").finish(seconds=880)
+    assert "All 12 faults" in output

@@ -1,5 +1,5 @@
+import functools
 import os
-import signal
 import sys
 import time
 
@@ -12,8 +12,10 @@ import acmelite
 from acmelite import environments
 from acmelite.agents.impala import IMPALABuilder, IMPALAConfig
 from acmelite.builder import Rollout
+from acmelite.runner import learning
 from tests.commands import read_json, result
-from tests.probes import Probe
+from tests.probes import Probe, ratio_table
+from tests.toys import mood
 
 
 @pytest.mark.parametrize("actors", [1, 4])
@@ -21,16 +23,31 @@ def test_the_number_of_actors_changes_no_bit(task, actors, run_dir):
     assert task.run(run_dir, run_distributed=True, num_actors=actors) == task.undisturbed
 
 
+def test_pong_has_the_same_bits_in_one_process_and_in_many(tasks, run_dir):
+    assert tasks["pong"].run(run_dir, run_distributed=True) == tasks["pong"].undisturbed
+
+
+def test_the_path_for_accelerators_donates_its_state_and_resumes(tmp_path, monkeypatch):
+    """On a CPU it runs the same program as a whole step does, so the bits must agree."""
+
+    def run(name, steps):
+        builder = Probe(functools.partial(ratio_table, 3, 6, 8))
+        return acmelite.run(builder, "CartPole-v1", num_steps=steps, run_dir=tmp_path / name)
+
+    expected = run("plain", 200).params_sha256
+    monkeypatch.setattr(learning, "_is_cpu", lambda device: False)
+    run("donated", 100)
+    assert run("donated", 200).params_sha256 == expected
+
+
 def test_two_actors_of_which_one_keeps_stalling_change_no_bit(task, train, run_dir):
-    run = train(*task.flags, "--run_distributed", "--num_actors=2")
-    run.wait_for("first step")
+    run = train(*task.flags, "--run_distributed", "--num_actors=2", env=mood(step_seconds=0.0001))
+    run.wait_for_steps(task.steps // 8)
     slow = psutil.Process(read_json(run_dir, "nodes")["actor/1"])
     for _ in range(8):
-        if not slow.is_running():
-            break
-        os.kill(slow.pid, signal.SIGSTOP)
+        slow.suspend()
         time.sleep(0.2)
-        os.kill(slow.pid, signal.SIGCONT)
+        slow.resume()
         time.sleep(0.02)
     run.finish()
     assert result(run_dir) == task.undisturbed

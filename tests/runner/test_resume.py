@@ -209,7 +209,7 @@ def test_a_stored_run_of_every_format_opens_and_resumes(version, run_dir):
     shutil.copytree(STORED / f"format-{version}", run_dir)
     before = result(run_dir)
     config = {"lstm_size": 4, "samples_per_insert": 2, "num_groups": 2, "group_size": 2}
-    builder = impala(**config, batch_size=2, replay_size=8)
+    builder = impala(**config, batch_size=2, replay_size=8, hidden_size=8)
     assert acmelite.load_policy(run_dir)([0.0, 0.0, 0.0, 0.0]) in (0, 1)
     assert go(run_dir, 1, builder=builder).params_sha256 == before["params_sha256"]
     after = go(run_dir, 2 * before["actor_steps"], builder=builder)

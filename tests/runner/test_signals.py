@@ -6,6 +6,7 @@ import pytest
 
 from acmelite.runner import checkpoints
 from tests.commands import contents, read_json, result, wait_until
+from tests.conftest import ROOT
 from tests.toys import mood
 
 MODES = pytest.mark.parametrize("mode", ["--norun_distributed", "--run_distributed"])
@@ -76,9 +77,9 @@ def test_ctrl_c_ends_a_run_that_is_compiling_or_blocked(moment, sign, mode, comm
     assert moment == "compiling" or read_json(run_dir, "summary")["learner_steps"] > 0
 
 
-@pytest.mark.parametrize("seconds", [0.3, 1.5])
-def test_ctrl_c_during_the_start_is_quiet(seconds, train):
-    run = train("--run_distributed")
+@pytest.mark.parametrize("seconds", [0.7, 3])
+def test_ctrl_c_during_the_start_is_quiet(seconds, command, run_dir):
+    run = command(ROOT / "examples/run_impala.py", "--run_distributed", f"--run_dir={run_dir}")
     time.sleep(seconds)
     run.process.send_signal(signal.SIGINT)
     assert "Traceback" not in run.finish(130, seconds=5)
