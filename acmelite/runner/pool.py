@@ -29,6 +29,7 @@ class ActorPool:
         self._handles, self._journals = handles, journals
         self.placement = Placement(1, 1)  # It may change while only group 0 is open.
         self._clients: dict[int, launch.Client] = {}
+        self._offers: dict[int, launch.Call] = {}
         self._openings: dict[int, launch.Call] = {}
         self._requests: list[collections.deque[_Request]] = [collections.deque() for _ in journals]
 
@@ -50,8 +51,10 @@ class ActorPool:
         self._requests[group].append(_Request(published, self._call(group, "unroll", *published)))
 
     def offer(self, published: Published) -> None:
-        for client in self._clients.values():
-            client.call("offer", *published, lane=None)
+        for actor, client in self._clients.items():
+            # Parameters must not pile up before an actor that is paused.
+            if actor not in self._offers or self._offers[actor].done():
+                self._offers[actor] = client.call("offer", *published, lane=None)
 
     def outstanding(self, group: int) -> int:
         return len(self._requests[group])
