@@ -193,10 +193,11 @@ def _campaign(arguments: argparse.Namespace, scratch: Path) -> None:
     # Fills the compilation cache, so that no compilation meets the short timeout.
     subprocess.run(_train(scratch / "first", 0, 1000), check=True, capture_output=True)
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64m", "disk", disk], check=True)
-    counts, shared = collections.Counter[str](), set(os.listdir("/dev/shm"))
+    subprocess.run(["mount", "-t", "tmpfs", "shm", "/dev/shm"], check=True)  # Empty, and ours.
+    counts = collections.Counter[str]()
     try:
         for first in range(0, arguments.faults, arguments.series):
-            victim = _Victim(disk, first, log)
+            victim = _Victim(disk, 1000 * arguments.seed + first, log)
             try:
                 for _ in range(first, min(first + arguments.series, arguments.faults)):
                     kind, label = _choose(draw)
@@ -209,7 +210,7 @@ def _campaign(arguments: argparse.Namespace, scratch: Path) -> None:
                     counts[f"{kind}: {label.split('/')[0]}"] += 1
                 kind, label = "the final comparison", "run"
                 steps = victim.check_result(scratch)
-                if left := set(os.listdir("/dev/shm")) - shared:
+                if left := os.listdir("/dev/shm"):
                     raise FaultError(f"shared memory was left: {left}")
             except FaultError as error:
                 sys.exit(
@@ -228,7 +229,7 @@ def _campaign(arguments: argparse.Namespace, scratch: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--faults", type=int, default=200)
-    parser.add_argument("--series", type=int, default=40, help="faults per run directory")
+    parser.add_argument("--series", type=int, default=50, help="faults per run directory")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--in_namespace", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()

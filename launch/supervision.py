@@ -41,18 +41,18 @@ class StallMonitor:
         now, before = time.monotonic(), self._ages
         tick, self._updated = min(now - self._updated, _LONGEST_TICK_SECONDS), now
         slow, timeout = self._supervision.slow_seconds, self._supervision.timeout_seconds
-        self._ages, stuck, due = {}, {}, False
+        self._ages, stuck = {}, {}
         for label, activities in nodes.items():
             for serial, text, waiting in activities:
                 old = before.get((label, serial), 0.0)
                 age = self._ages[label, serial] = old + tick * ((label, serial) in before)
-                due |= int(age / slow).bit_length() > int(old / slow).bit_length()
                 if age >= timeout and not waiting:
                     stuck[label] = RunError(
                         f"{label} has been {text} for {age:.0f} s. If that is normal, raise "
                         "--timeout_seconds."
                     )
-        if due:
+        oldest = max(self._ages.values(), default=0.0)
+        if int(oldest / slow).bit_length() > int(max(oldest - tick, 0) / slow).bit_length():
             self._supervision.on_notice(f"Slow: {self._describe(nodes)}.")
         return stuck
 
