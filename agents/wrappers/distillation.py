@@ -41,7 +41,7 @@ class RandomNetworkDistillation(Wrapper):
             encoder = networks.Encoder(spec.agent_observation, activation=jax.nn.relu)
             return networks.Linear(self.embedding_size)(encoder(observation))
 
-        embed = hk.without_apply_rng(hk.transform(embedding))
+        embed: Any = hk.without_apply_rng(hk.transform(embedding))
 
         def init(key: Array) -> Tree:
             keys, observation = jax.random.split(key, 3), blank(spec.agent_observation, 1)
