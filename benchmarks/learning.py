@@ -34,9 +34,9 @@ ROWS = (
     Row("small", "d4pg", "Pendulum-v1", 100_000),
     Row("memory", "dqn", _RECALL, 10_000),
     Row("memory", "r2d2", _RECALL, 10_000),
-    Row("sparse", "dqn", _LOCK, 30_000),
-    Row("sparse", "dqn", _LOCK, 30_000, wrapper="distillation"),
-    Row("sparse", "dqn", _LOCK, 30_000, wrapper="demonstrations"),
+    Row("sparse", "dqn", _LOCK, 100_000),
+    Row("sparse", "dqn", _LOCK, 100_000, wrapper="distillation"),
+    Row("sparse", "dqn", _LOCK, 100_000, wrapper="demonstrations"),
     Row("extras", "ppo", "VizdoomBasic-v1", 60_000, seeds=1),
     Row("extras", "sac", "HalfCheetah-v5", 400_000, seeds=1),
 )

@@ -24,7 +24,9 @@ def test_the_readmes_example_trains_and_plays(command, tmp_path):
     assert float(output.splitlines()[-1]) > 50
 
 
-@pytest.mark.parametrize("page", ["docs/replay.md", "docs/agents.md"])
+@pytest.mark.parametrize(
+    "page", ["docs/replay.md", pytest.param("docs/agents.md", marks=pytest.mark.slow)]
+)
 def test_the_code_of_a_page_runs(page, command, tmp_path):
     assert command("-c", code_of(page), cwd=tmp_path).finish()
 

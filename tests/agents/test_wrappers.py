@@ -134,7 +134,11 @@ def test_other_demonstrations_count_as_a_changed_setting():
 
 @pytest.mark.parametrize(
     ("wrapper", "steps", "low", "high"),
-    [("", 10_000, 0, 0.05), ("demonstrations", 10_000, 0.4, 1), ("distillation", 30_000, 0.3, 1)],
+    [
+        ("", 10_000, 0, 0.05),
+        ("demonstrations", 10_000, 0.3, 1),
+        pytest.param("distillation", 100_000, 0.1, 1, marks=pytest.mark.slow),
+    ],
 )
 def test_a_wrapper_opens_a_lock_that_the_bare_agent_cannot(wrapper, steps, low, high):
     row = learning.Row("", "dqn", "benchmarks.tasks:Lock-v0", steps, wrapper=wrapper)

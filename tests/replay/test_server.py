@@ -10,8 +10,9 @@ from acmelite.errors import ConfigError, RunError
 from tests.probes import queue, ratio_table
 
 WRITER = """
-import sys, numpy as np
+import signal, sys, numpy as np
 from acmelite import replay
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits none.
 client = replay.Client(sys.argv[1])
 for number in range(40):
     client.insert("queue", {"number": number, "frames": np.full((20, 84, 84), number, np.uint8)})

@@ -40,6 +40,7 @@ def test_an_actor_that_keeps_dying_ends_the_run_with_its_state_saved(train, run_
     assert read_json(run_dir, "summary")["actor_steps"] > 2000
 
 
+@pytest.mark.slow
 @MODES
 def test_a_slow_reset_is_named_and_the_run_goes_on(mode, cartpole, train, run_dir, tmp_path):
     slow = mood(reset_seconds=6.5, once=str(tmp_path / "once"))
