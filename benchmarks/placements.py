@@ -20,7 +20,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--env_name", default="Pong")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=16, help="of each run, after warm-up")
+    parser.add_argument("--seconds", type=float, default=14, help="of each run, after warm-up")
     parser.add_argument("--warm_steps", type=int, default=2048)
     arguments = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 
@@ -12,16 +13,21 @@ from tests.conftest import ROOT
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_it_installs_and_trains_outside_the_checkout(source, tmp_path):
-    """Both take the last commit, and resolve their dependencies afresh."""
+    """Both resolve their dependencies afresh."""
     env = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
 
     def run(*arguments):
         return subprocess.run(arguments, cwd=tmp_path, env=env, check=True, stdout=subprocess.PIPE)
 
-    package = f"git+file://{ROOT}"
-    if source == "wheel":
-        run("git", "clone", "--quiet", ROOT, "clone")
-        run("uv", "build", "--python", sys.executable, "--out-dir", "dist", "clone")
+    untracked = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "dist", "runs")
+    shutil.copytree(ROOT, tmp_path / "copy", symlinks=True, ignore=untracked)
+    if source == "git":
+        git = "git", "-C", "copy", "-c", "user.name=test", "-c", "user.email=test@localhost"
+        for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Copy"]):
+            run(*git, *step)
+        package = f"git+file://{tmp_path / 'copy'}"
+    else:
+        run("uv", "build", "--python", sys.executable, "--out-dir", "dist", "copy")
         (package,) = (tmp_path / "dist").glob("*.whl")
     run("uv", "venv", "--python", sys.executable, "venv")
     run("uv", "pip", "install", "--python", "venv", package)

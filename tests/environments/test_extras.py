@@ -1,4 +1,3 @@
-import os
 import sys
 
 import pytest
@@ -40,4 +39,4 @@ def test_an_extra_trains_and_resumes_to_the_same_bits(name, agent, shape, tmp_pa
     acmelite.run(small(agent), name, num_steps=500, run_dir="parts", run_distributed=True)
     assert acmelite.run(small(agent), name, num_steps=1000, run_dir="parts").reproducible
     assert result(tmp_path / "parts") == result(tmp_path / "whole")
-    assert set(os.listdir()) - {"_vizdoom"} == {"whole", "parts"}
+    assert not list(tmp_path.glob("*.ini"))  # ViZDoom's actors would fight over one.

@@ -2,6 +2,7 @@ import errno
 import os
 import re
 import signal
+import subprocess
 
 import pytest
 
@@ -116,5 +117,7 @@ def test_a_full_disk_stops_the_run_and_leaves_it_resumable(cartpole, run_dir, mo
 @pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_random_faults_are_survived(command):
+    if subprocess.run("unshare --map-root-user --mount true", shell=True).returncode:
+        pytest.skip("needs a mount namespace, for a disk that can fill up")
     output = command("-m", "benchmarks.faults", "--faults=12", "--seed=1").finish(seconds=880)
     assert "All 12 faults" in output
