@@ -1,6 +1,7 @@
 """What SAC and D4PG share: networks that see actions as vectors in [-1, 1]."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
 import haiku as hk
@@ -8,10 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from acmelite import adders, networks, trees
+from acmelite import networks, trees
 from acmelite.agents import actions, base, tables
-from acmelite.builder import Feed
-from acmelite.experience import Array
+from acmelite.builder import Feed, Learner
+from acmelite.experience import Array, Batch
 from acmelite.networks.distributions import box
 from acmelite.specs import EnvironmentSpec
 
@@ -54,9 +55,7 @@ class ContinuousBuilder(base.AgentBuilder[ConfigT]):
     vector_defaults: ClassVar = {"learning_rate": 1e-3}
 
     def make_feeds(self, spec: EnvironmentSpec) -> list[Feed]:
-        config = self.config
-        adder = adders.Transitions(config.n_step, config.discount, config.max_abs_reward or 0)
-        return [Feed(tables.replay_table(config, adder), adder, config.batch_size)]
+        return [tables.transition_feed(self.config)]
 
     def actor(self, spec: EnvironmentSpec, per_dimension: int) -> Any:
         """From observations to [B, per_dimension * action dimensions]."""
@@ -90,3 +89,18 @@ class ContinuousBuilder(base.AgentBuilder[ConfigT]):
             "actor": actor.init(keys[0], observation),
             "critic": critic.init(keys[1], observation, unit),
         }
+
+    def actor_critic_learner(
+        self,
+        spec: EnvironmentSpec,
+        init: Callable[[Array], Any],
+        loss: base.Objective,
+        follow: base.Follow,
+    ) -> Learner:
+        """`loss` gets the batch's actions in [-1, 1], and the actors get `params["actor"]`."""
+
+        def objective(params: Any, target: Any, batch: Batch) -> Any:
+            data = batch.data._replace(action=to_unit(spec, batch.data.action))
+            return loss(params, target, batch._replace(data=data))
+
+        return self.descend(init, objective, follow, lambda params: params["actor"])

@@ -100,12 +100,8 @@ class D4PGBuilder(continuous.ContinuousBuilder[D4PGConfig]):
             params = self.initial_params(spec, actor, critic, key)
             return params, params
 
-        def objective(params: Any, target: Any, batch: Batch) -> Any:
-            data = batch.data._replace(action=continuous.to_unit(spec, batch.data.action))
-            return bound_loss(params, target, batch._replace(data=data))
-
         follow = base.periodic(self.config.target_period)
-        return self.descend(init, objective, follow, lambda params: params["actor"])
+        return self.actor_critic_learner(spec, init, bound_loss, follow)
 
 
 CONFIG, BUILDER, ENV_NAME = D4PGConfig, D4PGBuilder, "Pendulum-v1"

@@ -7,7 +7,7 @@ import haiku as hk
 import jax
 import jax.numpy as jnp
 
-from acmelite import adders, trees
+from acmelite import trees
 from acmelite.agents import base, q_learning, tables
 from acmelite.builder import Feed, Learner, Policy
 from acmelite.experience import Array, Batch, Outline, PolicyInput
@@ -78,8 +78,7 @@ class DQNBuilder(base.AgentBuilder[DQNConfig]):
         def priority(outline: Outline) -> Array:
             return q_learning.actor_errors(config, outline)[:, 0] + tables.LEAST_PRIORITY
 
-        adder = adders.Transitions(config.n_step, config.discount, config.max_abs_reward or 0)
-        return [Feed(tables.replay_table(config, adder), adder, config.batch_size, priority)]
+        return [tables.transition_feed(config, priority)]
 
     def _network(self, spec: EnvironmentSpec) -> Any:
         def q_values(observation: trees.Tree) -> Array:

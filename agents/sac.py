@@ -107,12 +107,8 @@ class SACBuilder(continuous.ContinuousBuilder[SACConfig]):
             params["log_temperature"] = jnp.float32(math.log(self.config.initial_temperature))
             return params, {"critic": params["critic"]}
 
-        def objective(params: Any, target: Any, batch: Batch) -> Any:
-            data = batch.data._replace(action=continuous.to_unit(spec, batch.data.action))
-            return bound_loss(params, target, batch._replace(data=data))
-
         follow = base.polyak(self.config.target_rate)
-        return self.descend(init, objective, follow, lambda params: params["actor"])
+        return self.actor_critic_learner(spec, init, bound_loss, follow)
 
 
 CONFIG, BUILDER, ENV_NAME = SACConfig, SACBuilder, "Pendulum-v1"

@@ -4,12 +4,14 @@ import dataclasses
 from typing import Any
 
 from acmelite import replay
-from acmelite.adders import Adder
+from acmelite.adders import Adder, Transitions
 from acmelite.agents.base import AgentConfig
+from acmelite.builder import Feed
 from acmelite.config import setting
 from acmelite.errors import ConfigError
 from acmelite.experience import Array, Batch
 from acmelite.replay.rate_limiters import SampleToInsertRatio
+from acmelite.replay.streams import Priority
 
 LEAST_PRIORITY = 1e-5  # With zero, an item would never be drawn again.
 
@@ -43,6 +45,12 @@ def replay_table(config: Any, adder: Adder) -> replay.Table:
     sampler = selectors.Prioritized(exponent) if exponent else selectors.Uniform()
     pace = limiter(config, config.samples_per_insert, config.min_replay_size, adder)
     return replay.Table("replay", sampler, selectors.Fifo(), config.replay_size, pace)
+
+
+def transition_feed(config: ReplayConfig, priority: Priority | None = None) -> Feed:
+    """n-step transitions into a `replay_table`."""
+    adder = Transitions(config.n_step, config.discount, config.max_abs_reward or 0)
+    return Feed(replay_table(config, adder), adder, config.batch_size, priority)
 
 
 def importance_weights(config: ReplayConfig, batch: Batch) -> Array:
