@@ -94,6 +94,18 @@ class Builder(abc.ABC):
         """The builder with every default filled in. Raises SpecError if `spec` does not suit it."""
         return self
 
+    def resuming(self, hyperparameters: Mapping[str, Any]) -> "Builder":
+        """Before `configure`: the builder with the defaults that a stored run was begun with."""
+        return self
+
+    def for_evaluation(self) -> "Builder":
+        """After `configure`: a builder whose policy is the one to judge the agent by."""
+        return self
+
+    def describe_evaluation(self) -> str:
+        """How the policy of `for_evaluation` acts, in a few words."""
+        return "as in training"
+
     @abc.abstractmethod
     def hyperparameters(self) -> dict[str, Any]:
         """Everything that decides the result, as JSON. A resumed run must match it."""

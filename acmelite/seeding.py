@@ -14,6 +14,7 @@ class Purpose(enum.IntEnum):
     PARAMETERS = 3
     LEARNER = 4
     TABLE = 5
+    EVALUATION = 6
 
 
 def _mix(x: np.ndarray) -> np.ndarray:

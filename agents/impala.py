@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import haiku as hk
@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from acmelite import adders, networks, replay, trees
-from acmelite.agents import base, tables
+from acmelite.agents import base, standardization, tables
 from acmelite.builder import Feed, Learner, Metrics, Policy
 from acmelite.config import setting
 from acmelite.errors import ConfigError
@@ -27,9 +27,16 @@ class IMPALAConfig(base.AgentConfig):
     replay_size: int | None = setting(
         None, "Recent unrolls to draw from, unless samples_per_insert is 1.", minimum=1
     )
-    vtrace_lambda: float = setting(1.0, "V-trace's trace decay.", minimum=0, maximum=1)
+    vtrace_lambda: float | None = setting(None, "V-trace's trace decay.", minimum=0, maximum=1)
     baseline_cost: float = setting(0.5, "Weight of the value loss.", minimum=0)
-    entropy_cost: float = setting(0.01, "Weight of the entropy bonus.", minimum=0)
+    entropy_cost: float | None = setting(None, "Weight of the entropy bonus.", minimum=0)
+    standardize_pixels: bool | None = setting(
+        None, "Scale each pixel by its running mean and deviation. On for the built-in networks."
+    )
+
+
+# The defaults for everything but images. Runs on images that were begun with them keep them.
+_PLAIN = {"vtrace_lambda": 1.0, "entropy_cost": 0.01, "standardize_pixels": False}
 
 
 # The paper sums its loss over the 32 x 20 steps of a batch, and this module takes the mean. Its
@@ -43,7 +50,7 @@ _PAPER = IMPALAConfig(
     optimizer_epsilon=0.01 / 640**2,
     max_gradient_norm=40 / 640,
     max_abs_reward=1.0,
-)
+).with_defaults(_PLAIN)
 PRESETS = {"paper": _PAPER, "paper_deep": dataclasses.replace(_PAPER, torso="resnet")}
 
 
@@ -53,6 +60,7 @@ def loss(
     """The mean loss per step, from [B, T + 1, A] logits and [B, T + 1] values."""
     import rlax
 
+    config = config.with_defaults(_PLAIN)
     log_pi_tm1 = jax.nn.log_softmax(logits[:, :-1])
     log_pi_a_tm1 = jnp.take_along_axis(log_pi_tm1, data.action[..., None], axis=-1)[..., 0]
     # A ratio of zero stops the trace, so an episode that was cut bootstraps from its last value.
@@ -80,8 +88,28 @@ class IMPALABuilder(base.AgentBuilder[IMPALAConfig]):
     config: IMPALAConfig = dataclasses.field(default_factory=IMPALAConfig)
     network: Callable[[EnvironmentSpec], Any] | None = None
     name = "impala"
-    image_defaults: ClassVar = {"learning_rate": 4e-4}
-    vector_defaults: ClassVar = {"learning_rate": 1e-3}
+    image_defaults: ClassVar = {
+        "learning_rate": 5e-4,
+        "vtrace_lambda": 0.9,
+        "entropy_cost": 0.003,
+        "standardize_pixels": True,
+    }
+    vector_defaults: ClassVar = {"learning_rate": 1e-3, **_PLAIN}
+
+    def resuming(self, hyperparameters: Mapping[str, Any]) -> "IMPALABuilder":
+        earlier = _PLAIN | {"learning_rate": 4e-4}
+        kept = {name: x for name, x in earlier.items() if hyperparameters.get(name, x) == x}
+        return dataclasses.replace(self, config=self.config.with_defaults(kept))
+
+    def configure(self, spec: EnvironmentSpec) -> Any:
+        builder = self
+        if self.network or self.encoder or self.config.torso == "mlp":  # These expect raw pixels.
+            config = self.config.with_defaults({"standardize_pixels": False})
+            builder = dataclasses.replace(self, config=config)
+        return super(IMPALABuilder, builder).configure(spec)
+
+    def describe_evaluation(self) -> str:
+        return "sampled from the policy"
 
     def make_feeds(self, spec: EnvironmentSpec) -> list[Feed]:
         config, fifo, adder = (
@@ -130,7 +158,9 @@ class IMPALABuilder(base.AgentBuilder[IMPALAConfig]):
             log_prob = jnp.take_along_axis(log_pi, action[:, None], axis=1)[:, 0]
             return action, {"log_prob": log_prob}, carry
 
-        return Policy(act, initial_state)
+        policy = Policy(act, initial_state)
+        pixels = standardization.of_pixels(spec)
+        return pixels.policy(policy) if self.config.standardize_pixels else policy
 
     def make_learner(self, spec: EnvironmentSpec) -> Learner:
         network, initial_state = self._transform(spec)
@@ -153,7 +183,8 @@ class IMPALABuilder(base.AgentBuilder[IMPALAConfig]):
             total, metrics = loss(self.config, logits, values, data)
             return total, (None, metrics)
 
-        return self.descend(init, objective)
+        learner, pixels = self.descend(init, objective), standardization.of_pixels(spec)
+        return pixels.learner(learner) if self.config.standardize_pixels else learner
 
 
 CONFIG, BUILDER, ENV_NAME = IMPALAConfig, IMPALABuilder, "Pong"

@@ -2,8 +2,10 @@
 
 from acmelite.launch.context import Call, Client, NodeLostError, report, share
 from acmelite.launch.inline import run_inline
+from acmelite.launch.launchpad_launcher import run_launchpad
 from acmelite.launch.local import run_local
 from acmelite.launch.program import Handle, Program, Resources, Service, Worker
+from acmelite.launch.ray_launcher import run_ray
 from acmelite.launch.supervision import Supervision
 
 __all__ = [
@@ -18,6 +20,8 @@ __all__ = [
     "Worker",
     "report",
     "run_inline",
+    "run_launchpad",
     "run_local",
+    "run_ray",
     "share",
 ]

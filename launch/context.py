@@ -2,10 +2,13 @@
 
 import abc
 import contextlib
+import os
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
 from acmelite.errors import RunError
+
+ADDRESS_VARIABLE = "ACMELITE_NODE_ADDRESS"
 
 
 class NodeLostError(RunError):
@@ -64,6 +67,11 @@ def entered(context: Context) -> Iterator[None]:
 def report(message: Any) -> None:
     """Hands plain data to the launcher's `on_report`."""
     current().report(message)
+
+
+def address() -> str:
+    """Where the program's other nodes can reach this host."""
+    return os.environ.get(ADDRESS_VARIABLE, "127.0.0.1")
 
 
 def share(tree: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The process of one node under the local launcher."""
+"""The process of one node."""
 
 import concurrent.futures
 import contextlib

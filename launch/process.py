@@ -1,5 +1,6 @@
 """Starts and ends the process of one node."""
 
+import abc
 import contextlib
 import json
 import os
@@ -8,6 +9,7 @@ import signal
 import socket
 import subprocess
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 from acmelite.activity import Activity
@@ -39,22 +41,60 @@ _DEFAULTS = {
 }
 
 
-class NodeProcess:
-    """Puts `(self, message)` in `inbox` for everything that the node says."""
+Inbox = queue.SimpleQueue[tuple["Process", Any]]
 
-    def __init__(
-        self, label: str, payload: bytes, resources: Resources, inbox: "queue.SimpleQueue[Any]"
-    ) -> None:
+
+class Process(abc.ABC):
+    """A node as its supervisor sees it. It puts everything that the node says in an inbox."""
+
+    pid = 0  # Until it is known.
+    starting = "starting"  # What it is doing before its first heartbeat.
+
+    def __init__(self, label: str) -> None:
         self.label = label
         self.activities: list[Activity] = []
         self.heartbeats = 0
+
+    @abc.abstractmethod
+    def link(self, connection: Any, service: Any) -> None:
+        """Leads a connection that this node asked for to the service's process, or to None."""
+
+    def tend(self) -> None:  # noqa: B027
+        """Is called many times a second."""
+
+    @abc.abstractmethod
+    def ask_to_stop(self) -> None: ...
+
+    @abc.abstractmethod
+    def kill(self) -> None:
+        """Ends the node and whatever it started."""
+
+    @abc.abstractmethod
+    def close(self) -> None: ...
+
+    @abc.abstractmethod
+    def how_it_ended(self) -> str: ...
+
+
+class NodeProcess(Process):
+    """A child of this process. On Linux it ends with the thread that starts it."""
+
+    def __init__(
+        self,
+        label: str,
+        payload: bytes,
+        resources: Resources,
+        inbox: Inbox,
+        variables: Mapping[str, str] | None = None,
+    ) -> None:
+        super().__init__(label)
         ours, theirs = socket.socketpair()
         path = json.dumps([os.path.abspath(folder) for folder in sys.path])
         hidden = {} if resources.accelerator else _NO_ACCELERATOR
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-c", _BOOTSTRAP, label, str(theirs.fileno()), path],
-                env={**_DEFAULTS, **os.environ, **hidden},
+                env={**_DEFAULTS, **os.environ, **(variables or {}), **hidden},
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,  # Ctrl-C reaches the launcher alone, which orders the end.
@@ -64,7 +104,7 @@ class NodeProcess:
         self.send(payload)
         in_background(self._read, inbox)
 
-    def _read(self, inbox: "queue.SimpleQueue[Any]") -> None:
+    def _read(self, inbox: Inbox) -> None:
         with contextlib.suppress(ChannelClosedError):
             while True:
                 inbox.put((self, self._control.receive()))
@@ -74,15 +114,20 @@ class NodeProcess:
         with contextlib.suppress(ChannelClosedError):
             self._control.send(message)
 
-    def has_ended(self) -> bool:
-        return self._process.poll() is not None
+    def link(self, connection: socket.socket, service: "NodeProcess | None") -> None:
+        with connection:
+            if service:
+                service.send(connection)
+
+    def tend(self) -> None:
+        if self._process.poll() is not None:
+            self.kill()  # A child of the node may still hold its end of the socket.
 
     def ask_to_stop(self) -> None:
         self._process.send_signal(signal.SIGTERM)
         self._process.send_signal(signal.SIGCONT)
 
     def kill(self) -> None:
-        """Ends the node and whatever it started."""
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, signal.SIGKILL)
         with contextlib.suppress(subprocess.TimeoutExpired):

@@ -38,8 +38,12 @@ Node = Worker | Service
 
 @dataclasses.dataclass(frozen=True)
 class Resources:
-    accelerator: bool = False
-    """Without it, a node's process can see no GPU or TPU."""
+    """A cluster sets `cpus` and `gpus` aside for the node. On one machine, nodes share them all."""
+
+    accelerator: bool = False  # Without it, a node's process can see no GPU or TPU.
+    cpus: float = 1
+    gpus: float = 0
+    near_launcher: bool = False  # On the launching host, if that has the rest.
 
 
 @dataclasses.dataclass(frozen=True)

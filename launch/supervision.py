@@ -26,6 +26,7 @@ class Supervision:
     on_report: Callable[[Any], None] = _ignore
     on_notice: Callable[[str], None] = _ignore
     on_processes: Callable[[Mapping[str, int]], None] = _ignore  # Labels to process ids.
+    on_traffic: Callable[[Sequence[tuple[str, Mapping[str, int]]]], None] = _ignore  # On Ray.
 
 
 class StallMonitor:

@@ -13,6 +13,7 @@ import uuid
 import psutil
 
 PATIENCE = 120
+OFFLINE = os.path.join(os.path.dirname(__file__), "offline")
 
 
 def wait_until(condition, seconds=PATIENCE):
@@ -24,11 +25,11 @@ def wait_until(condition, seconds=PATIENCE):
 
 
 class Command:
-    def __init__(self, arguments, output, env=None, **options):
+    def __init__(self, arguments, output, env=None, offline=False, **options):
         self._output, self._mark = output, str(uuid.uuid4())
         with output.open("w") as file:
             self.process = subprocess.Popen(
-                [sys.executable, *map(str, arguments)],
+                [OFFLINE] * offline + [sys.executable, *map(str, arguments)],
                 env=os.environ | {"TEST_MARK": self._mark} | (env or {}),
                 **{"stdout": file, "stderr": subprocess.STDOUT} | options,
             )

@@ -15,6 +15,13 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 
+def pytest_runtest_setup(item):
+    """These stacks listen to the network or reach for it. They fail, and are never skipped."""
+    needs_namespace = any(item.get_closest_marker(name) for name in ("ray", "reverb"))
+    if needs_namespace and not os.environ.get("ACMELITE_OFFLINE"):
+        pytest.fail("Run this test under tests/offline, as .ci/run does.", pytrace=False)
+
+
 @pytest.fixture
 def run_dir(tmp_path):
     return tmp_path / "run"

@@ -42,8 +42,8 @@ class Flags:
             types, meaning = field_types(config)[field.name], metadata.get("meaning", "")
             if metadata.get("choices") and types[0] is str:
                 meaning += f" One of: {', '.join(metadata['choices'])}."
-            if types == (bool,):
-                flags.DEFINE_bool(field.name, bool(field.default), meaning, self._values)
+            if types[0] is bool:
+                flags.DEFINE_bool(field.name, field.default, meaning, self._values)
             else:
                 parser = _Parser(types)
                 flags.DEFINE(parser, field.name, field.default, meaning, self._values)
@@ -54,7 +54,9 @@ class Flags:
         for title, names in self._sections.items():
             lines += ["", f"{title}:"]
             for flag in (self._values[name] for name in names):
-                if flag.boolean:
+                if flag.boolean and flag.default is None:
+                    lines.append(f"  --[no]{flag.name}")
+                elif flag.boolean:
                     lines.append(f"  --{'no' * bool(flag.default)}{flag.name}")
                 else:
                     lines.append(

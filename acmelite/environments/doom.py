@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from acmelite.environments import extras
+from acmelite import extras
 
 FRAME_SKIP = 4
 

@@ -8,7 +8,8 @@ from typing import Any
 
 import gymnasium
 
-from acmelite.environments import atari, base, doom, extras, gym, pools
+from acmelite import extras
+from acmelite.environments import atari, base, doom, gym, pools
 from acmelite.errors import ConfigError
 
 # Gymnasium's variants of a game differ only in protocol, which AtariProtocol sets instead.

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from dm_env import specs as dm_specs
 
-from acmelite import activity, specs, trees
-from acmelite.environments import base, extras, gym
+from acmelite import activity, extras, specs, trees
+from acmelite.environments import base, gym
 from acmelite.errors import ConfigError
 
 

@@ -66,7 +66,7 @@ def table_bytes(store: Store) -> int:
 def save(store: Store, with_tables: bool) -> Iterator[trees.Tree]:
     """Yields the bookkeeping, and then the chunks in pieces."""
     numbering = _Numbering()
-    tables = [feed.table.save() for feed in store.feeds if with_tables]
+    tables = [feed.table.save() for feed in store.feeds if with_tables and store.is_embedded]
     yield {
         "tables": [(state, numbering.windows(items)) for state, items in tables],
         "pending": [
@@ -93,7 +93,7 @@ def save(store: Store, with_tables: bool) -> Iterator[trees.Tree]:
 
 
 def restore(store: Store, pieces: Iterator[trees.Tree]) -> bool:
-    """Undoes `save` in a new store. Returns whether the tables had been saved."""
+    """Undoes `save` in a new store. Returns whether the tables are back."""
     saved, chunks = next(pieces), []
     for piece in pieces:
         bounds = itertools.pairwise([0, *piece["ends"].tolist()])
@@ -102,7 +102,8 @@ def restore(store: Store, pieces: Iterator[trees.Tree]) -> bool:
             if not store.format.compress:
                 chunk.data = store.format.arrays(chunk)
             chunks.append(chunk)
-    for feed, (state, items) in zip(store.feeds, saved["tables"], strict=False):
+    tables = saved["tables"] if store.is_embedded else []
+    for feed, (state, items) in zip(store.feeds, tables, strict=False):
         feed.table.restore(state, _windows(items, chunks))
     for pending, (items, priorities) in zip(store.pending, saved["pending"], strict=True):
         pending += zip(_windows(items, chunks), priorities, strict=True)
@@ -111,4 +112,4 @@ def restore(store: Store, pieces: Iterator[trees.Tree]) -> bool:
             numbers, stream.start, stream.tail = state
             stream.chunks = [chunks[number] for number in numbers]
     store.largest_priority = saved["largest_priority"]
-    return bool(saved["tables"])
+    return bool(tables)

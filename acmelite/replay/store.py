@@ -61,7 +61,7 @@ class Store:
     """Items wait in `pending` until their table's limiter admits them."""
 
     def __init__(self, feeds: Sequence[Feed], record: Records, frame_stack: int, seed: int) -> None:
-        self.feeds = feeds
+        self.feeds, self.is_embedded = feeds, True
         raw = sum(map(steps_held, feeds)) * trees.nbytes(record._replace(carry=None))
         self.format = ChunkFormat(record, frame_stack, compress=raw > LARGEST_UNCOMPRESSED)
         self._live = [feed for feed in feeds if not feed.episodes]
@@ -70,6 +70,11 @@ class Store:
         self.largest_priority = 1.0
         for index, feed in enumerate(feeds):
             feed.table.reset(seeding.integer(seed, seeding.Purpose.TABLE, index))
+
+    def move_to(self, tables: Sequence[Table]) -> None:
+        """Uses these empty tables of another server, which a snapshot does not hold."""
+        self.feeds = [feed._replace(table=t) for feed, t in zip(self.feeds, tables, strict=True)]
+        self._live, self.is_embedded = [feed for feed in self.feeds if not feed.episodes], False
 
     def load_episodes(self, spec: EnvironmentSpec) -> None:
         """Fills the tables of the feeds that bring their own episodes."""

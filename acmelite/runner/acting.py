@@ -1,4 +1,4 @@
-"""A builder's policy, compiled for the CPU, on NumPy arrays."""
+"""A builder's policy, compiled, on NumPy arrays."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,13 +15,18 @@ from acmelite.trees import Tree
 
 
 class Acting:
-    """Acts in `size` environments. It is always on the CPU, so that placement changes no bit."""
+    """Acts in `size` environments. By default on the CPU, so that placement changes no bit."""
 
     def __init__(
-        self, builder: Builder, spec: specs.EnvironmentSpec, how: compute.Compute, size: int
+        self,
+        builder: Builder,
+        spec: specs.EnvironmentSpec,
+        how: compute.Compute,
+        size: int,
+        device: Any = None,
     ) -> None:
         self._policy, self._spec, self._size = builder.make_policy(spec), spec, size
-        self._compute, self._device = how, jax.devices("cpu")[0]
+        self._compute, self._device = how, device or jax.local_devices(backend="cpu")[0]
         self._step = compute.Compiled("the policy", self._act, how, self._device)
         with compute.tracing(how, self._device):
             self.initial_carry = jax.tree.map(np.array, self._policy.initial_carry(size))

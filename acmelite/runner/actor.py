@@ -1,17 +1,21 @@
 """The actor node: unrolls groups of environments with the parameters that it is sent."""
 
+import contextlib
 import dataclasses
+import functools
 import os
 import time
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import psutil
 
 from acmelite import activity, host, seeding, trees
+from acmelite.environments import EnvironmentFactory
 from acmelite.errors import RunError
 from acmelite.experience import Records
-from acmelite.runner import compute
+from acmelite.runner import compute, run_directory
 from acmelite.runner.acting import Acting
 from acmelite.runner.experiment import Experiment
 from acmelite.runner.group import Group
@@ -43,6 +47,7 @@ class Unroll(NamedTuple):
     episodes: list[Ending]
     version: int  # The learner steps behind the parameters.
     effort: Effort
+    foreign: str | None = None  # How this host differs from the launching one, if it does.
 
 
 @dataclasses.dataclass
@@ -64,6 +69,21 @@ class Actor:
         )
         self._groups: dict[int, _Playing] = {}
         self._newest: tuple[int, Tree] = (-1, None)
+        self._foreign = (
+            run_directory.foreign(experiment.config) if experiment.cluster_cores else None
+        )
+
+    def _environments(self, index: int) -> EnvironmentFactory:
+        return self._experiment.environment
+
+    def _policy(
+        self, index: int, version: int, params: Tree
+    ) -> contextlib.AbstractContextManager[Callable[..., Any]]:
+        """Gives `Acting` with its parameters, for one unroll."""
+        return contextlib.nullcontext(functools.partial(self._acting, self._acting.load(params)))
+
+    def _cpu_seconds(self) -> float:
+        return time.process_time()
 
     def close(self) -> None:
         for playing in list(self._groups.values()):
@@ -75,7 +95,7 @@ class Actor:
         at_once = self._rollout.num_groups if settings.run_distributed else 1
         threads, before = max(host.cores() // at_once, 1), process.memory_info().rss
         indices = self._rollout.environments(index)
-        group = Group(self._experiment.environment, indices, settings.seed, threads)
+        group = Group(self._environments(index), indices, settings.seed, threads)
         memory = max(process.memory_info().rss - before, 0)
         problem = group.restore(bookmark) if bookmark.cursor else None
         if bookmark.cursor and not problem:
@@ -105,20 +125,22 @@ class Actor:
 
     def unroll(self, index: int, version: int, params: Tree) -> Unroll:
         version, params = max((version, params), self._newest, key=lambda pair: pair[0])
-        playing, params = self._groups[index], self._acting.load(params)
+        with self._policy(index, version, params) as act:
+            return self._unroll(index, version, act)
+
+    def _unroll(self, index: int, version: int, act: Callable[..., Any]) -> Unroll:
+        playing = self._groups[index]
         group, carry = playing.group, playing.carry
         ticks, episodes, numbers = [], [], self._numbers(group)
         if not playing.warm:  # Compiles outside the time that placement goes by.
-            _, extras, _ = self._acting(params, carry, group.observations, numbers[0], group.reward)
+            _, extras, _ = act(carry, group.observations, numbers[0], group.reward)
             if playing.fresh:
                 ticks.append(_record(group, carry, group.no_action, _zeroed(extras)))
-        policy_seconds, start, start_cpu = 0.0, time.perf_counter(), time.process_time()
+        policy_seconds, start, start_cpu = 0.0, time.perf_counter(), self._cpu_seconds()
         with activity.doing("choosing actions"):
             for row in numbers:
                 row[:, 0], before = group.episode_step, time.perf_counter()
-                action, extras, new = self._acting(
-                    params, carry, group.observations, row, group.reward
-                )
+                action, extras, new = act(carry, group.observations, row, group.reward)
                 policy_seconds += time.perf_counter() - before
                 restarting = group.last
                 group.step(action)
@@ -131,10 +153,11 @@ class Actor:
             records = trees.map_leaves(lambda *x: np.stack(x, axis=1), *ticks)
             _check_rewards(group, records.reward)
             cursor = group.cursor(carry)
-        stepping, cpu = time.perf_counter() - start - policy_seconds, time.process_time()
+        stepping, cpu = time.perf_counter() - start - policy_seconds, self._cpu_seconds()
         effort = Effort(stepping, policy_seconds, cpu - start_cpu, cpu, os.getpid(), playing.memory)
         self._groups[index] = _Playing(group, carry, False, None, playing.memory, warm=True)
-        return Unroll(records, playing.fresh, playing.problem, cursor, episodes, version, effort)
+        facts = playing.fresh, playing.problem, cursor, episodes, version, effort, self._foreign
+        return Unroll(records, *facts)
 
 
 def _zeroed(tree: Tree) -> Tree:

@@ -23,6 +23,7 @@ class Setup(NamedTuple):
     actors: int
     groups: int
     learner_on_cpu: bool
+    central: bool = False
 
 
 class Diagnosis(NamedTuple):
@@ -38,6 +39,8 @@ def _cure(part: str, setup: Setup, cores_full: bool) -> str:
     if part == "learner":
         gpu = "use a GPU, more cores or --precision=bfloat16" if setup.learner_on_cpu else ""
         return f"{gpu or 'raise --batch_size'}, or lower --samples_per_insert"
+    if part == "policy" and setup.central:
+        return "raise --group_size or --inference_groups, or use --inference=actors"
     if part == "policy" and cores_full:
         return "raise --group_size, or use more cores"
     more = "--num_actors" if setup.actors < setup.groups else "--num_groups and --num_actors"
@@ -79,7 +82,8 @@ def diagnose(seconds: Mapping[str, float], setup: Setup) -> Diagnosis:
         sentence = f"Limited by taking turns ({evidence}): raise --policy_lag."
         return Diagnosis("policy_lag", sentence)
     if waiting > idle:
-        evidence = f"the learner waits {waiting:.0%} of the time for actor/{lane.split('/')[1]}"
+        node = "the inference node" if setup.central else f"actor/{lane.split('/')[1]}"
+        evidence = f"the learner waits {waiting:.0%} of the time for {node}"
         return _named(on_actors, evidence, _cure(on_actors, setup, cores_full=False))
     evidence = f"the actors wait {idle:.0%} of the time"
     return _named(on_learner, evidence, _cure(on_learner, setup, cores_full=False))

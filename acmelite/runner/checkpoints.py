@@ -20,7 +20,7 @@ from acmelite.wire import codec
 FORMAT_VERSION = 1
 FOLDER = "checkpoints"
 
-_MANIFEST = "manifest.json"
+MANIFEST = "manifest.json"
 _PARTIAL = ".partial"
 
 
@@ -82,14 +82,14 @@ class _DamagedError(Exception):
 
 def _open(path: Path) -> Checkpoint:
     try:
-        manifest = json.loads((path / _MANIFEST).read_bytes())
+        manifest = json.loads((path / MANIFEST).read_bytes())
         refuse_newer(path, manifest["format_version"])
     except ConfigError:
         raise
     except (OSError, ValueError, TypeError, KeyError) as error:
-        raise _DamagedError(f"{_MANIFEST} cannot be read") from error
+        raise _DamagedError(f"{MANIFEST} cannot be read") from error
     if manifest.get("sha256") != _seal(manifest):
-        raise _DamagedError(f"{_MANIFEST} fails its checksum")
+        raise _DamagedError(f"{MANIFEST} fails its checksum")
     for part, facts in manifest["parts"].items():
         interrupts.check()
         name = f"{part}.safetensors"
@@ -156,7 +156,7 @@ class Writer:
                     files.write_durably(partial / f"{part}.safetensors", data)
                     manifest["parts"][part] = {"bytes": len(data), "sha256": _digest(data)}
                 manifest["sha256"] = _seal(manifest)
-                files.write_durably(partial / _MANIFEST, json.dumps(manifest, indent=2).encode())
+                files.write_durably(partial / MANIFEST, json.dumps(manifest, indent=2).encode())
                 files.sync_directory(partial)
                 partial.rename(path)
                 files.sync_directory(self._folder)

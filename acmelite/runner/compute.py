@@ -123,7 +123,8 @@ def tracing(compute: Compute, device: Any) -> Iterator[None]:
 class Compiled:
     """A function for one device and one set of shapes, compiled on its first call.
 
-    One that runs `once` is not optimised: for initial parameters that saves ten seconds.
+    One that runs `once` is not optimised: for initial parameters that saves ten seconds. With a
+    sharding as `outputs`, it runs on that sharding's devices, which are of `device`'s kind.
     """
 
     def __init__(
@@ -134,9 +135,11 @@ class Compiled:
         device: Any,
         donate: Sequence[int] = (),
         once: bool = False,
+        outputs: Any = None,
     ) -> None:
         self._name, self._function, self._donate = name, function, donate
         self._compute, self._device = compute, device
+        self._shardings = {"out_shardings": outputs} if outputs else {}
         self._executable: Callable[..., Any] | None = None if compute.jit else self._interpret
         self._lock = threading.Lock()
         self._options: dict[str, Any] = {}
@@ -153,7 +156,8 @@ class Compiled:
         with self._lock, activity.doing(f"compiling {self._name}"), interrupts.interruptible():
             if self._executable is None:
                 with tracing(self._compute, self._device):
-                    jitted = jax.jit(self._function, donate_argnums=tuple(self._donate))
+                    donated = tuple(self._donate)
+                    jitted = jax.jit(self._function, donate_argnums=donated, **self._shardings)
                     lowered = jitted.lower(*arguments)
                 self._executable = interrupts.call_aside(lambda: lowered.compile(self._options))
         return self._executable

@@ -4,13 +4,13 @@ import contextlib
 import os
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import tqdm
 
+from acmelite import host
 from acmelite.runner.meters import Summary
-from acmelite.runner.placement import Placement
 
 _REPEAT_DIAGNOSIS_SECONDS = 600
 
@@ -52,6 +52,16 @@ class Display:
                 self.say(f"{label}: {where}, CPU only")
         self._processes = processes
 
+    def traffic(self, nodes: Sequence[tuple[str, Mapping[str, int]]]) -> None:
+        actors = [counts for label, counts in nodes if label.startswith("actor/")]
+        raw, sent = (sum(c.get(key, 0) for c in actors) for key in ("raw_bytes", "sent_bytes"))
+        published = sum(counts.get("published_bytes", 0) for _, counts in nodes)
+        if raw:
+            self.say(
+                f"The actors sent {host.format_bytes(sent)} ({host.format_bytes(raw)} before "
+                f"compression). Each host fetched up to {host.format_bytes(published)} of parameters."
+            )
+
     def report(self, message: tuple[Any, ...]) -> None:
         """Takes what the learner node reports."""
         getattr(self, f"_on_{message[0]}")(*message[1:])
@@ -63,10 +73,15 @@ class Display:
         own = " (this one)" if pid == os.getpid() else ""
         self.say(f"learner: process {pid}{own}, on {device}; replay shares its process")
 
-    def _on_placement(self, placement: Placement, groups: int) -> None:
+    def _on_placement(self, actors: int, lanes: int, groups: int, central: bool) -> None:
         if self._distributed:
-            threads = f" of {_count(placement.lanes, 'thread')}" * (placement.lanes > 1)
-            self.say(f"{_count(groups, 'group')} on {_count(placement.actors, 'actor')}{threads}.")
+            threads = f" of {_count(lanes, 'thread')}" * (lanes > 1)
+            how = ", with central inference" if central else threads
+            self.say(f"{_count(groups, 'group')} on {_count(actors, 'actor')}{how}.")
+
+    def _on_evaluation(self, steps: int, returns: list[float]) -> None:
+        mean, episodes = sum(returns) / len(returns), _count(len(returns), "episode")
+        self.say(f"Evaluation at {steps:,} steps: mean return {mean:.2f} over {episodes}.")
 
     def _on_learning(self) -> None:
         self.say("The learner has taken its first step.")

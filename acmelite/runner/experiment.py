@@ -1,10 +1,14 @@
-"""What every node of a run is told."""
+"""What the nodes of a run are told."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
 
+from acmelite import host, launch
 from acmelite.builder import Builder
 from acmelite.environments import EnvironmentFactory
+from acmelite.runner.checkpoints import Checkpoint
 from acmelite.runner.compute import Compute
 from acmelite.runner.settings import RunSettings
 from acmelite.specs import EnvironmentSpec
@@ -18,3 +22,24 @@ class Experiment:
     settings: RunSettings
     compute: Compute
     config: dict[str, Any]  # The content of config.json.
+    cluster_cores: int | None = None  # What a cluster sets aside for the whole run.
+
+    def cores(self) -> int:
+        return self.cluster_cores or host.cores()
+
+
+class Peers(NamedTuple):
+    """The nodes that the learner calls."""
+
+    unrollers: Sequence[launch.Handle]  # The actors, or the inference node before them.
+    followers: Sequence[launch.Handle]  # The learner's further hosts.
+    evaluator: launch.Handle | None
+    most_actors: int
+
+
+class Start(NamedTuple):
+    """Where the learner starts from."""
+
+    run_dir: Path
+    checkpoint: Checkpoint | None
+    changes: list[str]  # How the settings differ from the checkpoint's.

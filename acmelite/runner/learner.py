@@ -1,162 +1,83 @@
-"""The learner node: sets a run up, drives its schedule, and saves it however it ends."""
+"""The learner node: drives a run's schedule, and saves the run however it ends."""
 
 import contextlib
-import os
 import time
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-from acmelite import activity, host, interrupts, launch, trees
+from acmelite import activity, interrupts, launch
 from acmelite.launch import watchdog
-from acmelite.replay.store import Store
 from acmelite.runner import (
-    bottleneck,
     checkpoints,
-    compute,
     files,
     placement,
-    preflight,
+    preparation,
     run_directory,
     saving,
     schedules,
 )
-from acmelite.runner.acting import Acting
-from acmelite.runner.experiment import Experiment
+from acmelite.runner.evaluations import Evaluations
+from acmelite.runner.experiment import Experiment, Peers, Start
 from acmelite.runner.journal import Bookmark, Journal
-from acmelite.runner.learning import Learning
 from acmelite.runner.pool import ActorPool
 from acmelite.runner.reporting import Reporter, notify
-from acmelite.runner.trainer import NotFiniteError, Trainer
+from acmelite.runner.trainer import NotFiniteError
 
 _LONG_REPLAY_STEPS = 10_000
 
 
 class _Run:
-    """The `Driver` of a schedule."""
+    """The `Driver` of a schedule. `stack` closes what it opens."""
 
     def __init__(
-        self,
-        experiment: Experiment,
-        handles: Sequence[launch.Handle],
-        run_dir: Path,
-        checkpoint: checkpoints.Checkpoint | None,
+        self, experiment: Experiment, peers: Peers, start: Start, stack: contextlib.ExitStack
     ) -> None:
-        self._experiment, self._settings, self._run_dir = experiment, experiment.settings, run_dir
-        self._rollout = rollout = experiment.builder.make_rollout()
-        journals = [Journal(Bookmark()) for _ in range(rollout.num_groups)]
-        self.actors = ActorPool(handles, journals)
+        settings, run_dir, checkpoint = experiment.settings, start.run_dir, start.checkpoint
+        self._experiment, self._settings, self._run_dir = experiment, settings, run_dir
+        groups = experiment.builder.make_rollout().num_groups
+        journals = [Journal(Bookmark()) for _ in range(groups)]
+        self.actors = actors = ActorPool(peers.unrollers, journals)
         if not checkpoint:
-            self.actors.open(0)  # The first environments are built while the learner compiles.
-        self.trainer = self._make_trainer(journals, checkpoint)
-        self._writer = checkpoints.Writer(run_dir, self._settings.keep_checkpoints, checkpoint)
+            actors.open(0)  # The first environments are built while the learner compiles.
+        trainer, saved = preparation.make_trainer(experiment, peers, start, journals, stack)
+        self.trainer, self._has_learned = trainer, False
+        self._writer = checkpoints.Writer(run_dir, settings.keep_checkpoints, checkpoint)
         self._saved_at, self._saved_counts = time.monotonic(), self._counts()
-        self._has_checkpoint, self._has_learned = checkpoint is not None, False
-
-    def _make_trainer(
-        self, journals: list[Journal], checkpoint: checkpoints.Checkpoint | None
-    ) -> Trainer:
-        experiment, builder, spec = (
-            self._experiment,
-            self._experiment.builder,
-            self._experiment.spec,
-        )
-        compute.start(experiment.compute)
-        with activity.doing("building the learner"), interrupts.interruptible():
-            feeds = builder.make_feeds(spec)
-            learning = Learning(experiment, sum(feed.batch_size for feed in feeds))
-            launch.report(("learner", learning.describe(), os.getpid()))
-            if checkpoint:
-                learning.restore(checkpoint.read("learner"))
-            else:
-                learning.initialise()
-            acting = Acting(builder, spec, experiment.compute, self._rollout.group_size)
-            seed = self._settings.seed
-            store = Store(feeds, acting.record(learning.params()), spec.frame_stack, seed)
-            store.load_episodes(spec)
-            trainer = Trainer(self._rollout, learning, store, journals, seed, notify)
-            activity.switch("loading the checkpoint")
-            self._saved = saving.restore(experiment, trainer, checkpoint) if checkpoint else {}
-        return trainer
+        if saved.get("kept"):
+            self._costs = placement.Costs(*saved["costs"])
+        else:
+            self._costs = preparation.measure(trainer, actors)
+        actors.placement, setup = preparation.place(experiment, peers, trainer, self._costs)
+        self._reporter = Reporter(trainer, settings, setup, run_dir, saved.get("log_rows", {}))
+        stack.callback(self._reporter.close)
+        goes_on = trainer.progress.actor_steps < settings.num_steps
+        if goes_on and settings.check_resources:
+            preparation.check_resources(experiment, start, trainer, self._costs, setup.actors)
+        if goes_on:
+            launch.report(
+                ("placement", setup.actors, actors.placement.lanes, groups, setup.central)
+            )
+            self._announce(start.changes)
+        if goes_on or not start.changes:  # Or the file would name settings that were never used.
+            files.replace_json(run_dir / run_directory.CONFIG, experiment.config)
+        if not checkpoint:
+            self._write_checkpoint()
+        self._reporter.open_logs()
+        self._evaluations = Evaluations(peers.evaluator, trainer, settings, run_dir)
+        stack.callback(self._evaluations.close)
 
     def _counts(self) -> tuple[Any, ...]:
         progress = self.trainer.progress
         return progress.unrolls, progress.inserts, progress.samples, progress.learner_steps
 
-    def _measure(self) -> placement.Costs:
-        """Times the run's first unroll, which is then used like any other."""
-        trainer, steps = self.trainer, self._rollout.group_size * self._rollout.unroll_length
-        self.actors.request(0, trainer.share(*trainer.snapshot()))
-        seconds = trainer.learning.rehearse(trainer.batch(trainer.store.blank()))
-        unroll = self.actors.peek(0)
-        table, adder, batch_size, *_ = trainer.store.feeds[0]
-        batches = table.rate_limiter.samples_per_insert / adder.steps_per_item / batch_size
-        return placement.Costs(
-            actor_seconds=(unroll.effort.environment + unroll.effort.policy) / steps,
-            actor_cpu_seconds=unroll.effort.cpu / steps,
-            learner_seconds=seconds * batches,
-            group_bytes=unroll.effort.environment_bytes,
-            compression=preflight.compression(trainer.store, unroll.records),
-        )
-
-    def _place(self) -> None:
-        learning, groups = self.trainer.learning, self._rollout.num_groups
-        self.actors.placement = chosen = placement.place(
-            self._settings,
-            self._costs,
-            groups=groups,
-            native=self._experiment.environment.native,
-            cores=host.cores(),
-            learner_cores=learning.threads if learning.on_cpu else 0,
-        )
-        setup = bottleneck.Setup(
-            self._settings.run_distributed,
-            self._settings.schedule,
-            host.cores(),
-            chosen.actors,
-            groups,
-            learning.on_cpu,
-        )
-        rows = self._saved.get("log_rows", {})
-        self._reporter = Reporter(self.trainer, self._settings, setup, self._run_dir, rows)
-
-    def _check_resources(self) -> None:
-        trainer, rollout = self.trainer, self._rollout
-        params, versions = trees.nbytes(trainer.learning.params()), rollout.policy_lag + 2
-        round_ = trees.nbytes(trainer.store.format.record) * rollout.unroll_length
-        needs = preflight.Needs(
-            trainer.store,
-            self._costs.compression,
-            rollout.unroll_length,
-            new_actors=self.actors.placement.actors - 1 if self._settings.run_distributed else 0,
-            new_group_bytes=self._costs.group_bytes * (rollout.num_groups - 1),
-            shared_bytes=versions * (params + round_ * rollout.num_environments),
-            state_bytes=trainer.learning.state_bytes() + versions * params,
-        )
-        preflight.check(needs, self._settings, self._run_dir)
-
-    def prepare(self, changes: list[str]) -> None:
-        trainer, settings = self.trainer, self._settings
-        kept = self._saved.get("kept")
-        self._costs = placement.Costs(*self._saved["costs"]) if kept else self._measure()
-        self._place()
-        if trainer.progress.actor_steps < settings.num_steps:
-            if settings.check_resources:
-                self._check_resources()
-            launch.report(("placement", self.actors.placement, self._rollout.num_groups))
-            replayed = sum(journal.steps_to_replay() for journal in trainer.journals)
-            if replayed >= _LONG_REPLAY_STEPS:
-                notify(f"Restoring the environments by replaying {replayed:,} steps.")
-            if changes:
-                trainer.lose_reproducibility(
-                    f"The run was resumed with changes ({'; '.join(changes)})"
-                )
-        if settings.schedule == "free" and not trainer.progress.not_reproducible_because:
+    def _announce(self, changes: list[str]) -> None:
+        trainer = self.trainer
+        replayed = sum(journal.steps_to_replay() for journal in trainer.journals)
+        if replayed >= _LONG_REPLAY_STEPS:
+            notify(f"Restoring the environments by replaying {replayed:,} steps.")
+        if changes:
+            trainer.lose_reproducibility(f"The run was resumed with changes ({'; '.join(changes)})")
+        if self._settings.schedule == "free" and not trainer.progress.not_reproducible_because:
             trainer.progress.not_reproducible_because.append("The schedule is free")
-        files.replace_json(self._run_dir / run_directory.CONFIG, self._experiment.config)
-        if not self._has_checkpoint:
-            self._write_checkpoint()
-        self._reporter.open_logs()
 
     def pause(self) -> None:
         interrupts.check()
@@ -164,6 +85,7 @@ class _Run:
             self._has_learned = True
             launch.report(("learning",))
         self._reporter.update()
+        self._evaluations.collect()
         if time.monotonic() - self._saved_at >= self._settings.checkpoint_seconds:
             self.save()
 
@@ -182,6 +104,7 @@ class _Run:
         self.trainer.accept(group, unroll)
         self.trainer.meter.add_effort(*self.actors.seat(group), unroll.effort)
         self._reporter.record(group, unroll)
+        self._evaluations.request_if_due()
 
     def _write_checkpoint(self) -> None:
         trainer, progress = self.trainer, self.trainer.progress
@@ -223,22 +146,13 @@ class _Run:
                 if self.trainer.is_whole:
                     self._save_on_the_way_out()
             raise
-        return self.save(finished=True)
-
-    def close(self) -> None:
-        self.trainer.learning.close()
-        if hasattr(self, "_reporter"):
-            self._reporter.close()
+        summary = self.save(finished=True)
+        self._evaluations.collect(leave=0)
+        return summary
 
 
-def learn(
-    experiment: Experiment,
-    actors: Sequence[launch.Handle],
-    run_dir: Path,
-    checkpoint: checkpoints.Checkpoint | None,
-    changes: list[str],
-) -> dict[str, Any]:
+def learn(experiment: Experiment, peers: Peers, start: Start) -> dict[str, Any]:
     """Returns the summary."""
-    with contextlib.closing(_Run(experiment, actors, run_dir, checkpoint)) as run:
-        run.prepare(changes)
-        return run.train()
+    preparation.check_visible(start)
+    with contextlib.ExitStack() as stack:
+        return _Run(experiment, peers, start, stack).train()

@@ -36,7 +36,7 @@ def _is_key(leaf: Any) -> bool:
 class Learning:
     def __init__(self, experiment: Experiment, batch_size: int) -> None:
         self._learner = learner = experiment.builder.make_learner(experiment.spec)
-        self._compute, self.device = experiment.compute, jax.devices()[0]
+        self._compute, self.device = experiment.compute, jax.local_devices()[0]
         self._key = seeding.key_data(experiment.settings.seed, seeding.Purpose.PARAMETERS)
         self.on_cpu = _is_cpu(self.device)
         self._batch_size, self._slices, self._state = batch_size, 1, None

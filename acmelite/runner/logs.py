@@ -12,10 +12,24 @@ from acmelite.runner import files
 EPISODES = "episodes.csv"
 PROGRESS = "progress.csv"
 EPISODE_COLUMNS = ("actor_steps", "seconds", "return", "length")
+EVALUATIONS = "evaluations.csv"
+EVALUATION_COLUMNS = ("actor_steps", "learner_steps", "seconds", "return", "length")
 
 
 def _cell(value: Any) -> str:
     return "" if value is None else repr(value) if isinstance(value, float) else str(value)
+
+
+def rows_up_to(path: Path, actor_steps: int) -> int:
+    """How many rows come before the first that is torn, or later than `actor_steps`."""
+    lines = path.read_bytes().splitlines(keepends=True)[1:] if path.exists() else []
+    for count, line in enumerate(lines):
+        first, *others = line.replace(b'"', b"").split(b",")
+        if len(others) < len(EVALUATION_COLUMNS) - 1 and not line.endswith(b"\n"):
+            return count
+        if first.isdigit() and int(first) > actor_steps:
+            return count
+    return len(lines)
 
 
 class Log:

@@ -63,7 +63,7 @@ class Meter:
 
     def __init__(self) -> None:
         self._totals: collections.defaultdict[str, float] = collections.defaultdict(float)
-        self._actor_cpu: dict[int, float] = {}
+        self._actor_cpu: dict[tuple[int, int], float] = {}
 
     def add(self, key: str, amount: float) -> None:
         self._totals[key] += amount
@@ -80,9 +80,10 @@ class Meter:
         self.add("environment", effort.environment)
         self.add("policy", effort.policy)
         self.add(f"lane/{actor}/{lane}", effort.environment + effort.policy)
-        known = self._actor_cpu.get(effort.process, effort.total_cpu)  # Lanes report out of order.
+        process = actor, effort.process
+        known = self._actor_cpu.get(process, effort.total_cpu)  # Lanes report out of order.
         self.add("cpu/actors", max(effort.total_cpu - known, 0))
-        self._actor_cpu[effort.process] = max(known, effort.total_cpu)
+        self._actor_cpu[process] = max(known, effort.total_cpu)
 
     def read(self) -> Totals:
         return {**self._totals, "wall": time.perf_counter(), "cpu/learner": time.process_time()}

@@ -47,8 +47,13 @@ def place(
     native: bool,
     cores: int,
     learner_cores: int,
+    most_actors: int | None = None,
+    actor_cores: float | None = None,
 ) -> Placement:
-    """`learner_cores` is the most that the learner can use: 0 on an accelerator."""
+    """`learner_cores` is the most that the learner can use: 0 on an accelerator.
+
+    On a cluster, each actor has `actor_cores` of its own. Elsewhere they share the `cores`.
+    """
     if not settings.run_distributed:
         return Placement(1, groups)  # Inline lanes are no threads: each group runs when it is due.
     actors = settings.num_actors
@@ -60,9 +65,10 @@ def place(
         step_seconds = max(by_cores, costs.learner_seconds / max(learner_cores, 1), 1e-9)
         busy_threads = costs.actor_seconds / step_seconds
         # A process is worth its memory and its messages only if it has real work.
-        actors = _even(math.ceil(busy_threads / (_MOST_LANES if native else 1) - 0.25), groups)
-    actors = min(actors, groups)
+        each = min(math.ceil(actor_cores or _MOST_LANES), _MOST_LANES) if native else 1
+        actors = _even(math.ceil(busy_threads / each - 0.25), groups)
+    actors = min(actors, most_actors or groups)
     lanes = settings.actor_threads
     if isinstance(lanes, str):
-        lanes = min(math.ceil(cores / actors), _MOST_LANES)
+        lanes = min(math.ceil(actor_cores or cores / actors), _MOST_LANES)
     return Placement(actors, _even(lanes, math.ceil(groups / actors)) if native else 1)

@@ -4,20 +4,21 @@ import contextlib
 import dataclasses
 import difflib
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from acmelite import environments, errors, interrupts, launch
+from acmelite import environments, errors, extras, interrupts, launch
 from acmelite.builder import Builder
 from acmelite.errors import ConfigError
 from acmelite.launch import watchdog
+from acmelite.loggers import Logger
+from acmelite.replay import reverb_tables
 from acmelite.replay.store import is_paced
-from acmelite.runner import checkpoints, compute, files, run_directory
-from acmelite.runner.actor import Actor
+from acmelite.runner import compute, files, graph, run_directory
 from acmelite.runner.display import Display
-from acmelite.runner.experiment import Experiment
-from acmelite.runner.learner import learn
+from acmelite.runner.experiment import Experiment, Start
+from acmelite.runner.logbook import Logbook
 from acmelite.runner.meters import Summary
 from acmelite.runner.settings import RunSettings
 from acmelite.specs import EnvironmentSpec
@@ -26,13 +27,18 @@ _SLOW_SECONDS = 10.0
 
 
 def run(
-    builder: Builder, environment: environments.EnvironmentFactory | str, **settings: Any
+    builder: Builder,
+    environment: environments.EnvironmentFactory | str,
+    *,
+    loggers: Sequence[Logger] = (),
+    **settings: Any,
 ) -> Summary:
     """Trains an agent, or goes on training it if `run_dir` holds a checkpoint.
 
     Args:
       builder: the agent, such as `IMPALABuilder()`.
       environment: a name that `environments.make` accepts, or a factory from that module.
+      loggers: further services to log to. They stay in this process.
       **settings: the flags of `acmelite train` that are not the agent's, such as `seed`,
         `num_steps`, `run_distributed` and `run_dir`.
 
@@ -57,7 +63,12 @@ def run(
             f"run() needs an environment's name or a factory, not {environment!r}. Make one with "
             "acmelite.environments.from_gymnasium or from_dm_env."
         )
-    return _carry_out(builder, environment, RunSettings(**settings))
+    chosen = RunSettings.completed(settings)
+    if chosen.replay == "reverb":
+        extras.require_reverb("reverb", reverb_tables.USER)
+    if chosen.launcher == "launchpad":
+        extras.require_reverb("launchpad", "--launcher=launchpad")
+    return _carry_out(builder, environment, chosen, loggers)
 
 
 def _read_spec(environment: environments.EnvironmentFactory) -> EnvironmentSpec:
@@ -81,44 +92,18 @@ def _check_feeds(builder: Builder, spec: EnvironmentSpec, settings: RunSettings)
         )
 
 
-def _program(
-    experiment: Experiment,
-    run_dir: Path,
-    checkpoint: checkpoints.Checkpoint | None,
-    changes: list[str],
-    display: Display,
-) -> launch.Program:
-    settings, groups = experiment.settings, experiment.builder.make_rollout().num_groups
-    wanted = settings.num_actors
-    count = groups if isinstance(wanted, str) else min(wanted, groups)
-    if not settings.run_distributed:
-        count = 1
-        ignored = "" if wanted == "auto" else " --num_actors needs it."
-        display.say(f"Running in one process. Add --run_distributed to use every core.{ignored}")
-    elif wanted not in ("auto", count):
-        display.say(
-            f"Using {count} actors, not {wanted}: an actor runs whole groups, and there are "
-            f"{groups}. For more, raise --num_groups, which changes the result."
-        )
-    program = launch.Program()
-    actors = [
-        launch.Service(
-            Actor, experiment, restartable=True, on_demand=wanted == "auto" and index > 0
-        )
-        for index in range(count)
-    ]
-    handles = program.add_group("actor", actors)
-    learner = launch.Worker(learn, experiment, handles, run_dir.absolute(), checkpoint, changes)
-    program.add_node("learner", learner, launch.Resources(accelerator=True))
-    return program
-
-
 def _carry_out(
     builder: Builder,
     environment: environments.EnvironmentFactory,
     settings: RunSettings,
+    loggers: Sequence[Logger],
 ) -> Summary:
     display = Display(settings.num_steps, settings.run_distributed)
+    logbook = Logbook(loggers, settings, display.say)
+
+    def on_report(message: tuple[Any, ...]) -> None:
+        display.report(message)
+        logbook.report(message)
 
     def on_processes(processes: Mapping[str, int]) -> None:
         replay = {"replay": processes["learner"]} if "learner" in processes else {}
@@ -129,15 +114,16 @@ def _carry_out(
         slow_seconds=min(_SLOW_SECONDS, settings.timeout_seconds / 4),
         timeout_seconds=settings.timeout_seconds,
         max_restarts=settings.max_restarts,
-        on_report=display.report,
+        on_report=on_report,
         on_notice=display.say,
         on_processes=on_processes,
+        on_traffic=display.traffic,
     )
     with contextlib.ExitStack() as stack:
         stack.callback(display.close)
         with watchdog.watching(lambda: "actor/0", supervision):
             spec = _read_spec(environment)
-            builder = builder.configure(spec)
+            builder = run_directory.as_stored(builder, settings.run_dir).configure(spec)
             _check_feeds(builder, spec, settings)
             how = compute.choose(settings, display.say)
             config = run_directory.describe(builder, environment, spec, settings, how)
@@ -150,6 +136,7 @@ def _carry_out(
             checkpoint, changes = run_directory.resumable(
                 run_dir.absolute(), config, settings.allow_changes, display.say
             )
+            site = stack.enter_context(graph.site(settings, builder.make_rollout().num_groups))
             interrupts.check()
         steps = checkpoint.manifest["actor_steps"] if checkpoint else 0
         display.say(
@@ -159,8 +146,9 @@ def _carry_out(
         if checkpoint and steps >= settings.num_steps:
             display.say("It has taken its steps already. Raise --num_steps to go on.")
         experiment = Experiment(builder, environment, spec, settings, how, config)
-        program = _program(experiment, run_dir, checkpoint, changes, display)
-        launcher = launch.run_local if settings.run_distributed else launch.run_inline
-        summary = Summary(**launcher(program, supervision)["learner"])
+        start = Start(run_dir.absolute(), checkpoint, changes)
+        program = graph.program(experiment, start, site, display.say)
+        with logbook.opened(run_dir, config, steps):
+            summary = Summary(**site.launch(program, supervision)["learner"])
         display.finish(summary)
         return summary

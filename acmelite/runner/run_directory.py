@@ -23,6 +23,7 @@ from acmelite.runner.compute import Compute
 from acmelite.runner.settings import RunSettings
 
 CONFIG, SUMMARY, NODES = "config.json", "summary.json", "nodes.json"
+LOCK = ".lock"
 
 _LIBRARIES = ("acmelite", "jax", "jaxlib", "numpy", "dm-haiku", "optax", "rlax", "gymnasium")
 _NATIVE_LIBRARIES = ("ale-py", "onednn-cpu-gomp")
@@ -52,7 +53,7 @@ def claimed(path: Path) -> Iterator[None]:
     """Holds the directory for one run. The kernel lets go of it however this process ends."""
     try:
         path.mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(path / ".lock", os.O_RDWR | os.O_CREAT, 0o666)
+        descriptor = os.open(path / LOCK, os.O_RDWR | os.O_CREAT, 0o666)
     except OSError as error:
         raise ConfigError(
             f"Cannot use {path} as the run directory: {error.strerror}. Give --run_dir a folder "
@@ -93,6 +94,26 @@ def library_versions() -> dict[str, str]:
     return versions
 
 
+def _arrangement(settings: RunSettings, groups: int) -> dict[str, Any]:
+    """The choices of placement that change rounding."""
+    central = settings.inference == "central"
+    return {
+        "learner_devices": settings.learner_devices,
+        "learner_hosts": settings.learner_hosts,
+        "inference_groups": settings.groups_per_inference(groups) if central else None,
+    }
+
+
+def as_stored(builder: Builder, run_dir: str | None) -> Builder:
+    """The builder with the defaults of the release that began the run, if there is a run."""
+    for folder in reversed(checkpoints.stored(Path(run_dir).expanduser()) if run_dir else []):
+        with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
+            config = json.loads((folder / checkpoints.MANIFEST).read_bytes())["config"]
+            if config["agent"] == builder.name:
+                return builder.resuming(config["hyperparameters"])
+    return builder
+
+
 def describe(
     builder: Builder,
     environment: EnvironmentFactory,
@@ -116,6 +137,7 @@ def describe(
             "cpu_kernels": compute.cpu_kernels,
             "xla_threads": compute.xla_threads,
             "jit": compute.jit,
+            **_arrangement(settings, builder.make_rollout().num_groups),
             **compute.jax_options,
         },
         "versions": library_versions(),
@@ -133,6 +155,14 @@ def _differences(then: Any, now: Any, name: str) -> Iterator[str]:
             yield from _differences(then[key], now[key], f"{name}.{key}")
     elif then != now:
         yield f"{name.removeprefix('hyperparameters.')}: was {then!r}, now {now!r}"
+
+
+def foreign(config: dict[str, Any]) -> str | None:
+    """How this host differs, in what decides rounding, from the one that made `config`."""
+    there = {"processor": config["platform"]["processor"], **config["versions"]}
+    here = {"processor": host.processor(), **library_versions()}
+    names = [name for name in there if there[name] != here.get(name)]
+    return ", ".join(f"{name} {here.get(name)} for {there[name]}" for name in names) or None
 
 
 def _changes(then: dict[str, Any], now: dict[str, Any], keys: tuple[str, ...]) -> list[str]:
@@ -173,4 +203,6 @@ def resumable(
             f"{path} holds a run with other settings:\n{listing}Use the earlier settings, or a new "
             "--run_dir, or add --allow_changes to go on with these."
         )
-    return checkpoint, changes + _changes(checkpoint.manifest["config"], config, _ROUNDING)
+    then = checkpoint.manifest["config"]
+    then = then | {"platform": _arrangement(RunSettings(), 1) | then["platform"]}
+    return checkpoint, changes + _changes(then, config, _ROUNDING)

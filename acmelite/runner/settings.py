@@ -1,6 +1,8 @@
 """How a run is carried out, whichever agent it trains."""
 
 import dataclasses
+from collections.abc import Mapping
+from typing import Any
 
 from acmelite.config import Config, setting
 from acmelite.errors import ConfigError
@@ -34,6 +36,40 @@ class RunSettings(Config):
         "auto", "Gradient slices computed at once, on a CPU.", minimum=1, choices=("auto",)
     )
 
+    launcher: str = setting(
+        "local", "What starts the processes.", choices=("local", "ray", "launchpad")
+    )
+    ray_address: str | None = setting(
+        None, "A Ray cluster's host:port, or auto for this host's. Default: start one here."
+    )
+    actor_cpus: float = setting(1.0, "CPUs that Ray sets aside for each actor.", above=0)
+    learner_cpus: float = setting(1.0, "CPUs that Ray sets aside for the learner.", above=0)
+    replay: str = setting(
+        "embedded",
+        "What holds the tables. Reverb needs Python 3.10.",
+        choices=("embedded", "reverb"),
+    )
+    inference: str = setting(
+        "actors", "Where policies run. Central changes rounding.", choices=("actors", "central")
+    )
+    inference_groups: int | str = setting(
+        "auto", "Groups in a central batch; auto is half of them.", minimum=1, choices=("auto",)
+    )
+    learner_devices: int | str = setting(
+        1,
+        "Devices per host that share a batch, or all. Changes rounding.",
+        minimum=1,
+        choices=("all",),
+    )
+    learner_hosts: int = setting(
+        1, "Processes that jax.distributed joins into a learner.", minimum=1
+    )
+
+    eval_steps: int = setting(0, "Agent steps between evaluations; 0 for none.", minimum=0)
+    eval_episodes: int = setting(10, "Episodes in an evaluation.", minimum=1)
+    tensorboard: bool = setting(True, "Write TensorBoard logs in the run directory.")
+    logger: str | None = setting(None, "module:function that makes an acmelite.loggers.Logger.")
+
     jit: bool = setting(True, "Compile with XLA. Turn it off for breakpoints in a loss.")
     kernels: str = setting(
         "auto", "What computes convolutions on a CPU.", choices=("auto", "onednn", "xla")
@@ -58,3 +94,52 @@ class RunSettings(Config):
         super().__post_init__()
         if self.run_dir is not None and not self.run_dir.strip():
             raise ConfigError("run_dir is empty. Name a folder, or leave it out for a new one.")
+        for holds, problem in self._conflicts():
+            if holds:
+                raise ConfigError(problem)
+
+    def _conflicts(self) -> list[tuple[bool, str]]:
+        reverb, spread = self.replay == "reverb", self.launcher != "local" or self.learner_hosts > 1
+        return [
+            (
+                spread and not self.run_distributed,
+                "--launcher and --learner_hosts need processes. Leave out --norun_distributed.",
+            ),
+            (
+                self.ray_address is not None and self.launcher != "ray",
+                "--ray_address has no effect without --launcher=ray. Add that, or leave it out.",
+            ),
+            (
+                reverb and self.schedule != "free",
+                "Reverb's draws take no seed, so they cannot be reproduced. Use --schedule=free, "
+                "or --replay=embedded.",
+            ),
+            (
+                reverb and self.checkpoint_replay == "always",
+                "Checkpoints cannot hold Reverb's tables. Leave out --checkpoint_replay=always, or "
+                "use --replay=embedded.",
+            ),
+            (
+                self.inference_groups != "auto" and self.inference != "central",
+                "--inference_groups has no effect without --inference=central. Add that.",
+            ),
+            (
+                not self.jit and (self.learner_devices != 1 or self.learner_hosts > 1),
+                "--nojit runs on one device. Leave out --learner_devices and --learner_hosts.",
+            ),
+        ]
+
+    @classmethod
+    def completed(cls, given: Mapping[str, Any]) -> "RunSettings":
+        """The given settings, and those that follow from them."""
+        implied: dict[str, Any] = {}
+        if given.get("launcher", "local") != "local" or given.get("learner_hosts", 1) != 1:
+            implied["run_distributed"] = True
+        if given.get("replay") == "reverb":
+            implied["schedule"] = "free"
+        return cls(**implied | dict(given))
+
+    def groups_per_inference(self, groups: int) -> int:
+        """With two batches, one half of the environments steps while the other infers."""
+        wanted = self.inference_groups
+        return -(-groups // 2) if isinstance(wanted, str) else min(wanted, groups)

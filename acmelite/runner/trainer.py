@@ -52,7 +52,7 @@ class Trainer:
         self.rollout, self.learning, self.store = rollout, learning, store
         self._seed, self._notify = seed, notify
         self.progress, self.meter = Progress(), Meter()
-        self.journals = journals
+        self.journals, self._foreign = journals, set[str]()
         self.is_whole = True  # False only while an error is half-way through a change.
         self.metrics: dict[str, float] = {}
         self.rounds: dict[int, tuple[int, Tree]] = {}  # Parameters that unrolls still need.
@@ -87,6 +87,9 @@ class Trainer:
             self.lose_reproducibility(
                 f"Group {group} could not be restored: {unroll.problem}", "It starts new episodes. "
             )
+        if unroll.foreign and unroll.foreign not in self._foreign:
+            self._foreign.add(unroll.foreign)
+            self.lose_reproducibility(f"An actor's host has {unroll.foreign}")
         with self._changing():
             self.store.add(environments, unroll.records, unroll.fresh)
             self.journals[group].extend(unroll.records.action, unroll.cursor)

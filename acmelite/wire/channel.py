@@ -4,6 +4,7 @@ import contextlib
 import socket
 import struct
 import threading
+from collections.abc import Sequence
 from typing import Any
 
 from acmelite import trees
@@ -37,10 +38,11 @@ class Channel:
             attached.append(value)
             return "socket" if isinstance(value, socket.socket) else "shared", len(attached) - 1
 
-        buffers = codec.encode(message, attach)
+        self.send_encoded(codec.encode(message, attach), attached)
+
+    def send_encoded(self, buffers: Sequence[bytes | memoryview], attached: Sequence[Any]) -> None:
         if sum(map(len, buffers)) > _LARGEST_INLINE:
-            attached.append(shared.Shared(buffers))
-            buffers = []
+            attached, buffers = [*attached, shared.Shared(buffers)], []
         body = b"".join(buffers)
         data = _FRAME.pack(len(body)) + body
         descriptors = [value.fileno() for value in attached]
@@ -64,13 +66,17 @@ class Channel:
             rest = rest[received:]
         return data
 
-    def receive(self) -> trees.Tree:
+    def receive_frame(self) -> tuple[bytearray, list[int]]:
+        """The body, which may be the last of the descriptors instead. The caller closes those."""
         try:
             start, descriptors, _, _ = socket.recv_fds(self._socket, _FRAME.size, _MOST_DESCRIPTORS)
             (length,) = _FRAME.unpack(start + self._read(_FRAME.size - len(start)))
-            body = self._read(length)
+            return self._read(length), descriptors
         except OSError as error:
             raise ChannelClosedError from error
+
+    def receive(self) -> trees.Tree:
+        body, descriptors = self.receive_frame()
 
         def detach(reference: tuple[str, int]) -> Any:
             kind, index = reference
@@ -80,7 +86,7 @@ class Channel:
                 return connection
             return codec.decode(shared.take(descriptors[index]))
 
-        return codec.decode(body if length else shared.take(descriptors[-1]), detach)
+        return codec.decode(body or shared.take(descriptors[-1]), detach)
 
     def close(self) -> None:
         with contextlib.suppress(OSError):

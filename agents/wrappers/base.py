@@ -1,7 +1,7 @@
 """A builder that is its inner builder, until a subclass says otherwise."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from acmelite.builder import Builder, Feed, Learner, Policy, Rollout
@@ -24,6 +24,15 @@ class Wrapper(Config, Builder):
 
     def configure(self, spec: EnvironmentSpec) -> Builder:
         return dataclasses.replace(self, inner=self.inner.configure(spec))
+
+    def resuming(self, hyperparameters: Mapping[str, Any]) -> Builder:
+        return dataclasses.replace(self, inner=self.inner.resuming(hyperparameters["inner"]))
+
+    def for_evaluation(self) -> Builder:
+        return dataclasses.replace(self, inner=self.inner.for_evaluation())
+
+    def describe_evaluation(self) -> str:
+        return self.inner.describe_evaluation()
 
     def hyperparameters(self) -> dict[str, Any]:
         own = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}

@@ -1,0 +1,112 @@
+"""Standardises parts of the observation by their running mean and deviation, for any agent."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from acmelite import specs, trees
+from acmelite.builder import Learner, Policy, SlicedStep
+from acmelite.experience import Array, Batch, PolicyInput, Trajectory
+from acmelite.trees import Tree
+
+
+@dataclasses.dataclass(frozen=True)
+class Standardizer:
+    """Replay stores raw observations, and actors get the statistics with the parameters."""
+
+    spec: Tree  # Of the observation.
+    selects: Callable[[Any], bool]  # By its spec, whether a leaf is standardised.
+    clip: float
+    least_variance: float
+    memory: float  # Roughly the most batches that the statistics remember.
+    stride: int = 1  # Of a trajectory's steps, every so many enter the statistics.
+
+    def _selected(self, tree: Tree) -> list[Any]:
+        pairs = zip(trees.leaves(self.spec), trees.leaves(tree), strict=True)
+        return [leaf for spec, leaf in pairs if self.selects(spec)]
+
+    def _standardised(self, moments: Tree, observation: Tree) -> Tree:
+        # Without the barrier, XLA takes the roots anew for each observation.
+        scales = [jax.lax.rsqrt(x + self.least_variance) for x in moments["variances"]]
+        remaining = zip(moments["means"], jax.lax.optimization_barrier(scales), strict=True)
+
+        def standardise(spec: Any, x: Array) -> Array:
+            if not self.selects(spec):
+                return x
+            mean, scale = next(remaining)
+            return jnp.clip((x - mean) * scale, -self.clip, self.clip)
+
+        leaves = map(standardise, trees.leaves(self.spec), trees.leaves(observation))
+        return trees.unflatten(observation, list(leaves))
+
+    def _shifts(self, moments: Tree, data: Any) -> Tree:
+        """Means over the batch of the weight, and of two powers of x less the old mean."""
+        observation, weight = data.observation, jnp.ones(data.reward.shape)
+        if isinstance(data, Trajectory):
+            observation = trees.map_leaves(lambda x: x[:, : -1 : self.stride], observation)
+            weight = (weight * data.mask)[:, :: self.stride]
+        pairs = zip(self._selected(observation), moments["means"], strict=True)
+        shifts = [x - mean for x, mean in pairs]
+        powers = [
+            [jnp.tensordot(weight, x**n, weight.ndim) / weight.size for x in shifts] for n in (1, 2)
+        ]
+        return weight.mean(), *powers
+
+    def _merged(self, moments: Tree, weight: Array, firsts: Any, seconds: Any) -> Tree:
+        total = jnp.minimum(moments["weight"] + weight, self.memory)
+        share, means, variances = 1 / jnp.maximum(total, 1e-9), [], []
+        for mean, variance, first, second in zip(
+            moments["means"], moments["variances"], firsts, seconds, strict=True
+        ):
+            means.append(mean + share * first)
+            merged = (1 - share * weight) * variance + share * second - (share * first) ** 2
+            variances.append(jnp.maximum(merged, 0))
+        return {"weight": total, "means": means, "variances": variances}
+
+    def policy(self, inner: Policy) -> Policy:
+        def act(params: Tree, carry: Tree, inputs: PolicyInput, keys: Array) -> Any:
+            observation = self._standardised(params["moments"], inputs.observation)
+            return inner.act(params["inner"], carry, inputs._replace(observation=observation), keys)
+
+        return inner._replace(act=act)
+
+    def learner(self, inner: Learner) -> Learner:
+        step = inner.sliced()
+
+        def init(key: Array) -> Tree:
+            shapes = [leaf.shape for leaf in self._selected(self.spec)]
+            means, variances = ([jnp.full(s, x, jnp.float32) for s in shapes] for x in (0, 1))
+            moments = {"weight": jnp.float32(0), "means": means, "variances": variances}
+            return {"inner": inner.init(key), "moments": moments}
+
+        def gradient(state: Tree, batch: Batch) -> Any:
+            data, moments = batch.data, state["moments"]
+            fields = [name for name in data._fields if name.endswith("observation")]
+            normal = data._replace(
+                **{name: self._standardised(moments, getattr(data, name)) for name in fields}
+            )
+            gradients, priorities, metrics = step.gradient(
+                state["inner"], batch._replace(data=normal)
+            )
+            return (gradients, self._shifts(moments, data)), priorities, metrics
+
+        def apply(state: Tree, means: Tree) -> Tree:
+            moments = self._merged(state["moments"], *means[1])
+            return {"inner": step.apply(state["inner"], means[0]), "moments": moments}
+
+        def policy_params(state: Tree) -> Tree:
+            return state | {"inner": inner.policy_params(state["inner"])}
+
+        return Learner(init, SlicedStep(gradient, apply, step.slice_size), policy_params)
+
+
+def of_pixels(spec: specs.EnvironmentSpec) -> Standardizer:
+    """What stands still becomes zero, so that a small thing which moves stands out.
+
+    A pixel's deviation counts as one grey level at least. Stacks of frames overlap, so a stride
+    of their depth still sees every frame.
+    """
+    return Standardizer(spec.agent_observation, specs.is_image, 5.0, 1.0, 1000, spec.frame_stack)
