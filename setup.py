@@ -9,4 +9,5 @@ if not {"acmelite.agents", "acmelite.launch"} <= set(packages):
         "Clone again with `git -c core.symlinks=true clone`."
     )
 
-setup(packages=packages, package_data={"acmelite": ["py.typed"]})
+assets = ["*.csv", "*.css", "*.js"]
+setup(packages=packages, package_data={"acmelite": ["py.typed"], "acmelite.results": assets})

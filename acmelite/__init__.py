@@ -5,17 +5,19 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from acmelite.errors import AcmeliteError, Interrupted
+    from acmelite.results.evaluation import evaluate
     from acmelite.runner.meters import Summary
     from acmelite.runner.run import run
     from acmelite.runner.trained import load_policy
 
-__all__ = ["AcmeliteError", "Interrupted", "Summary", "load_policy", "run"]
+__all__ = ["AcmeliteError", "Interrupted", "Summary", "evaluate", "load_policy", "run"]
 
 # Loaded on first use, so that `from acmelite import replay` imports no JAX.
 _HOMES = {
     "AcmeliteError": "errors",
     "Interrupted": "errors",
     "Summary": "runner.meters",
+    "evaluate": "results.evaluation",
     "load_policy": "runner.trained",
     "run": "runner.run",
 }

@@ -26,6 +26,7 @@ class Rollout(Config):
     group_size: int = setting(8, "Environments that step together in a group.", minimum=1)
     unroll_length: int = setting(20, "Steps that a group takes per round.", minimum=1)
     policy_lag: int = setting(1, "Rounds by which the actors' parameters trail.", minimum=0)
+    record_carry: bool = setting(True, "Whether items hold the policy's state. Episodes need not.")
 
     @property
     def num_environments(self) -> int:

@@ -6,7 +6,8 @@ from types import ModuleType
 
 from acmelite.errors import ConfigError
 
-NAMES = ("impala", "ppo", "dqn", "r2d2", "sac", "d4pg")
+TEAM_NAMES = ("iql", "vdn", "sad", "sad_aux")  # For turn-based games.
+NAMES = ("impala", "ppo", "dqn", "r2d2", "sac", "d4pg", *TEAM_NAMES)
 
 
 def named(name: str) -> ModuleType:

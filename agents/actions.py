@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from dm_env import specs as dm_specs
 
-from acmelite import agents, specs, trees
+from acmelite import agents, specs, trees, turns
 from acmelite.errors import SpecError
 from acmelite.networks.distributions import bounds
 
@@ -35,12 +35,25 @@ ANY = Actions(
     "actions made of bounded integers and real numbers",
     lambda spec: all(map(_is_choice_or_real, trees.leaves(spec))),
 )
+TURNS = Actions("a turn-based game", DISCRETE.fit)
 
 
-def require(agent: str, actions: Actions, spec: trees.Tree) -> None:
+def require(agent: str, actions: Actions, environment: specs.EnvironmentSpec) -> None:
+    spec, takes_turns = environment.action, turns.is_turn_based(environment)
+    if takes_turns and actions is not TURNS:
+        raise SpecError(
+            f"{agent} knows neither turns nor legal actions, and would see every player's cards. "
+            f"These agents can handle this game: {', '.join(agents.TEAM_NAMES)}."
+        )
+    if actions is TURNS and not takes_turns:
+        raise SpecError(
+            f"{agent} needs a turn-based game: tiny_hanabi, small_hanabi, hanabi, or one from "
+            "environments.from_pettingzoo. For a single player, use r2d2."
+        )
     if actions.fit(spec):
         return
-    able = [name for name in agents.NAMES if agents.named(name).BUILDER.actions.fit(spec)]
+    singles = (name for name in agents.NAMES if name not in agents.TEAM_NAMES)
+    able = [name for name in singles if agents.named(name).BUILDER.actions.fit(spec)]
     cure = f"These agents can handle it: {', '.join(able)}." if able else "No agent can: wrap it."
     raise SpecError(
         f"{agent} needs {actions.description}, but action is {specs.describe(spec)}. {cure}"

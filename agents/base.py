@@ -115,7 +115,7 @@ class AgentBuilder(Builder, Generic[ConfigT]):
     vector_defaults: ClassVar[Mapping[str, Any]] = {}
 
     def configure(self, spec: specs.EnvironmentSpec) -> Any:
-        action_kinds.require(self.name, self.actions, spec.action)
+        action_kinds.require(self.name, self.actions, spec)
         if any(map(specs.is_image, trees.leaves(spec.agent_observation))):
             config = self.config.with_defaults(self.image_defaults)
             config = config.with_defaults({"torso": "nature", "max_abs_reward": 1.0})

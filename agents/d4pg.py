@@ -81,6 +81,12 @@ class D4PGBuilder(continuous.ContinuousBuilder[D4PGConfig]):
     config: D4PGConfig = dataclasses.field(default_factory=D4PGConfig)
     name = "d4pg"
 
+    def for_evaluation(self) -> "D4PGBuilder":
+        return dataclasses.replace(self, config=dataclasses.replace(self.config, noise=0))
+
+    def describe_evaluation(self) -> str:
+        return "the actor's own, without noise"
+
     def make_policy(self, spec: EnvironmentSpec) -> Policy:
         actor = self.actor(spec, per_dimension=1)
 

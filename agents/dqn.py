@@ -54,7 +54,7 @@ def loss(config: DQNConfig, q_tm1: Array, q_t: Array, target_q_t: Array, batch: 
 
 
 @dataclasses.dataclass(frozen=True)
-class DQNBuilder(base.AgentBuilder[DQNConfig]):
+class DQNBuilder(q_learning.QBuilder[DQNConfig]):
     config: DQNConfig = dataclasses.field(default_factory=DQNConfig)
     name = "dqn"
     image_defaults: ClassVar = {

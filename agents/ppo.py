@@ -121,6 +121,9 @@ class PPOBuilder(base.AgentBuilder[PPOConfig]):
     image_defaults: ClassVar = {"learning_rate": 2.5e-4}
     vector_defaults: ClassVar = {"learning_rate": 1e-3}
 
+    def describe_evaluation(self) -> str:
+        return "sampled from the policy"
+
     def make_feeds(self, spec: EnvironmentSpec) -> list[Feed]:
         config, selectors = self.config, replay.selectors
         adder = adders.Unrolls(config.unroll_length)

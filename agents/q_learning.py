@@ -1,14 +1,15 @@
-"""What DQN and R2D2 share on the actors' side: exploration, and errors for first priorities."""
+"""What the Q-learners share on the actors' side: exploration, and errors for first priorities."""
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from acmelite.agents import base, tables
+from acmelite.builder import Builder
 from acmelite.config import setting
 from acmelite.experience import Array, Outline, PolicyInput
 
@@ -25,10 +26,18 @@ class QConfig(tables.ReplayConfig):
     target_period: int | None = setting(None, "Learner steps between target copies.", minimum=1)
 
 
-def explore(config: QConfig, q: Array, inputs: PolicyInput, keys: Array) -> tuple[Array, Any]:
-    """Epsilon-greedy on Ape-X's ladder of rates. The extras are the values that priorities need."""
+QConfigT = TypeVar("QConfigT", bound=QConfig)
+
+
+def epsilons(config: QConfig, inputs: PolicyInput) -> Array:
+    """Each environment's rung on Ape-X's ladder of rates."""
     rung = inputs.environment_index / max(config.num_groups * config.group_size - 1, 1)
-    epsilon = config.epsilon ** (1 + config.epsilon_spread * rung)
+    return config.epsilon ** (1 + config.epsilon_spread * rung)
+
+
+def explore(config: QConfig, q: Array, inputs: PolicyInput, keys: Array) -> tuple[Array, Any]:
+    """Epsilon-greedy. The extras are the values that priorities need."""
+    epsilon = epsilons(config, inputs)
     chance, pick = jax.vmap(lambda key: jax.random.uniform(key, (2,)))(keys).T
     action = jnp.where(chance < epsilon, (pick * q.shape[1]).astype(jnp.int32), q.argmax(axis=1))
     return action, {
@@ -50,3 +59,18 @@ def actor_errors(
         longer = reward + config.discount * outline.discount * returns[:, 1:]
         returns[:, :-1] = np.where(outline.mask, longer, bootstrap[:, :-1])
     return np.abs(squash(returns) - outline.extras["taken"])[:, :-1] * outline.mask
+
+
+@dataclasses.dataclass(frozen=True)
+class QBuilder(base.AgentBuilder[QConfigT]):
+    evaluation_epsilon: ClassVar[float] = (
+        0.001  # With none, a policy can loop until the time limit.
+    )
+
+    def for_evaluation(self) -> Builder:
+        config = dataclasses.replace(self.config, epsilon=self.evaluation_epsilon, epsilon_spread=0)
+        return dataclasses.replace(self, config=config)
+
+    def describe_evaluation(self) -> str:
+        epsilon = self.evaluation_epsilon
+        return f"greedy, but random with probability {epsilon:g}" if epsilon else "greedy"

@@ -12,7 +12,7 @@ from acmelite.agents import base, q_learning, tables
 from acmelite.builder import Feed, Learner, Policy
 from acmelite.config import setting
 from acmelite.errors import ConfigError
-from acmelite.experience import Array, Batch, Outline, PolicyInput
+from acmelite.experience import Array, Batch, Outline, PolicyInput, Trajectory
 from acmelite.networks import heads
 from acmelite.specs import EnvironmentSpec
 
@@ -81,35 +81,40 @@ def stretch(y: Array) -> Array:
     return root * (abs(root) + 2)
 
 
-def _priorities(config: R2D2Config, errors: Array, mask: Array) -> Array:
+def priorities(config: Any, errors: Array, mask: Array) -> Array:
     share, mean = config.max_error_share, errors.sum(axis=1) / mask.sum(axis=1).clip(1)
     return share * errors.max(axis=1) + (1 - share) * mean + tables.LEAST_PRIORITY
 
 
-def loss(config: R2D2Config, q: Array, target_q: Array, batch: Batch) -> Any:
-    """From [B, T + 1, A] squashed values: the mean loss, the new priorities and the metrics."""
+def n_step_returns(config: q_learning.QConfig, data: Trajectory, v_t: Array) -> Array:
+    """[B, T], from the values of the next observations. They stop where the item does."""
     import rlax
 
-    data = batch.data
-    best_t = jnp.take_along_axis(target_q, q.argmax(axis=-1)[..., None], -1)[:, 1:, 0]
     goes_on_t = jnp.pad(data.mask[:, 1:], ((0, 0), (0, 1))).astype(jnp.float32)
 
     def n_step(r_t: Array, discount_t: Array, v_t: Array, lambda_t: Array) -> Array:
         return rlax.n_step_bootstrapped_returns(r_t, discount_t, v_t, config.n_step, lambda_t)
 
     r_t, discount_t = base.clip_rewards(config, data.reward), config.discount * data.discount
-    returns_tm1 = jax.vmap(n_step)(r_t, discount_t, stretch(best_t), goes_on_t)
+    return jax.vmap(n_step)(r_t, discount_t, v_t, goes_on_t)
+
+
+def loss(config: R2D2Config, q: Array, target_q: Array, batch: Batch) -> Any:
+    """From [B, T + 1, A] squashed values: the mean loss, the new priorities and the metrics."""
+    data = batch.data
+    best_t = jnp.take_along_axis(target_q, q.argmax(axis=-1)[..., None], -1)[:, 1:, 0]
+    returns_tm1 = n_step_returns(config, data, stretch(best_t))
     q_a_tm1 = jnp.take_along_axis(q[:, :-1], data.action[..., None], -1)[..., 0]
     # An episode's start needs no burn-in, and no other sequence would learn from it.
-    mask = data.mask & (data.first[:, :1] | (jnp.arange(r_t.shape[1]) >= config.burn_in))
+    mask = data.mask & (data.first[:, :1] | (jnp.arange(best_t.shape[1]) >= config.burn_in))
     errors = (jax.lax.stop_gradient(squash(returns_tm1)) - q_a_tm1) * mask
     weights = tables.importance_weights(config, batch)
     total = jnp.mean(weights * jnp.sum(0.5 * errors**2, axis=1))
-    return total, (_priorities(config, jnp.abs(errors), mask), {"q": jnp.mean(q_a_tm1 * mask)})
+    return total, (priorities(config, jnp.abs(errors), mask), {"q": jnp.mean(q_a_tm1 * mask)})
 
 
 @dataclasses.dataclass(frozen=True)
-class R2D2Builder(base.AgentBuilder[R2D2Config]):
+class R2D2Builder(q_learning.QBuilder[R2D2Config]):
     config: R2D2Config = dataclasses.field(default_factory=R2D2Config)
     name = "r2d2"
     image_defaults: ClassVar = {
@@ -134,7 +139,7 @@ class R2D2Builder(base.AgentBuilder[R2D2Config]):
 
         def priority(outline: Outline) -> Array:
             errors = q_learning.actor_errors(config, outline, squash, stretch)
-            return _priorities(config, errors, outline.mask)
+            return priorities(config, errors, outline.mask)
 
         adder = adders.Sequences(config.burn_in + config.sequence_length, config.sequence_period)
         return [Feed(tables.replay_table(config, adder), adder, config.batch_size, priority)]

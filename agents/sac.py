@@ -1,5 +1,6 @@
 """Soft actor-critic, with twin critics and a learned temperature (Haarnoja et al., 2018)."""
 
+import copy
 import dataclasses
 import functools
 import math
@@ -87,13 +88,23 @@ def loss(
 class SACBuilder(continuous.ContinuousBuilder[SACConfig]):
     config: SACConfig = dataclasses.field(default_factory=SACConfig)
     name = "sac"
+    _samples = True  # No field, as it is no hyperparameter.
+
+    def for_evaluation(self) -> "SACBuilder":
+        builder = copy.copy(self)
+        object.__setattr__(builder, "_samples", False)
+        return builder
+
+    def describe_evaluation(self) -> str:
+        return "the squashed mean of the policy"
 
     def make_policy(self, spec: EnvironmentSpec) -> Policy:
         actor = self.actor(spec, per_dimension=2)
 
         def act(params: trees.Tree, carry: trees.Tree, inputs: PolicyInput, keys: Array) -> Any:
             outputs = actor.apply(params, inputs.observation)
-            unit, _ = sample(outputs, continuous.normal(keys, outputs.shape[1] // 2))
+            noise = continuous.normal(keys, outputs.shape[1] // 2)
+            unit, _ = sample(outputs, noise if self._samples else jnp.zeros_like(noise))
             return continuous.to_environment(spec, unit), (), carry
 
         return Policy(act)

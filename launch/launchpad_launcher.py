@@ -135,10 +135,10 @@ def _launch(program: Program, stack: contextlib.ExitStack) -> dict[str, tuple[An
         graph.add_node(nodes[label], groups[label])
     if not flags.FLAGS.is_parsed():
         flags.FLAGS(["acmelite"])
-    quiet = PythonProcess(args={"verbosity": -1}, env={"PYTHONPATH": os.pathsep.join(path)})
+    process = PythonProcess(env={"PYTHONPATH": os.pathsep.join(path)})
     before = set(psutil.Process().children())
     with _keeping_signals():
-        resources = dict.fromkeys(groups.values(), quiet)
+        resources = dict.fromkeys(groups.values(), process)
         lp.launch(graph, "local_mp", local_resources=resources, terminal="current_terminal")
         started = set(psutil.Process().children()) - before
         stack.callback(_end, started)

@@ -30,9 +30,9 @@ def _package_files(folder: Path) -> Iterator[Path]:
         ]
         for path in (Path(parent, name) for name in names if not name.startswith(".")):
             is_code = path.suffix in (".py", ".so")
-            if path.is_file() and not is_foreign:
-                if is_code or path.stat().st_size <= _LARGEST_DATA_FILE:
-                    yield path
+            is_wanted = path.is_file() and not is_foreign
+            if is_wanted and (is_code or path.stat().st_size <= _LARGEST_DATA_FILE):
+                yield path
 
 
 def _own_files() -> dict[str, Path]:

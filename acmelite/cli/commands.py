@@ -1,16 +1,20 @@
 """The `acmelite` command. It imports nothing heavy until it knows what is asked."""
 
 import contextlib
+import importlib
 import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from acmelite.errors import AcmeliteError, ConfigError, Interrupted
 
 _USAGE = """\
 usage: acmelite train <agent> [flags]   Train, or resume. Add --help for the flags.
+       acmelite evaluate RUN_DIR...     Play a run's policy. Several Hanabi runs play each other.
+       acmelite sweep <agent> [flags]   Train every combination of games, seeds and settings.
+       acmelite report DIR...           Write an HTML file about the runs in these folders.
        acmelite doctor                  Check the install, the devices and the cores.
        acmelite --version"""
 
@@ -35,25 +39,28 @@ def exit_after(work: Callable[[], int | None]) -> NoReturn:
     os._exit(code)  # A normal exit would wait for a compilation that is still under way.
 
 
+def _command(name: str) -> Any:
+    return importlib.import_module(f"acmelite.cli.{name}")
+
+
 def _dispatch(arguments: Sequence[str]) -> int | None:
     command, *rest = arguments or ["--help"]
     if command in ("-h", "--help", "help"):
         print(_USAGE)
     elif command == "--version":
-        import importlib.metadata
+        from importlib import metadata
 
-        print(importlib.metadata.version("acmelite"))
+        print(metadata.version("acmelite"))
     elif command == "doctor" and not rest:
-        from acmelite.cli import doctor
-
-        return doctor.main()
-    elif command == "train":
+        return _command(command).main()
+    elif command in ("train", "sweep"):
         from acmelite import agents
-        from acmelite.cli import train
 
         if not rest or rest[0].startswith("-"):
-            raise ConfigError(f"Name the agent first: acmelite train {'|'.join(agents.NAMES)}.")
-        train.main(agents.named(rest[0]), rest[1:])
+            raise ConfigError(f"Name the agent first: acmelite {command} {'|'.join(agents.NAMES)}.")
+        return _command(command).main(agents.named(rest[0]), rest[1:])
+    elif command in ("evaluate", "report"):
+        _command(command).main(rest)
     else:
         raise ConfigError(f"There is no command {' '.join(arguments)!r}.\n{_USAGE}")
     return None

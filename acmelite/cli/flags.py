@@ -3,6 +3,7 @@
 import dataclasses
 import decimal
 import difflib
+import sys
 import textwrap
 from collections.abc import Sequence
 from typing import Any
@@ -66,7 +67,11 @@ class Flags:
                 lines.append(textwrap.indent(textwrap.fill(opposite + flag.help, 90), " " * 6))
         return "\n".join(lines)
 
-    def parse(self, arguments: Sequence[str]) -> None:
+    def parse(self, arguments: Sequence[str], usage: str = "", paths: bool = False) -> list[str]:
+        """Answers --help with `usage` and the flags. Returns the `paths` among the arguments."""
+        if {"-h", "--help", "--helpfull", "--helpshort"} & set(arguments):
+            print(f"{usage}\n{self.help()}")
+            sys.exit(0)
         try:
             _, *extra = self._values(["acmelite", *arguments])
         except flags.UnrecognizedFlagError as error:
@@ -75,11 +80,15 @@ class Flags:
             raise ConfigError(f"There is no flag --{error.flagname}. {hint}See --help.") from None
         except (flags.Error, OSError) as error:
             raise ConfigError(f"{error}. See --help.") from None
-        if extra:
+        if extra and not paths:
             raise ConfigError(
                 f"Unexpected argument {extra[0]!r}. Flags look like --env_name=Pong, "
                 "--run_distributed or --run_distributed=false."
             )
+        return list(extra)
+
+    def takes_value(self, name: str) -> bool:
+        return name in self._values and not self._values[name].boolean
 
     def given(self, config: type[Config]) -> dict[str, Any]:
         """The fields of `config` that the command line sets."""

@@ -1,7 +1,6 @@
 """`acmelite train`, which the scripts in `examples/` share."""
 
 import dataclasses
-import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -25,19 +24,20 @@ class CommandLine(NamedTuple):
     settings: dict[str, Any]  # For `acmelite.run`.
 
 
-def read(agent: Any, arguments: Sequence[str]) -> CommandLine:
-    """`agent` is a module with a `CONFIG`, its `PRESETS` and a default `ENV_NAME`."""
+def flags_of(agent: Any) -> Flags:
     flags = Flags()
     flags.add("Run", _Task)
     flags.add("Run", RunSettings)
     flags.add("Agent", agent.CONFIG)
     flags.add("Atari", environments.AtariProtocol)
-    presets = ", ".join(agent.PRESETS)
-    if {"-h", "--help", "--helpfull", "--helpshort"} & set(arguments):
-        print(f"{agent.__doc__}\nDefault environment: {agent.ENV_NAME}. Presets: {presets}.")
-        print(flags.help())
-        sys.exit(0)
-    flags.parse(arguments)
+    return flags
+
+
+def read(agent: Any, arguments: Sequence[str]) -> CommandLine:
+    """`agent` is a module with a `CONFIG`, its `PRESETS` and a default `ENV_NAME`."""
+    flags, presets = flags_of(agent), ", ".join(agent.PRESETS)
+    usage = f"{agent.__doc__}\nDefault environment: {agent.ENV_NAME}. Presets: {presets}."
+    flags.parse(arguments, usage)
     task = _Task(**flags.given(_Task))
     if task.preset is not None and task.preset not in agent.PRESETS:
         raise ConfigError(f"There is no preset {task.preset!r}. The presets are: {presets}.")

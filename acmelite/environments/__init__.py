@@ -1,4 +1,4 @@
-"""Atari, Gymnasium and dm_env environments behind one interface."""
+"""Atari, Gymnasium, dm_env and turn-based environments behind one interface."""
 
 from acmelite.environments.atari import Atari, AtariProtocol
 from acmelite.environments.base import EnvironmentFactory
@@ -6,6 +6,7 @@ from acmelite.environments.dm import from_dm_env
 from acmelite.environments.gym import from_gymnasium
 from acmelite.environments.gym_vector import from_gymnasium_vector
 from acmelite.environments.names import make
+from acmelite.environments.petting_zoo import from_pettingzoo
 
 __all__ = [
     "Atari",
@@ -14,5 +15,6 @@ __all__ = [
     "from_dm_env",
     "from_gymnasium",
     "from_gymnasium_vector",
+    "from_pettingzoo",
     "make",
 ]

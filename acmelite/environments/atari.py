@@ -1,7 +1,7 @@
 """Atari games through the Arcade Learning Environment's C++ vector interface."""
 
 import dataclasses
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from acmelite.errors import ConfigError
 FRAME_SKIP = 4
 _FRAME_STACK = 4
 _SIZE = 84
+_SCREEN = 210, 160, 3
 # These cartridges need two players. The emulator ends the whole process if asked to load one.
 _UNPLAYABLE = frozenset({"combat", "joust", "maze_craze", "warlords"})
 
@@ -43,7 +44,14 @@ def games() -> list[str]:
 
 
 class _AtariEnvironments(base.VectorEnvironment):
-    def __init__(self, game: str, protocol: AtariProtocol, indices: range, threads: int) -> None:
+    def __init__(
+        self,
+        game: str,
+        protocol: AtariProtocol,
+        indices: range,
+        threads: int,
+        shape: tuple[int, ...] = (_SIZE, _SIZE),
+    ) -> None:
         import ale_py
 
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
@@ -55,9 +63,9 @@ class _AtariEnvironments(base.VectorEnvironment):
                 self._size,
                 num_threads=min(threads, self._size),
                 autoreset_mode="NextStep",
-                img_height=_SIZE,
-                img_width=_SIZE,
-                grayscale=True,
+                img_height=shape[0],
+                img_width=shape[1],
+                grayscale=len(shape) == 2,
                 maxpool=True,
                 frameskip=FRAME_SKIP,
                 stack_num=1,  # The runner stacks, so that each frame travels once.
@@ -72,7 +80,7 @@ class _AtariEnvironments(base.VectorEnvironment):
             )
         action_space: Any = self._ale.single_action_space
         action = dm_specs.DiscreteArray(int(action_space.n), np.int32)
-        frame = dm_specs.Array((_SIZE, _SIZE), np.uint8)
+        frame = dm_specs.Array(shape, np.uint8)
         self.spec = specs.EnvironmentSpec(frame, action, _FRAME_STACK)
         self._lives: np.ndarray | None = None
 
@@ -108,6 +116,7 @@ class Atari(base.EnvironmentFactory):
     # A seeded reset reloads the cartridge, which takes as long as 400 steps.
     reseed_period = 10_000
     native = True
+    steps_per_second = 60 / FRAME_SKIP
 
     def __init__(self, game: str, protocol: AtariProtocol | None = None) -> None:
         if game not in games():
@@ -120,6 +129,10 @@ class Atari(base.EnvironmentFactory):
 
     def create(self, indices: range, threads: int = 1) -> base.VectorEnvironment:
         return _AtariEnvironments(self.game, self.protocol, indices, threads)
+
+    def film(self, seed: int, actions: Iterable[trees.Tree]) -> Iterator[tuple[np.ndarray, float]]:
+        screen = _AtariEnvironments(self.game, self.protocol, range(1), 1, _SCREEN)
+        return base.film_observations(self.name, screen, seed, actions)
 
     def describe(self) -> dict[str, Any]:
         fixed = {"frame_skip": FRAME_SKIP, "frame_stack": _FRAME_STACK}

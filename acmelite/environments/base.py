@@ -5,13 +5,15 @@ used: the next step is the first of a new episode. So no observation is ever los
 """
 
 import abc
-from collections.abc import Collection, Mapping, Sequence
+import contextlib
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import dm_env
 import numpy as np
 
-from acmelite import config, trees
+from acmelite import config, specs, trees
+from acmelite.errors import ConfigError
 from acmelite.specs import EnvironmentSpec
 
 
@@ -72,6 +74,12 @@ class EnvironmentFactory(abc.ABC):
     native: bool = False
     """Whether groups may step on separate threads, and gain by it."""
 
+    steps_per_second: float = 30.0
+    """The pace of a video."""
+
+    perfect_score: float | None = None
+    """The return of a perfect game, if there is such a thing."""
+
     @abc.abstractmethod
     def create(self, indices: range, threads: int = 1) -> VectorEnvironment:
         """Makes the run's environments of those numbers. `threads` must not change results."""
@@ -88,6 +96,27 @@ class EnvironmentFactory(abc.ABC):
     def single(self, seed: int = 0) -> dm_env.Environment:
         """One environment as the agent meets it in training, to play a loaded policy in."""
         return _Single(self.create(range(1)), seed)
+
+    def film(self, seed: int, actions: Iterable[trees.Tree]) -> Iterator[tuple[np.ndarray, float]]:
+        """Plays an episode again. Gives each step's uint8 picture, with its reward."""
+        return film_observations(self.name, self.create(range(1)), seed, actions)
+
+
+def film_observations(
+    name: str, environment: VectorEnvironment, seed: int, actions: Iterable[trees.Tree]
+) -> Iterator[tuple[np.ndarray, float]]:
+    with contextlib.closing(environment):
+        images = list(map(specs.is_image, trees.leaves(environment.spec.observation)))
+        if True not in images:
+            raise ConfigError(
+                f"{name} cannot be filmed: it has no image among its observations, and no "
+                "rgb_array among its render modes. Leave out --video."
+            )
+        step = environment.advance(specs.zeros(environment.spec.action, 1), {0: seed})
+        yield trees.leaves(step.observation)[images.index(True)][0], 0.0
+        for action in actions:
+            step = environment.advance(trees.map_leaves(lambda x: np.array([x]), action), {})
+            yield trees.leaves(step.observation)[images.index(True)][0], float(step.reward[0])
 
 
 class _Single(dm_env.Environment):

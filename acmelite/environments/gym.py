@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import gymnasium
@@ -101,6 +101,32 @@ class _Gymnasium(base.EnvironmentFactory):
 
     def create(self, indices: range, threads: int = 1) -> base.VectorEnvironment:
         return serial.SerialEnvironments(lambda: GymAdapter(self.make()), indices)
+
+    def film(self, seed: int, actions: Iterable[trees.Tree]) -> Iterator[tuple[np.ndarray, float]]:
+        adapter = GymAdapter(self.make())
+        with contextlib.closing(adapter.environment):
+            inner = adapter.environment.unwrapped
+            has_image = any(map(specs.is_image, trees.leaves(adapter.spec.observation)))
+            if has_image or "rgb_array" not in inner.metadata.get("render_modes", ()):
+                yield from super().film(seed, actions)
+                return
+            inner.render_mode = "rgb_array"
+            self.steps_per_second = inner.metadata.get("render_fps") or self.steps_per_second
+            adapter.reset(seed)
+            yield _rendered(inner, self.name), 0.0
+            for action in actions:
+                reward = adapter.step(action)[1]
+                yield _rendered(inner, self.name), float(reward)
+
+
+def _rendered(environment: Any, name: str) -> np.ndarray:
+    try:
+        return np.asarray(environment.render())
+    except Exception as error:
+        raise ConfigError(
+            f"{name} could not draw itself: {error}. Mend that, or leave out --video. Without a "
+            "display, MuJoCo needs MUJOCO_GL=egl or osmesa."
+        ) from error
 
 
 def from_gymnasium(

@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium
 
 from acmelite import extras
-from acmelite.environments import atari, base, doom, gym, pools
+from acmelite.environments import atari, base, doom, gym, hanabi, pools
 from acmelite.errors import ConfigError
 
 # Gymnasium's variants of a game differ only in protocol, which AtariProtocol sets instead.
@@ -54,6 +54,7 @@ def _registered(identifier: str) -> Any:
 def _unknown(name: str, identifier: str) -> ConfigError:
     known = [atari.Atari(game).name for game in atari.games()]
     known += [spec.id for spec in gymnasium.registry.values() if not _is_atari(spec)]
+    known += hanabi.NAMES
     by_letters = {_letters(candidate): candidate for candidate in known}
     wanted = _letters(identifier.removeprefix("ALE/"))
     nearest = [by_letters[match] for match in difflib.get_close_matches(wanted, by_letters)]
@@ -69,7 +70,7 @@ def _is_atari(spec: Any) -> bool:
 
 
 def make(name: str, atari_protocol: atari.AtariProtocol | None = None) -> base.EnvironmentFactory:
-    """An Atari game in any usual spelling, a Gymnasium id, `module:Id` or `envpool:Id`."""
+    """An Atari game in any usual spelling, Hanabi, a Gymnasium id, `module:Id` or `envpool:Id`."""
     factory = _find(name, atari_protocol)
     if not isinstance(factory, atari.Atari) and atari_protocol not in (None, atari.AtariProtocol()):
         raise ConfigError(f"{name} is not an Atari game. Leave out the Atari settings.")
@@ -80,6 +81,8 @@ def _find(name: str, atari_protocol: atari.AtariProtocol | None) -> base.Environ
     module, _, identifier = name.strip().rpartition(":")
     if module == "envpool":
         return pools.EnvPool(identifier)
+    if (cards := hanabi.NAME.fullmatch(name.strip().lower())) and not _registered(identifier):
+        return hanabi.make(cards[1], int(cards[2] or 2))
     is_doom = not module and identifier.lower().startswith("vizdoom")
     if is_doom:
         doom.register(identifier)

@@ -64,6 +64,25 @@ def unroll_lstm(
     return outputs, tuple(state)
 
 
+def lstm_over_episodes(
+    features: jax.Array, size: int, state: trees.Tree
+) -> tuple[jax.Array, trees.Tree]:
+    """Runs over [B, T, features] without a reset. Its inputs are multiplied outside the scan."""
+    limit = (3 / size) ** 0.5
+    uniform = hk.initializers.RandomUniform(-limit, limit)
+    weights = hk.get_parameter("w", (size, 4 * size), jnp.float32, uniform)
+
+    def step(state: trees.Tree, inputs: jax.Array) -> tuple[trees.Tree, jax.Array]:
+        write, new, keep, show = jnp.split(inputs + state[0] @ weights, 4, axis=-1)
+        cell = jax.nn.sigmoid(keep + 1) * state[1] + jax.nn.sigmoid(write) * jnp.tanh(new)
+        hidden = jax.nn.sigmoid(show) * jnp.tanh(cell)
+        return (hidden, cell), hidden
+
+    inputs = Linear(4 * size, gain=1)(features.swapaxes(0, 1))
+    state, outputs = jax.lax.scan(step, tuple(state), inputs)
+    return outputs.swapaxes(0, 1), state
+
+
 def dueling(features: jax.Array, num_actions: int, hidden_size: int) -> jax.Array:
     """Action values as a state's value plus centred advantages (Wang et al., 2016)."""
     value, advantages = (

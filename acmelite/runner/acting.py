@@ -26,6 +26,7 @@ class Acting:
         device: Any = None,
     ) -> None:
         self._policy, self._spec, self._size = builder.make_policy(spec), spec, size
+        self._records_carry = builder.make_rollout().record_carry
         self._compute, self._device = how, device or jax.local_devices(backend="cpu")[0]
         self._step = compute.Compiled("the policy", self._act, how, self._device)
         with compute.tracing(how, self._device):
@@ -66,6 +67,9 @@ class Acting:
         outputs = self._step(params, carry, tuple(observations), numbers, reward)
         return jax.tree.map(np.asarray, outputs)
 
+    def recorded(self, carry: Tree) -> Tree:
+        return carry if self._records_carry else ()
+
     def record(self, params: Tree) -> Records:
         """One record of zeros, with the shapes that this policy produces."""
         observations = (specs.zeros(self._spec.observation, self._size),) * self._spec.frame_stack
@@ -76,4 +80,5 @@ class Acting:
             )
         action, extras, carry = jax.tree.map(lambda x: np.zeros(x.shape[1:], x.dtype), outputs)
         scalars = (np.zeros((), dtype) for dtype in (np.float32, np.float32, np.int32, bool))
-        return Records(carry, action, extras, specs.zeros(self._spec.observation), *scalars)
+        observation = specs.zeros(self._spec.observation)
+        return Records(self.recorded(carry), action, extras, observation, *scalars)

@@ -130,12 +130,12 @@ class Actor:
 
     def _unroll(self, index: int, version: int, act: Callable[..., Any]) -> Unroll:
         playing = self._groups[index]
-        group, carry = playing.group, playing.carry
+        group, carry, kept = playing.group, playing.carry, self._acting.recorded
         ticks, episodes, numbers = [], [], self._numbers(group)
         if not playing.warm:  # Compiles outside the time that placement goes by.
             _, extras, _ = act(carry, group.observations, numbers[0], group.reward)
             if playing.fresh:
-                ticks.append(_record(group, carry, group.no_action, _zeroed(extras)))
+                ticks.append(_record(group, kept(carry), group.no_action, _zeroed(extras)))
         policy_seconds, start, start_cpu = 0.0, time.perf_counter(), self._cpu_seconds()
         with activity.doing("choosing actions"):
             for row in numbers:
@@ -144,7 +144,7 @@ class Actor:
                 policy_seconds += time.perf_counter() - before
                 restarting = group.last
                 group.step(action)
-                ticks.append(_record(group, carry, action, extras))
+                ticks.append(_record(group, kept(carry), action, extras))
                 carry = self._restarted(new, restarting) if restarting.any() else new
                 episodes += [
                     Ending(float(group.episode_return[i]), int(group.episode_step[i]))

@@ -26,6 +26,7 @@ def _count(number: int, noun: str) -> str:
 class Display:
     def __init__(self, num_steps: int, distributed: bool) -> None:
         self._num_steps, self._distributed = num_steps, distributed
+        self.favours_episodes = False  # The bar has no room for every rate.
         self._bar: Any = None
         self._processes: Mapping[str, int] = {}
         self._diagnosis, self._diagnosed_at = "", 0.0
@@ -59,7 +60,8 @@ class Display:
         if raw:
             self.say(
                 f"The actors sent {host.format_bytes(sent)} ({host.format_bytes(raw)} before "
-                f"compression). Each host fetched up to {host.format_bytes(published)} of parameters."
+                f"compression). Each host fetched up to {host.format_bytes(published)} of "
+                "parameters."
             )
 
     def report(self, message: tuple[Any, ...]) -> None:
@@ -107,12 +109,14 @@ class Display:
             f"return {_number(status['mean_return'], '.2f')}",
             f"samples/insert {_number(status['samples_per_insert'], '.2f')}",
             f"policy lag {_number(status['policy_lag'], '.1f')}",
+            f"{status['episodes_per_second']:,.1f} episodes/s",
+            f"{status['learner_steps_per_second']:,.1f} learner steps/s",
         ]
 
     def _on_bar(self, status: Mapping[str, Any]) -> None:
         if not sys.stdout.isatty():
             return
-        steps, rate, left, score, ratio, lag = self._fields(status)
+        steps, rate, left, score, ratio, lag, episodes, learning = self._fields(status)
         ratio, lag = ratio.replace("samples/insert", "spi"), lag.removeprefix("policy ")
         with contextlib.suppress(OSError, ValueError):
             if self._bar is None:
@@ -126,7 +130,10 @@ class Display:
                 )
             self._bar.n = min(status["actor_steps"], self._num_steps)
             done = f"{steps.partition('/')[0]} steps"
-            self._bar.set_description_str(", ".join([done, rate, left, score, ratio, lag]))
+            fields = [done, rate, left, score, ratio, lag]
+            if self.favours_episodes:
+                fields = [done, episodes, learning, left, score, ratio]
+            self._bar.set_description_str(", ".join(fields))
 
     def _on_line(self, status: Mapping[str, Any]) -> None:
         if sys.stdout.isatty():

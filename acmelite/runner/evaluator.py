@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -22,6 +22,12 @@ class Played(NamedTuple):
     score: float
     length: int
     cut: bool  # At LONGEST_EPISODE.
+
+
+class Playing(Protocol):
+    def start(self) -> None: ...
+
+    def act(self, group: Group, seed: int) -> Tree: ...
 
 
 class Player:
@@ -58,7 +64,7 @@ def first_episode_seed(seed: int) -> int:
 
 
 def play(
-    player: Player,
+    player: Playing,
     factory: EnvironmentFactory,
     episodes: int,
     seed: int,

@@ -15,6 +15,8 @@ EPISODE_COLUMNS = ("actor_steps", "seconds", "return", "length")
 EVALUATIONS = "evaluations.csv"
 EVALUATION_COLUMNS = ("actor_steps", "learner_steps", "seconds", "return", "length")
 
+_LAST_OF_FIRST_RELEASE = "metrics"  # Of the columns of progress.csv.
+
 
 def _cell(value: Any) -> str:
     return "" if value is None else repr(value) if isinstance(value, float) else str(value)
@@ -33,7 +35,10 @@ def rows_up_to(path: Path, actor_steps: int) -> int:
 
 
 class Log:
-    """Opens `path` after its first `rows` rows. Fewer are there if somebody removed some."""
+    """Opens `path` after its first `rows` rows. Fewer are there if somebody removed some.
+
+    New columns go last. A log that was begun without them goes on without them.
+    """
 
     def __init__(self, path: Path, columns: Sequence[str], rows: int) -> None:
         self.path, self.rows = path, 0
@@ -43,11 +48,11 @@ class Log:
             if not rows:
                 self._file.truncate()
             header = self._file.readline()
+            titles = header.decode("utf-8-sig", "replace").strip().replace('"', "").split(",")
+            self._width = len(titles) if titles[-1] == _LAST_OF_FIRST_RELEASE else len(columns)
             if not header:
                 self._file.write(",".join(columns).encode() + b"\n")
-            elif header.decode("utf-8-sig", "replace").strip().replace('"', "") != ",".join(
-                columns
-            ):
+            elif titles != list(columns[: self._width]):
                 self._file.close()
                 raise ConfigError(
                     f"{path} does not start with {','.join(columns)}. Was it saved by another "
@@ -62,7 +67,7 @@ class Log:
             self._file.flush()
 
     def append(self, rows: Iterable[Sequence[Any]]) -> None:
-        lines = [",".join(map(_cell, row)) + "\n" for row in rows]
+        lines = [",".join(map(_cell, row[: self._width])) + "\n" for row in rows]
         if lines:
             with files.writing(self.path):
                 self._file.write("".join(lines).encode())

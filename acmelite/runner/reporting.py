@@ -16,6 +16,7 @@ _BAR_SECONDS = 0.5
 _TOO_SHORT = "The run ended within its warm-up: raise --num_steps to see its real speed."
 _LINES_PER_DIAGNOSIS = 3
 _SHARES = ("environment", "policy", "learner", "replay", "checkpoints", "waiting")
+_COUNTS = ("episodes", "learner_steps")
 _PROGRESS_COLUMNS = (
     "actor_steps",
     "seconds",
@@ -28,6 +29,7 @@ _PROGRESS_COLUMNS = (
     "policy_lag",
     *(f"{share}_share" for share in _SHARES),
     "metrics",
+    *(f"{count}_per_second" for count in _COUNTS),
 )
 
 
@@ -97,6 +99,7 @@ class Reporter:
             "inserts": progress.inserts,
             "samples": progress.samples,
             "steps_per_second": round(period.get("steps", 0) / period["wall"], 2),
+            **{f"{n}_per_second": round(period.get(n, 0) / period["wall"], 2) for n in _COUNTS},
             "mean_return": progress.mean_return,
             "samples_per_insert": progress.samples_per_insert,
             "policy_lag": round(period["lag"] / unrolls, 2) if unrolls else None,

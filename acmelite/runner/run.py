@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from acmelite import environments, errors, extras, interrupts, launch
+from acmelite import environments, errors, extras, interrupts, launch, turns
 from acmelite.builder import Builder
 from acmelite.errors import ConfigError
 from acmelite.launch import watchdog
@@ -125,6 +125,7 @@ def _carry_out(
             spec = _read_spec(environment)
             builder = run_directory.as_stored(builder, settings.run_dir).configure(spec)
             _check_feeds(builder, spec, settings)
+            display.favours_episodes = turns.is_turn_based(spec)
             how = compute.choose(settings, display.say)
             config = run_directory.describe(builder, environment, spec, settings, how)
             run_dir = (

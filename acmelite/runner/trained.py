@@ -3,17 +3,40 @@
 import os
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from acmelite import agents, environments, seeding, specs, trees
 from acmelite.builder import Builder
 from acmelite.errors import ConfigError
-from acmelite.runner import checkpoints, compute
+from acmelite.runner import checkpoints, compute, run_directory
 from acmelite.runner.acting import Acting
 from acmelite.runner.settings import RunSettings
 from acmelite.trees import Tree
+
+
+class Stored(NamedTuple):
+    """What a checkpoint holds of a policy."""
+
+    builder: Builder
+    spec: specs.EnvironmentSpec
+    params: Tree
+    config: dict[str, Any]
+    actor_steps: int
+
+
+def environment_of(config: dict[str, Any], **changes: Any) -> environments.EnvironmentFactory:
+    """A run's environment, if the run was given it by name. `changes` are to the Atari protocol."""
+    described = config["environment"]
+    rules = described.get("atari", {}) | changes
+    return environments.make(described["name"], environments.AtariProtocol.from_mapping(rules))
+
+
+def local_compute() -> compute.Compute:
+    how = compute.choose(RunSettings(), lambda _: None)
+    compute.start(how)
+    return how
 
 
 class TrainedPolicy:
@@ -22,28 +45,16 @@ class TrainedPolicy:
     `params` are its parameters, and `config` is the run's.
     """
 
-    def __init__(
-        self,
-        builder: Builder,
-        spec: specs.EnvironmentSpec,
-        params: Tree,
-        config: dict[str, Any],
-        seed: int,
-    ) -> None:
-        self.params, self.config, self._spec, self._seed = params, config, spec, seed
-        how = compute.choose(RunSettings(), lambda _: None)
-        compute.start(how)
-        self._acting = Acting(builder, spec, how, size=1)
-        self._params, self._steps = self._acting.load(params), 0
+    def __init__(self, stored: Stored, seed: int) -> None:
+        builder, self._spec, self.params, self.config, _ = stored
+        self._acting, self._seed = Acting(builder, self._spec, local_compute(), size=1), seed
+        self._params, self._steps = self._acting.load(self.params), 0
         self._index = builder.make_rollout().num_environments - 1
         self.reset()
 
     def environment(self, seed: int = 0) -> Any:
         """The run's environment, as a dm_env, if the run was given it by name."""
-        described = self.config["environment"]
-        rules = described.get("atari")
-        protocol = rules and environments.AtariProtocol.from_mapping(rules)
-        return environments.make(described["name"], protocol).single(seed)
+        return environment_of(self.config).single(seed)
 
     def reset(self) -> None:
         """Call it when an episode starts."""
@@ -74,14 +85,12 @@ def _rebuilt(config: dict[str, Any]) -> Builder:
             return builder
     raise ConfigError(
         f"This run of {config['agent']} used code of your own, which a run directory does not "
-        "store. Pass the same builder: load_policy(run_dir, builder)."
+        "store. Pass the same builder: load_policy(run_dir, builder) or evaluate(run_dir, "
+        "builder), in Python."
     )
 
 
-def load_policy(
-    run_dir: str | os.PathLike[str], builder: Builder | None = None, *, seed: int = 0
-) -> TrainedPolicy:
-    """The policy of the run's latest whole checkpoint. The run may still be going."""
+def load(run_dir: str | os.PathLike[str], builder: Builder | None = None) -> Stored:
     path = Path(run_dir).expanduser()
     checkpoint = checkpoints.latest(path, warnings.warn)
     if checkpoint is None:
@@ -89,5 +98,12 @@ def load_policy(
     stored, config = checkpoint.read("policy"), checkpoint.manifest["config"]
     observation, action, frame_stack = stored["spec"]
     spec = specs.EnvironmentSpec(specs.from_data(observation), specs.from_data(action), frame_stack)
-    builder = (builder or _rebuilt(config)).configure(spec)
-    return TrainedPolicy(builder, spec, stored["params"], config, seed)
+    builder = run_directory.as_stored(builder or _rebuilt(config), str(path)).configure(spec)
+    return Stored(builder, spec, stored["params"], config, checkpoint.manifest["actor_steps"])
+
+
+def load_policy(
+    run_dir: str | os.PathLike[str], builder: Builder | None = None, *, seed: int = 0
+) -> TrainedPolicy:
+    """The policy of the run's latest whole checkpoint. The run may still be going."""
+    return TrainedPolicy(load(run_dir, builder), seed)

@@ -101,6 +101,7 @@ class Trainer:
         del progress.recent_returns[:-RECENT_EPISODES]
         self.meter.add("steps", steps)
         self.meter.add("unrolls", 1)
+        self.meter.add("episodes", len(unroll.episodes))
         self.meter.add("lag", progress.learner_steps - unroll.version)
 
     def batch(self, draw: Draw) -> Batch:

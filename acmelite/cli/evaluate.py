@@ -1,0 +1,82 @@
+"""`acmelite evaluate`."""
+
+import dataclasses
+import json
+from collections.abc import Sequence
+
+from acmelite import environments
+from acmelite.cli.flags import Flags
+from acmelite.config import Config, setting
+from acmelite.errors import ConfigError
+from acmelite.results import cross_play, evaluation
+from acmelite.results.evaluation import Evaluation, EvaluationSettings
+from acmelite.runner import trained
+
+_USAGE = """\
+usage: acmelite evaluate RUN_DIR... [flags]
+Plays the latest checkpoint. Runs of one turn-based game are also seated with each other."""
+
+
+@dataclasses.dataclass(frozen=True)
+class _Output(Config):
+    video: str | None = setting(None, "An MP4 file for the first episode. Needs the video extra.")
+    json: bool = setting(False, "Print JSON, with every episode's return.")
+
+
+def _describe(result: Evaluation) -> str:
+    count = len(result.returns)
+    lines = [f"Mean return {result.mean_return:.2f} over {count} episode{'s' * (count > 1)}."]
+    if result.interval:
+        lines[0] += (
+            f" Standard error {result.standard_error:.2f}; 95% confidence interval "
+            f"{result.interval[0]:.2f} to {result.interval[1]:.2f}."
+        )
+    if result.perfect_share is not None:
+        lines.append(f"Perfect games: {result.perfect_share:.1%}.")
+    return "\n".join([*lines, "Protocol:", *(f"  {k}: {v}" for k, v in result.protocol.items())])
+
+
+def _table(folders: Sequence[str], results: list[list[Evaluation]]) -> str:
+    def cell(result: Evaluation) -> str:
+        error = "" if result.standard_error is None else f" +- {result.standard_error:.2f}"
+        perfect = "" if result.perfect_share is None else f" ({result.perfect_share:.0%})"
+        return f"{result.mean_return:.2f}{error}{perfect}".rjust(22)
+
+    protocol = results[0][0].protocol
+    lines = [
+        f"Cross-play on {protocol['environment']}: mean score +- its standard error (perfect games).",
+        f"The row's run has the first seat, and the column's the others. Each pair plays the same "
+        f"{protocol['episodes']} deals, of seed {protocol['seed']}. Actions: {protocol['actions']}.",
+        "   " + "".join(f"{number:>22}" for number in range(1, len(folders) + 1)),
+        *(f"{number:>3}{''.join(map(cell, row))}" for number, row in enumerate(results, 1)),
+    ]
+    for index, folder in enumerate(folders):
+        own = results[index][index].protocol
+        lines.append(f"{index + 1}: {folder} ({own['agent']}, {own['actor_steps']:,} steps)")
+    return "\n".join(lines)
+
+
+def main(arguments: Sequence[str]) -> None:
+    flags = Flags()
+    flags.add("Evaluation", EvaluationSettings)
+    flags.add("Evaluation", _Output)
+    flags.add("Atari, as in the run unless given", environments.AtariProtocol)
+    folders = flags.parse(arguments, _USAGE, paths=True)
+    if not folders:
+        raise ConfigError("Name the run: acmelite evaluate RUN_DIR")
+    settings, output = (
+        EvaluationSettings(**flags.given(EvaluationSettings)),
+        _Output(**flags.given(_Output)),
+    )
+    stored = [trained.load(folder) for folder in folders]
+    environment = evaluation.named_environment(stored[0], **flags.given(environments.AtariProtocol))
+    if len(stored) == 1:
+        result = evaluation.of_stored(stored[0], environment, settings, output.video)
+        filmed = f"\nThe first episode is in {output.video}." * bool(output.video)
+        print(json.dumps(dataclasses.asdict(result)) if output.json else _describe(result) + filmed)
+    elif output.video:
+        raise ConfigError("--video films one run. Name one, or leave it out.")
+    else:
+        results = cross_play.table(stored, environment, settings)
+        plain = [[dataclasses.asdict(result) for result in row] for row in results]
+        print(json.dumps(plain) if output.json else _table(folders, results))

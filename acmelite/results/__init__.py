@@ -1,0 +1,1 @@
+"""What is done with runs: evaluation, sweeps and reports."""

@@ -1,0 +1,50 @@
+"""Seats the policies of different runs at one turn-based game."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from acmelite import environments, turns
+from acmelite.errors import ConfigError
+from acmelite.results import evaluation
+from acmelite.results.evaluation import Evaluation, EvaluationSettings
+from acmelite.runner import evaluator, trained
+from acmelite.runner.group import Group
+from acmelite.trees import Tree
+
+
+class _Pair:
+    """Both policies follow the whole game, and the one whose seat is to move is heeded."""
+
+    def __init__(self, first: evaluator.Player, others: evaluator.Player) -> None:
+        self._players = first, others
+
+    def start(self) -> None:
+        for player in self._players:
+            player.start()
+
+    def act(self, group: Group, seed: int) -> Tree:
+        actions = [player.act(group, seed) for player in self._players]
+        return np.where(group.observations[-1][turns.MOVER] == 0, *actions)
+
+
+def table(
+    runs: Sequence[trained.Stored],
+    environment: environments.EnvironmentFactory,
+    settings: EvaluationSettings,
+) -> list[list[Evaluation]]:
+    """The row's run has the first seat, and the column's run has the others."""
+    names = sorted({run.config["environment"]["name"] for run in runs})
+    if len(names) > 1 or not turns.is_turn_based(runs[0].spec):
+        raise ConfigError(
+            f"Cross-play needs runs of one turn-based game, and these are of {', '.join(names)}. "
+            "Evaluate one at a time, or compare them with `acmelite report`."
+        )
+    players = [evaluation.player(run) for run in runs]
+
+    def play(row: int, column: int) -> Evaluation:
+        pair = players[row] if row == column else _Pair(players[row], players[column])
+        episodes = evaluator.play(pair, environment, settings.episodes, settings.seed)
+        return evaluation.summarise(episodes, runs[row], environment, settings)
+
+    return [[play(row, column) for column in range(len(runs))] for row in range(len(runs))]

@@ -1,0 +1,45 @@
+"""Puts the logs of several seeds on one grid."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from acmelite.results.tables import Columns
+
+POINTS = 100
+
+
+class Band(NamedTuple):
+    """At each x, over the seeds whose logs span it."""
+
+    x: np.ndarray
+    mean: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    seeds: np.ndarray
+
+
+def latest(log: Columns, clock: str, column: str, grid: np.ndarray) -> np.ndarray:
+    """The value last logged by each point of the grid, or NaN before the first."""
+    return np.concatenate([[np.nan], log[column]])[np.searchsorted(log[clock], grid, "right")]
+
+
+def band(logs: Sequence[Columns], ends: Sequence[float], clock: str, column: str) -> Band | None:
+    """`ends` say how far each run has come. None if there is nothing to draw."""
+    live = [(log, end) for log, end in zip(logs, ends, strict=True) if len(log[clock])]
+    if not live:
+        return None
+    start, stop = min(log[clock][0] for log, _ in live), max(end for _, end in live)
+    grid = np.unique(np.concatenate([log[clock] for log, _ in live]))
+    if len(grid) > POINTS:
+        grid = np.linspace(start, stop, POINTS)
+    rows = np.array(
+        [np.where(grid <= end, latest(log, clock, column, grid), np.nan) for log, end in live]
+    )
+    seeds = np.isfinite(rows).sum(axis=0)
+    if not seeds.any():
+        return None
+    rows = rows[:, seeds > 0]
+    spread = (measure(rows, axis=0) for measure in (np.nanmean, np.nanmin, np.nanmax))
+    return Band(grid[seeds > 0], *spread, seeds[seeds > 0])

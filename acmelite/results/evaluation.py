@@ -1,0 +1,155 @@
+"""Plays a stored policy, and says how well it does and by which rules."""
+
+import dataclasses
+import math
+import os
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tqdm
+
+from acmelite import environments, specs
+from acmelite.builder import Builder
+from acmelite.config import Config, setting
+from acmelite.errors import ConfigError
+from acmelite.results import statistics
+from acmelite.results import video as videos
+from acmelite.runner import evaluator, trained
+from acmelite.runner.acting import Acting
+
+_SILENT_SECONDS = 5.0
+
+
+@dataclasses.dataclass(frozen=True)
+class EvaluationSettings(Config):
+    episodes: int = setting(30, "Whole episodes to play.", minimum=1)
+    seed: int = setting(0, "Decides the episodes.", minimum=0, maximum=2**63 - 1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluation:
+    """With one episode, there is no standard error and no interval."""
+
+    mean_return: float
+    standard_error: float | None
+    interval: tuple[float, float] | None  # Of 95%, over episodes. It says nothing of other seeds.
+    perfect_share: float | None  # Where the environment has a perfect score.
+    returns: list[float]
+    lengths: list[int]
+    protocol: dict[str, Any]
+
+
+def player(stored: trained.Stored) -> evaluator.Player:
+    builder = stored.builder.for_evaluation()
+    acting = Acting(builder, stored.spec, trained.local_compute(), evaluator.AT_ONCE)
+    count = builder.make_rollout().num_environments
+    return evaluator.Player(acting, stored.params, count, stored.actor_steps)
+
+
+def check_fit(stored: trained.Stored, environment: environments.EnvironmentFactory) -> None:
+    then, now = (specs.describe(spec[:2]) for spec in (stored.spec, environment.read_spec()))
+    if then != now:
+        raise ConfigError(
+            f"The policy was trained with the observation and action {then}, but this "
+            f"{environment.name} has {now}. Evaluate it in an environment with the same."
+        )
+
+
+def summarise(
+    episodes: Iterable[evaluator.Played],
+    stored: trained.Stored,
+    environment: environments.EnvironmentFactory,
+    settings: EvaluationSettings,
+) -> Evaluation:
+    waiting = {"desc": "Playing", "unit": "episode", "delay": _SILENT_SECONDS, "leave": False}
+    played = list(tqdm.tqdm(episodes, total=settings.episodes, **waiting))
+    returns, perfect = [episode.score for episode in played], environment.perfect_score
+    described = environment.describe()
+    protocol = {
+        "agent": stored.config["agent"],
+        "actor_steps": stored.actor_steps,
+        "environment": described["name"],
+        "actions": stored.builder.describe_evaluation(),
+        "rewards": "unclipped and undiscounted, over whole episodes",
+        **dataclasses.asdict(settings),
+        **described.get("atari", {}),
+    }
+    if cut := sum(episode.cut for episode in played):
+        protocol[f"episodes_cut_at_{evaluator.LONGEST_EPISODE}_steps"] = cut
+    return Evaluation(
+        float(np.mean(returns)),
+        statistics.standard_error(returns),
+        statistics.mean_interval(returns),
+        None if perfect is None else float(np.mean(np.array(returns) >= perfect)),
+        returns,
+        [episode.length for episode in played],
+        protocol,
+    )
+
+
+def of_stored(
+    stored: trained.Stored,
+    environment: environments.EnvironmentFactory,
+    settings: EvaluationSettings,
+    video: str | os.PathLike[str] | None,
+) -> Evaluation:
+    check_fit(stored, environment)
+    path = None if video is None else Path(video).expanduser()
+    if path:
+        videos.check(path, environment)
+    actions: list[Any] = []
+    episodes = evaluator.play(
+        player(stored), environment, settings.episodes, settings.seed, actions
+    )
+    evaluation = summarise(episodes, stored, environment, settings)
+    if path:
+        again = videos.write(
+            path, environment, evaluator.first_episode_seed(settings.seed), actions
+        )
+        if not math.isclose(again, evaluation.returns[0], rel_tol=1e-6, abs_tol=1e-6):
+            warnings.warn(
+                f"The video's episode earned {again:g}, and the one that it repeats "
+                f"{evaluation.returns[0]:g}: {environment.name} does not follow from its seed.",
+                stacklevel=3,
+            )
+    return evaluation
+
+
+def evaluate(
+    run_dir: str | os.PathLike[str],
+    builder: Builder | None = None,
+    environment: environments.EnvironmentFactory | str | None = None,
+    *,
+    episodes: int = 30,
+    seed: int = 0,
+    video: str | os.PathLike[str] | None = None,
+) -> Evaluation:
+    """Plays whole episodes with the evaluation policy of the run's latest checkpoint.
+
+    Args:
+      run_dir: the run. It may still be going.
+      builder: the run's builder, if it has code of your own.
+      environment: the run's environment, if it was not given by name, or another that fits.
+      episodes: how many. Episode i is the same whatever their number.
+      seed: decides the episodes.
+      video: an MP4 file for the first episode.
+    """
+    settings, stored = EvaluationSettings(episodes, seed), trained.load(run_dir, builder)
+    if isinstance(environment, str):
+        environment = environments.make(environment)
+    return of_stored(stored, environment or named_environment(stored), settings, video)
+
+
+def named_environment(stored: trained.Stored, **changes: Any) -> environments.EnvironmentFactory:
+    try:
+        return trained.environment_of(stored.config, **changes)
+    except ConfigError as error:
+        if changes:
+            raise
+        raise ConfigError(
+            f"{error} If the run had an environment of your own, pass it in Python: "
+            "acmelite.evaluate(run_dir, environment=...)."
+        ) from None

@@ -1,0 +1,95 @@
+"""The HTML of a report. All text enters through `escape`, and the page may load nothing."""
+
+import base64
+import hashlib
+import importlib.resources
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from acmelite.results import tables
+from acmelite.results.charts import escape
+
+AXES = {"steps": "agent steps", "frames": "frames", "time": "wall-clock time"}
+
+
+def _asset(name: str) -> str:
+    return (importlib.resources.files(__package__) / name).read_text()
+
+
+def _cell(value: Any) -> str:
+    if value is None or (isinstance(value, float) and not math.isfinite(value)):
+        return "<td></td>"
+    if isinstance(value, str):
+        return f"<td>{escape(value)}</td>"
+    digits = 0 if abs(value) >= 1000 or value == round(value) else 1 if abs(value) >= 100 else 2
+    return f'<td class="number">{value:,.{digits}f}</td>'
+
+
+class Page:
+    """Collects the page, and each of its tables and charts as a file to export."""
+
+    def __init__(self) -> None:
+        self.exports: dict[str, bytes] = {}
+        self._parts: list[str] = []
+
+    def _export(self, name: str, suffix: str, content: bytes) -> str:
+        stem = re.sub(r"[^A-Za-z0-9]+", "-", name).strip("-").lower()[:120]
+        names = (f"{stem}{f'-{n}' * (n > 1)}{suffix}" for n in range(1, len(self.exports) + 2))
+        unused = next(each for each in names if each not in self.exports)
+        self.exports[unused] = content
+        return unused
+
+    def heading(self, text: str, level: int = 2) -> None:
+        self._parts.append(f"<h{level}>{escape(text)}</h{level}>")
+
+    def paragraph(self, text: str) -> None:
+        self._parts.append(f"<p>{escape(text)}</p>")
+
+    def notes(self, notes: Sequence[str]) -> None:
+        if notes:
+            items = "".join(f"<li>{escape(note)}</li>" for note in notes)
+            self._parts.append(f'<ul class="notes">{items}</ul>')
+
+    def download(self, name: str, rows: Sequence[Sequence[Any]]) -> None:
+        content = tables.to_csv(rows)
+        file, data = self._export(name, ".csv", content), base64.b64encode(content).decode()
+        self._parts.append(
+            f'<p><a download="{file}" href="data:text/csv;base64,{data}">{file}</a></p>'
+        )
+
+    def table(self, name: str, header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+        titles = "".join(f"<th>{escape(title)}</th>" for title in header)
+        body = "".join(f"<tr>{''.join(map(_cell, row))}</tr>" for row in rows)
+        self._parts.append(
+            f'<div class="table"><table data-name="{escape(name)}"><thead><tr>{titles}</tr></thead>'
+            f"<tbody>{body}</tbody></table></div>"
+        )
+        self.download(name, [header, *rows])
+
+    def chart(self, name: str, svg: str, axis: str = "") -> None:
+        """A chart with an `axis` shows only while that one is chosen."""
+        file = self._export(f"{name} {axis}", ".svg", svg.encode())
+        self._parts.append(
+            f'<figure class="{axis}" data-name="{file.removesuffix(".svg")}">{svg}<figcaption>'
+            "<button>SVG</button> <button>PNG</button></figcaption></figure>"
+        )
+
+    def html(self) -> bytes:
+        script = _asset("page.js")
+        digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+        policy = f"default-src 'none'; style-src 'unsafe-inline'; img-src data:; script-src 'sha256-{digest}'"
+        choices = "".join(
+            f'<label><input type="radio" name="axis" id="{axis}"{" checked" * (axis == "steps")}> {text}</label> '
+            for axis, text in AXES.items()
+        )
+        return (
+            '<!doctype html><html lang="en"><head><meta charset="utf-8">'
+            f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
+            '<meta name="viewport" content="width=device-width"><link rel="icon" href="data:,">'
+            f"<title>acmelite report</title><style>{_asset('page.css')}</style></head><body>"
+            f"<header><h1>acmelite report</h1> Curves against {choices}</header><main>\n"
+            + "\n".join(self._parts)
+            + f"</main><script>{script}</script></body></html>\n"
+        ).encode()

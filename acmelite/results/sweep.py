@@ -1,0 +1,228 @@
+"""Many runs as one program: a coordinator hands each to a free slot, which trains it in a process."""
+
+import collections
+import contextlib
+import dataclasses
+import os
+import re
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from acmelite import activity, host, interrupts, launch
+from acmelite.config import Config, setting
+from acmelite.errors import ConfigError
+from acmelite.launch import ray_cluster, ray_launcher
+from acmelite.launch.supervisor import SAVING
+from acmelite.results.runs import SWEEP, read_json
+from acmelite.runner import checkpoints, files, run_directory
+
+OUTPUT = "output.txt"
+
+_ATTEMPTS = 3  # Of a run whose slot is lost under it.
+# On Linux the run gets SIGTERM, and so saves itself, if its slot is killed.
+_TRAIN = """\
+import ctypes, sys
+if sys.platform == "linux":
+    ctypes.CDLL(None).prctl(1, 15)
+from acmelite.cli.commands import main
+main()
+"""
+
+
+@dataclasses.dataclass(frozen=True)
+class SweepSettings(Config):
+    run_dir: str | None = setting(None, "The folder for the runs; the same one resumes the sweep.")
+    parallel: int | str = setting(
+        "auto",
+        "Runs at once. auto is one per core, or one if they are distributed.",
+        minimum=1,
+        choices=("auto",),
+    )
+    launcher: str = setting("local", "Where the runs go.", choices=("local", "ray"))
+    ray_address: str | None = setting(
+        None, "A Ray cluster's host:port, or auto. Default: start one here."
+    )
+    run_cpus: float = setting(1.0, "CPUs that Ray sets aside for each run.", above=0)
+    run_gpus: float = setting(0.0, "GPUs that Ray sets aside for each run.", minimum=0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (self.run_dir or "").strip():
+            raise ConfigError("A sweep needs a folder. Add --run_dir=sweeps/name.")
+        if self.launcher != "ray" and (
+            self.ray_address or (self.run_cpus, self.run_gpus) != (1, 0)
+        ):
+            raise ConfigError(
+                "--ray_address, --run_cpus and --run_gpus need --launcher=ray. Add that."
+            )
+
+
+class Job(NamedTuple):
+    folder: str  # Within the sweep's.
+    arguments: list[str]  # Of `acmelite train`.
+
+
+class Slot:
+    def close(self) -> None:
+        pass
+
+    def train(self, sweep_dir: str, folder: str, arguments: Sequence[str]) -> str | None:
+        """Returns why the run failed, or None."""
+        if not Path(sweep_dir, SWEEP).exists():
+            return f"Its host cannot see {sweep_dir}. Put --run_dir on a shared file system."
+        run_dir = Path(sweep_dir, folder)
+        try:
+            run_dir.mkdir(parents=True, exist_ok=True)
+            with (run_dir / OUTPUT).open("a+", errors="replace") as output:
+                start = output.tell()
+                process = subprocess.Popen(
+                    [sys.executable, "-c", _TRAIN, "train", *arguments, f"--run_dir={run_dir}"],
+                    env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                    stdout=output,
+                    stderr=subprocess.STDOUT,
+                )
+                while process.poll() is None and not interrupts.reason():
+                    time.sleep(interrupts.POLL_SECONDS)
+                process.terminate()
+                if not process.wait():
+                    return None
+                output.seek(start)
+                _, found, message = f"\n{output.read()}".rpartition("\nError: ")
+        except OSError as error:
+            return str(error)
+        lines = message.strip().splitlines() if found else []
+        cause = " ".join(lines if len(lines) < 9 else [lines[0], lines[-1]])
+        return cause or f"It ended with code {process.returncode}."
+
+
+def _coordinate(slots: Sequence[launch.Handle], sweep_dir: str, jobs: Sequence[Job]) -> None:
+    waiting, running = collections.deque(jobs), dict[int, tuple[Job, launch.Call]]()
+    clients, attempts = dict[int, launch.Client](), collections.Counter[str]()
+    while (waiting or running) and not interrupts.reason():
+        for index, (job, call) in list(running.items()):
+            if call.done() and not interrupts.reason():
+                del running[index]
+                try:
+                    launch.report(("ended", job.folder, call.result()))
+                except launch.NodeLostError:
+                    del clients[index]
+                    if attempts[job.folder] < _ATTEMPTS:
+                        waiting.appendleft(job)
+                    else:
+                        launch.report(("ended", job.folder, "Its slot was lost each time."))
+        time.sleep(interrupts.POLL_SECONDS)
+        for index, slot in enumerate(slots):
+            if waiting and index not in running:
+                job = waiting.popleft()
+                attempts[job.folder] += 1
+                clients[index] = clients.get(index) or slot.connect()
+                running[index] = job, clients[index].call("train", sweep_dir, *job)
+                launch.report(("started", job.folder, None))
+    with activity.doing(f"{SAVING} the runs under way"):
+        while not all(call.done() for _, call in running.values()):
+            time.sleep(interrupts.POLL_SECONDS)
+    interrupts.check()
+
+
+class _Ledger:
+    """sweep.json: each run's folder, its arguments, and how it last ended."""
+
+    def __init__(self, sweep_dir: Path) -> None:
+        self._path, content = sweep_dir / SWEEP, read_json(sweep_dir / SWEEP)
+        if content:
+            checkpoints.refuse_newer(self._path, content.get("format_version"))
+        self.runs: dict[str, dict[str, Any]] = content.get("runs", {})
+
+    def save(self) -> None:
+        files.replace_json(
+            self._path, {"format_version": checkpoints.FORMAT_VERSION, "runs": self.runs}
+        )
+
+    def place(self, jobs: Sequence[Job]) -> list[Job]:
+        """A run keeps its folder when the sweep grows, or takes more steps."""
+
+        def identity(arguments: Sequence[str]) -> tuple[str, ...]:
+            return tuple(sorted(x for x in arguments if not re.match(r"--?num_steps=", x)))
+
+        known = {identity(entry["arguments"]): folder for folder, entry in self.runs.items()}
+        return [job._replace(folder=known.get(identity(job.arguments), job.folder)) for job in jobs]
+
+    def is_done(self, job: Job) -> bool:
+        entry, folder = self.runs.get(job.folder, {}), self._path.parent / job.folder
+        if entry.get("arguments") != job.arguments or not entry.get("finished"):
+            return False
+        return (folder / run_directory.SUMMARY).exists()
+
+
+def _slots(settings: SweepSettings, cluster: ray_cluster.Cluster | None, distributed: bool) -> int:
+    if not isinstance(settings.parallel, str):
+        return settings.parallel
+    if not (cluster and settings.ray_address):
+        return 1 if distributed else max(int(host.cores() / settings.run_cpus), 1)
+
+    def fitting(cpus: float, gpus: float) -> int:
+        by_gpus = [gpus / settings.run_gpus] if settings.run_gpus else []
+        return int(min([cpus / settings.run_cpus, *by_gpus]))
+
+    seats = sum(fitting(each.cpus, each.gpus) for each in cluster.hosts())
+    return max(min(seats, fitting(*cluster.free())), 1)
+
+
+def run(
+    jobs: Sequence[Job], settings: SweepSettings, distributed: bool, say: Callable[[str], None]
+) -> list[str]:
+    """Trains the runs that have not finished. Returns the folders of those that failed."""
+    sweep_dir, failed = Path(str(settings.run_dir)).expanduser().absolute(), list[str]()
+    if (sweep_dir / run_directory.CONFIG).exists():
+        raise ConfigError(f"{sweep_dir} holds a single run. Give the sweep another --run_dir.")
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(run_directory.claimed(sweep_dir))
+        ledger = _Ledger(sweep_dir)
+        left = {job.folder: job for job in ledger.place(jobs) if not ledger.is_done(job)}
+        done = len(jobs) - len(left)
+        say(f"{len(jobs)} runs in {sweep_dir}, of which {done} have finished.")
+        if not left:
+            return failed
+        ledger.save()
+
+        def on_report(message: tuple[str, str, str | None]) -> None:
+            nonlocal done
+            kind, folder, error = message
+            done += kind == "ended"
+            finished = kind == "ended" and not error
+            ledger.runs[folder] = {
+                "arguments": left[folder].arguments,
+                "finished": finished,
+                "error": error,
+            }
+            ledger.save()
+            failed.extend([folder] * bool(error))
+            outcome = f"FAILED: {error}" if error else "finished" if finished else "started"
+            say(f"[{done}/{len(jobs)}] {folder}: {outcome}")
+
+        cluster = None
+        if settings.launcher == "ray":
+            wanted = 0 if isinstance(settings.parallel, str) else settings.parallel
+            cpus = max(host.cores(), int(max(wanted, 1) * settings.run_cpus) + 1)
+            cluster = stack.enter_context(ray_cluster.connected(settings.ray_address, cpus))
+        program, count = launch.Program(), min(_slots(settings, cluster, distributed), len(left))
+        resources = launch.Resources(
+            not cluster or settings.run_gpus > 0, settings.run_cpus, settings.run_gpus
+        )
+        slots = program.add_group(
+            "slot", [launch.Service(Slot, restartable=True)] * count, resources
+        )
+        coordinator = launch.Worker(_coordinate, slots, str(sweep_dir), list(left.values()))
+        program.add_node("sweep", coordinator, launch.Resources(cpus=0, near_launcher=True))
+        supervision = launch.Supervision(
+            max_restarts=_ATTEMPTS * len(left), on_report=on_report, on_notice=say
+        )
+        if cluster:
+            ray_launcher.run_on(cluster, program, supervision)
+        else:
+            launch.run_local(program, supervision)
+    return failed

@@ -1,0 +1,55 @@
+"""Writes an episode as an MP4 file."""
+
+import contextlib
+import fractions
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from acmelite import extras, trees
+from acmelite.environments import EnvironmentFactory
+from acmelite.errors import ConfigError
+
+_LEAST_HEIGHT = 400  # Smaller pictures are enlarged, so that compression keeps their pixels sharp.
+
+
+def check(path: Path, environment: EnvironmentFactory) -> None:
+    """Refuses, before any episode is played, what `write` would fail on."""
+    if path.suffix.lower() != ".mp4" or not path.parent.is_dir() or path.is_dir():
+        raise ConfigError(f"Cannot write the video {path}. Give a .mp4 file in an existing folder.")
+    extras.load("av", "--video", "video")
+    list(environment.film(0, []))
+
+
+def _colour(picture: np.ndarray) -> np.ndarray:
+    picture = np.atleast_3d(picture)
+    picture = picture if picture.shape[2] == 3 else picture[..., -1:].repeat(3, axis=2)
+    scale = -(-_LEAST_HEIGHT // len(picture))
+    picture = picture.repeat(scale, axis=0).repeat(scale, axis=1)
+    return np.ascontiguousarray(picture[: len(picture) // 2 * 2, : picture.shape[1] // 2 * 2])
+
+
+def write(
+    path: Path, environment: EnvironmentFactory, seed: int, actions: Sequence[trees.Tree]
+) -> float:
+    """Plays the episode again, and returns what it earned this time."""
+    av, film, total = extras.load("av", "--video", "video"), environment.film(seed, actions), 0.0
+    first, partial = next(film), path.with_name(f".{path.name}.partial")
+    try:
+        with av.open(str(partial), "w", format="mp4") as container:
+            rate = fractions.Fraction(environment.steps_per_second).limit_denominator(100)
+            stream = container.add_stream("h264", rate, options={"preset": "veryfast"})
+            stream.height, stream.width, _ = _colour(first[0]).shape
+            for picture, reward in itertools.chain([first], film):
+                container.mux(stream.encode(av.VideoFrame.from_ndarray(_colour(picture), "rgb24")))
+                total += reward
+            container.mux(stream.encode())
+        partial.replace(path)
+    except OSError as error:
+        raise ConfigError(f"Cannot write {path}: {error}. Choose another --video.") from error
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+    return total

@@ -1,0 +1,27 @@
+"""The Simplified Action Decoder (Hu and Foerster, 2020): VDN, with the greedy action announced.
+
+Exploration then no longer blurs what a move says. In evaluation the greedy action is the one that
+everybody sees made, so the players need no side channel.
+"""
+
+import dataclasses
+
+import jax
+
+from acmelite.agents.iql import ENV_NAME, PRESETS, TeamConfig
+from acmelite.agents.vdn import VDNBuilder
+from acmelite.experience import Array
+from acmelite.specs import EnvironmentSpec
+
+__all__ = ["ENV_NAME", "PRESETS", "SADBuilder"]
+
+
+@dataclasses.dataclass(frozen=True)
+class SADBuilder(VDNBuilder):
+    name = "sad"
+
+    def announced(self, spec: EnvironmentSpec, greedy: Array) -> list[Array]:
+        return [jax.nn.one_hot(greedy, spec.action.num_values)]
+
+
+CONFIG, BUILDER = TeamConfig, SADBuilder

@@ -1,0 +1,19 @@
+"""Value decomposition (Sunehag et al., 2018): IQL, but the sum of the players' values is learned."""
+
+import dataclasses
+
+from acmelite.agents.iql import ENV_NAME, PRESETS, IQLBuilder, TeamConfig
+from acmelite.experience import Array
+
+__all__ = ["ENV_NAME", "PRESETS", "VDNBuilder"]
+
+
+@dataclasses.dataclass(frozen=True)
+class VDNBuilder(IQLBuilder):
+    name = "vdn"
+
+    def combine(self, values: Array) -> Array:
+        return values.sum(axis=-1, keepdims=True)
+
+
+CONFIG, BUILDER = TeamConfig, VDNBuilder
