@@ -31,7 +31,7 @@ def require_reverb(module: str, user: str) -> None:
     if sys.version_info[:2] != (3, 10):
         raise ConfigError(
             f"{user} needs Python 3.10, the last that Launchpad is built for, and this is "
-            f"{platform.python_version()}. In a checkout, `uv run --python 3.10 --extra reverb ...` "
+            f"{platform.python_version()}. In a checkout, `uv run --python 3.10 --extra reverb` "
             "fetches it and installs the rest. Elsewhere, run `uv venv --python 3.10` and "
             "`uv pip install 'acmelite[reverb]'`."
         )

@@ -1,7 +1,7 @@
 """The observation of a cooperative, turn-based game.
 
-To the runner the team is one agent: a step is one move, its action is the mover's, and its reward is
-everybody's. The observation has a row for each player, who may be shown that row alone.
+To the runner the team is one agent: a step is one move, its action is the mover's, and its reward
+is everybody's. The observation has a row for each player, who may be shown that row alone.
 """
 
 from acmelite.specs import EnvironmentSpec

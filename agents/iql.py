@@ -110,7 +110,7 @@ class IQLBuilder(q_learning.QBuilder[TeamConfig]):
         return []
 
     def combine(self, values: Array) -> Array:
-        """From the players' values, on the last axis, to those that each learn the team's return."""
+        """From the players' values, on the last axis, to those that learn the team's return."""
         return values
 
     def heads(self, spec: EnvironmentSpec, features: Array, legal: Array) -> dict[str, Array]:

@@ -1,4 +1,4 @@
-"""Value decomposition (Sunehag et al., 2018): IQL, but the sum of the players' values is learned."""
+"""Value decomposition (Sunehag et al., 2018): IQL on the sum of the players' values."""
 
 import dataclasses
 

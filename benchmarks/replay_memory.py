@@ -3,7 +3,6 @@
 import argparse
 import statistics
 import time
-from collections.abc import Iterator
 
 import numpy as np
 import psutil
@@ -11,26 +10,9 @@ import psutil
 from acmelite import adders, environments, host, replay, trees
 from acmelite.experience import Records
 from acmelite.replay.store import Feed, Store
-from acmelite.runner.group import Group
-from benchmarks import watching
+from benchmarks import playing, watching
 
 _ENVIRONMENTS, _UNROLL, _BATCH = range(32), 20, 32
-
-
-def _play() -> Iterator[Records]:
-    factory, random = environments.make("MsPacman"), np.random.default_rng(0)
-    choices = factory.read_spec().action.num_values
-    group = Group(factory, _ENVIRONMENTS, seed=0, threads=host.cores())
-    group.begin(0)
-    action = group.no_action
-    while True:
-        ticks = []
-        for _ in range(_UNROLL):
-            outcome = group.reward, group.discount, group.episode_step, group.last
-            ticks.append(Records((), action, (), group.observations[-1], *outcome))
-            action = random.integers(choices, size=len(_ENVIRONMENTS), dtype=np.int32)
-            group.step(action)
-        yield trees.map_leaves(lambda *leaves: np.stack(leaves, axis=1), *ticks)
 
 
 def _store(size: int, records: Records) -> Store:
@@ -61,7 +43,8 @@ def main() -> None:
     size = parser.parse_args().size
     host.keep_freed_memory()  # As in a run.
     print(watching.hardware(), flush=True)
-    play, process, random = _play(), psutil.Process(), np.random.default_rng(0)
+    play = playing.unrolls(environments.make("MsPacman"), _ENVIRONMENTS, _UNROLL)
+    process, random = psutil.Process(), np.random.default_rng(0)
     records = next(play)
     before = process.memory_info().rss
     stores = {size: _store(size, records)}

@@ -21,7 +21,7 @@ _PEER_PACKAGES = (
 )
 _PEER_FLAGS = (
     "--env=atari_pong --num_workers=1 --num_epochs=1 --num_batches_per_epoch=1 "
-    "--normalize_input=False --normalize_returns=False --experiment=peer"
+    "--normalize_input=True --normalize_returns=False --experiment=peer"
 )
 _PEER_NETWORKS = {
     "nature": "--encoder_conv_architecture=convnet_atari --encoder_conv_mlp_layers 512",

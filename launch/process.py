@@ -49,6 +49,7 @@ class Process(abc.ABC):
 
     pid = 0  # Until it is known.
     starting = "starting"  # What it is doing before its first heartbeat.
+    misplaced = False  # It never ran, as it was sent to a host that had been lost already.
 
     def __init__(self, label: str) -> None:
         self.label = label

@@ -88,6 +88,7 @@ class _RayProcess(RelayedProcess):
                 raise ConnectionError(
                     f"{self.label} was lost with its host, {self._where}."
                 ) from None
+            self.misplaced = "its node has died" in str(error)
             raise ConnectionError(
                 f"Ray could not start {self.label}. Is acmelite installed on every host? {error}"
             ) from None

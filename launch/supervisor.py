@@ -83,7 +83,9 @@ class Supervisor:
         self._live.pop(label).close()
         if label in self._results or (self._stopping and isinstance(node, Service)):
             return
-        if not (isinstance(node, Service) and node.restartable and self._may_restart):
+        if process.misplaced and isinstance(node, Service) and node.restartable:
+            self._start(label)
+        elif not (isinstance(node, Service) and node.restartable and self._may_restart):
             self._fail(errors.RunError(cause))
         elif self._restarts[label] >= most:
             limit = f"It has used up its {most} restarts. Mend the cause, or raise --max_restarts."

@@ -17,7 +17,7 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_runtest_setup(item):
     """These stacks listen to the network or reach for it. They fail, and are never skipped."""
-    needs_namespace = any(item.get_closest_marker(name) for name in ("ray", "reverb"))
+    needs_namespace = any(item.get_closest_marker(name) for name in ("ray", "reverb", "browser"))
     if needs_namespace and not os.environ.get("ACMELITE_OFFLINE"):
         pytest.fail("Run this test under tests/offline, as .ci/run does.", pytrace=False)
 

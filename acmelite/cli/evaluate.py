@@ -44,9 +44,9 @@ def _table(folders: Sequence[str], results: list[list[Evaluation]]) -> str:
 
     protocol = results[0][0].protocol
     lines = [
-        f"Cross-play on {protocol['environment']}: mean score +- its standard error (perfect games).",
-        f"The row's run has the first seat, and the column's the others. Each pair plays the same "
-        f"{protocol['episodes']} deals, of seed {protocol['seed']}. Actions: {protocol['actions']}.",
+        f"Cross-play on {protocol['environment']}: mean score +- standard error (perfect games).",
+        "The row's run has the first seat, and the column's the others. Each pair plays "
+        f"{protocol['episodes']} games of seed {protocol['seed']}. Actions: {protocol['actions']}.",
         "   " + "".join(f"{number:>22}" for number in range(1, len(folders) + 1)),
         *(f"{number:>3}{''.join(map(cell, row))}" for number, row in enumerate(results, 1)),
     ]

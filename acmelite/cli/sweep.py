@@ -17,7 +17,7 @@ from acmelite.runner.settings import RunSettings
 _USAGE = """\
 usage: acmelite sweep <agent> --run_dir=DIR [flags of `acmelite train <agent>`]
 Trains every combination of the values that are separated by commas. For example:
-  acmelite sweep impala --run_dir=sweeps/a --env_name=atari57 --seed=0-2 --learning_rate=3e-4,6e-4"""
+  acmelite sweep impala --run_dir=sweeps/a --env_name=atari57 --seed=0-2 --lstm_size=0,256"""
 _OWN = {field.name for field in dataclasses.fields(sweep.SweepSettings)}
 _MOST_RUNS = 100_000
 

@@ -1,4 +1,4 @@
-"""Presents a cooperative, turn-based game as the one environment that `acmelite.turns` describes."""
+"""Presents a cooperative, turn-based game as one environment, as `acmelite.turns` describes."""
 
 import abc
 from typing import Any

@@ -88,7 +88,8 @@ def lines(title: str, x_label: str, series: Sequence[Series]) -> str:
     for row, (label, style, (x, mean, low, high, seeds)) in enumerate(series):
         turn, index = divmod(style, len(_COLOURS))
         colour, y = _COLOURS[index], _BOTTOM + 46 + row * _ROW
-        pen = f'fill="none" stroke="{colour}" stroke-width="1.6" stroke-dasharray="{_DASHES[turn % len(_DASHES)]}"'
+        dashes = _DASHES[turn % len(_DASHES)]
+        pen = f'fill="none" stroke="{colour}" stroke-width="1.6" stroke-dasharray="{dashes}"'
         if (low < high).any():
             outline = points(np.r_[x, x[::-1]], np.r_[high, low[::-1]])
             parts.append(f'<polygon points="{outline}" fill="{colour}" opacity="0.2"/>')

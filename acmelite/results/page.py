@@ -13,6 +13,8 @@ from acmelite.results.charts import escape
 
 AXES = {"steps": "agent steps", "frames": "frames", "time": "wall-clock time"}
 
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+
 
 def _asset(name: str) -> str:
     return (importlib.resources.files(__package__) / name).read_text()
@@ -79,9 +81,10 @@ class Page:
     def html(self) -> bytes:
         script = _asset("page.js")
         digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-        policy = f"default-src 'none'; style-src 'unsafe-inline'; img-src data:; script-src 'sha256-{digest}'"
+        policy = f"{_POLICY}; script-src 'sha256-{digest}'"
         choices = "".join(
-            f'<label><input type="radio" name="axis" id="{axis}"{" checked" * (axis == "steps")}> {text}</label> '
+            f'<label><input type="radio" name="axis" id="{axis}"'
+            f"{' checked' * (axis == 'steps')}> {text}</label> "
             for axis, text in AXES.items()
         )
         return (

@@ -37,28 +37,31 @@ def _last(values: np.ndarray) -> float | None:
     return float(values[-1]) if len(values) else None
 
 
+def _facts(run: Run) -> dict[str, Any]:
+    steps, seconds = run.reached("actor_steps"), run.reached("seconds")
+    finished = run.summary.get("finished") and run.summary.get("actor_steps") == steps
+    return {
+        "run": run.name,
+        "agent": run.config["agent"],
+        "environment": run.environment,
+        "seed": str(run.config["seed"]),
+        "finished": "yes" if finished else "no",
+        "steps": steps,
+        "frames": steps * run.frames_per_step,
+        "seconds": seconds,
+        "episodes": run.episodes,
+        "training return": _last(run.training["return"]),
+        "evaluation return": _last(run.evaluation["return"]),
+        "steps/s": steps / seconds if seconds else None,
+        "samples per insert": _last(run.progress["samples_per_insert"]),
+        "limited by": str(run.summary.get("limited_by") or ""),
+    }
+
+
 def overview(page: Page, runs: Sequence[Run]) -> None:
-    header = "run", "agent", "environment", "seed", "finished", "steps", "frames", "seconds"
-    figures = "episodes", "training return", "evaluation return", "steps/s", "samples per insert"
-    rows = []
-    for run in runs:
-        steps, seconds = run.reached("actor_steps"), run.reached("seconds")
-        finished = run.summary.get("finished") and run.summary.get("actor_steps") == steps
-        rows.append(
-            [
-                run.name,
-                run.config["agent"],
-                run.environment,
-                str(run.config["seed"]),
-                "yes" if finished else "no",
-            ]
-            + [steps, steps * run.frames_per_step, seconds, run.episodes]
-            + [_last(run.training["return"]), _last(run.evaluation["return"])]
-            + [steps / seconds if seconds else None, _last(run.progress["samples_per_insert"])]
-            + [str(run.summary.get("limited_by") or "")]
-        )
+    facts = [_facts(run) for run in runs]
     page.heading("Runs")
-    page.table("runs", [*header, *figures, "limited by"], rows)
+    page.table("runs", list(facts[0]), [list(each.values()) for each in facts])
 
 
 def differences(page: Page, runs: Sequence[Run]) -> None:

@@ -1,4 +1,4 @@
-"""Many runs as one program: a coordinator hands each to a free slot, which trains it in a process."""
+"""Many runs as one program: a coordinator hands each to a free slot, which trains it."""
 
 import collections
 import contextlib

@@ -1,4 +1,4 @@
-"""Reads the columns of a log, also as a spreadsheet saves it, and writes CSV that is safe in one."""
+"""Reads a log's columns, also as a spreadsheet saves it, and writes CSV that is safe in one."""
 
 import codecs
 import csv

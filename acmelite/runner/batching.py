@@ -30,7 +30,7 @@ class Batcher:
 
     @contextlib.contextmanager
     def unrolling(self, slot: int, version: int, params: Tree) -> Iterator[Callable[..., Any]]:
-        """Gives the slot's policy. Others with the same parameters wait for it, inside the block."""
+        """Gives the slot's policy. Inside the block, others with these parameters wait for it."""
         with self._changed:
             self._versions[slot] = version
             if version not in self._params:

@@ -58,6 +58,10 @@ CASES = {
     "r2d2": (lambda: small("r2d2", lstm_size=8), CARTPOLE, 2),
     "sac": (lambda: small("sac"), PENDULUM, 2),
     "d4pg": (lambda: small("d4pg", priority_exponent=0.6), PENDULUM, 2),
+    **{
+        name: (lambda name=name: small(name, lstm_size=8), "small_hanabi", 2)
+        for name in agents.TEAM_NAMES
+    },
     "normalised curious impala": (lambda: normalised(curious(small("impala"))), CARTPOLE, 1),
     "shown normalised curious dqn": (
         lambda: shown(normalised(curious(small("dqn"))), CARTPOLE),
@@ -65,12 +69,13 @@ CASES = {
         2,
     ),
 }
-QUICK = ("r2d2", "sac", "shown normalised curious dqn")
+QUICK = ("r2d2", "sac", "sad_aux", "shown normalised curious dqn")
 
 
 def test_the_suite_and_the_examples_cover_every_agent():
     assert set(agents.NAMES) <= set(CASES)
-    assert all((ROOT / "examples" / f"run_{name}.py").exists() for name in agents.NAMES)
+    scripts = {"hanabi" if name in agents.TEAM_NAMES else name for name in agents.NAMES}
+    assert all((ROOT / "examples" / f"run_{name}.py").exists() for name in scripts)
 
 
 @pytest.mark.parametrize(

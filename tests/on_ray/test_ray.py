@@ -54,7 +54,7 @@ def own(cluster, command):
     """Trains with code that the worker host does not have."""
 
     def start(agent, run_dir, *flags):
-        fixed = "--env_name=own_task:Own-v0", "--num_steps=12000", "--log_seconds=0.1"
+        fixed = "--env_name=own_task:Own-v0", "--num_steps=8000", "--log_seconds=0.1"
         script = cluster.private / "script.py"
         return command(script, agent, f"--run_dir={run_dir}", *fixed, *flags, env=cluster.variables)
 
@@ -75,7 +75,7 @@ def test_two_hosts_give_the_bits_of_one_process_though_the_worker_is_lost_and_re
     run.wait_for(f"was lost with its host, {WORKER}. Restarting it")
     run.wait_for("waiting for a Ray host with 1 CPU free")
     cluster.start_worker()
-    run.finish()
+    assert "(2 of 3)" not in run.finish()
     assert result(tmp_path / "ray") == result(tmp_path / "single")
     assert result(tmp_path / "ray")["reproducible"]
 
@@ -94,7 +94,7 @@ def test_a_run_stopped_on_the_cluster_resumes_there_with_central_inference(own, 
 
 
 def test_the_free_schedule_keeps_its_ratio_and_an_evaluator_runs(own, run_dir):
-    own("impala", run_dir, *ON_CLUSTER, "--schedule=free", "--eval_steps=6000").finish()
+    own("impala", run_dir, *ON_CLUSTER, "--schedule=free", "--eval_steps=4000").finish()
     assert read_json(run_dir, "summary")["samples_per_insert"] == pytest.approx(1, abs=0.05)
     assert len(read_csv(run_dir, "evaluations")) == 20
 
@@ -126,3 +126,12 @@ def test_without_an_address_it_starts_a_cluster_here_and_leaves_nothing(train, t
     output = train("--num_steps=3000", "--launcher=ray", "--num_actors=2").finish()
     assert re.search(r"actor/1: on Ray host 127\.0\.0\.1", output)
     assert result(tmp_path / "run") == result(tmp_path / "single")
+
+
+def test_a_sweep_spreads_over_the_hosts_and_brings_its_code(cluster, command, run_dir):
+    flags = "--env_name=own_task:Own-v0", "--seed=0-2", "--num_steps=1000", f"--run_dir={run_dir}"
+    sweep = "-m", "acmelite", "sweep", "impala", *ON_CLUSTER, *flags
+    output = command(*sweep, env=cluster.variables, cwd=cluster.private).finish(seconds=300)
+    assert output.count(f"on Ray host {WORKER}") == 2
+    summaries = [read_json(folder, "summary") for folder in run_dir.glob("*/seed*")]
+    assert len({summary["params_sha256"] for summary in summaries}) == 3

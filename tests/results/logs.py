@@ -1,0 +1,44 @@
+"""Run directories with made-up logs, and what a report on them says."""
+
+import csv
+import json
+
+from acmelite import environments
+from acmelite.results import report
+
+PROGRESS = (
+    "actor_steps,seconds,steps_per_second,samples_per_insert,policy_lag,environment_share,"
+    "policy_share,learner_share,replay_share,checkpoints_share,waiting_share,metrics\n"
+    "1000,10,100,,,0.5,0.1,0.3,0.1,0,0,\n"
+    "4000,40,100,1.0,4.5,0.1,0.1,0.7,0.1,0,0,loss=1\n"
+)
+
+
+def make_run(folder, returns, game="Pong", seed=0, sticky=0.25, **hyperparameters):
+    """An episode ends every 1,000 steps and 10.5 seconds."""
+    folder.mkdir(parents=True)
+    protocol = environments.AtariProtocol(sticky_actions=sticky)
+    config = {
+        "format_version": 1,
+        "agent": "impala",
+        "seed": seed,
+        "hyperparameters": {"learning_rate": 0.001} | hyperparameters,
+        "environment": environments.make(game, protocol).describe(),
+    }
+    (folder / "config.json").write_text(json.dumps(config))
+    rows = [f"{1000 * i},{10.5 * i},{float(x)},250\n" for i, x in enumerate(returns, 1)]
+    (folder / "episodes.csv").write_text("actor_steps,seconds,return,length\n" + "".join(rows))
+    (folder / "progress.csv").write_text(PROGRESS)
+    return folder
+
+
+class Report:
+    def __init__(self, folder, *roots, **settings):
+        self.path, self.export = folder / "report.html", folder / "export"
+        chosen = report.ReportSettings(str(self.path), str(self.export), **settings)
+        self.runs, notes = report.write(list(map(str, roots)), chosen)
+        self.notes, self.html = " ".join(notes), self.path.read_text()
+
+    def table(self, name):
+        with (self.export / f"{name}.csv").open(encoding="utf-8-sig", newline="") as file:
+            return list(csv.DictReader(file))

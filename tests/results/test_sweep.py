@@ -1,0 +1,93 @@
+import os
+import signal
+
+import psutil
+import pytest
+
+from acmelite import agents
+from acmelite.cli import sweep
+from acmelite.errors import ConfigError
+from tests.commands import contents, read_json, result, wait_until
+from tests.results.logs import Report
+from tests.toys import mood
+
+MOODY = "tests.toys_Moody-v0"
+
+
+@pytest.fixture
+def start(command, run_dir):
+    def go(*flags, **options):
+        return command(
+            "-m", "acmelite", "sweep", "impala", f"--run_dir={run_dir}", *flags, **options
+        )
+
+    return go
+
+
+def test_a_failed_run_ends_no_other_and_is_the_only_one_tried_again(start, run_dir, tmp_path):
+    flags = "--env_name=tests.toys:Moody-v0,CartPole-v1", "--num_steps=1000", "--parallel=1"
+    output = start(*flags, env=mood(raise_at=5)).finish(1)
+    assert "FAILED" in output and "the pole fell through the floor" in output
+    assert f"1 of 2 runs failed: {MOODY}/seed0" in output
+    assert "the pole fell through the floor" in Report(tmp_path, run_dir).notes
+    before = contents(run_dir / "CartPole-v1")
+    assert "of which 1 have finished" in start(*flags).finish()
+    assert contents(run_dir / "CartPole-v1") == before
+    assert result(run_dir / MOODY / "seed0") == result(run_dir / "CartPole-v1/seed0")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", ["ctrl-c", "killed sweep", "killed slot"])
+def test_it_resumes_where_it_stopped(fault, start, train, run_dir, tmp_path):
+    flags = "--env_name=tests.toys:Moody-v0", "--num_steps=6000", "--log_seconds=0.1"
+    first, folder = start(*flags, env=mood(step_seconds=0.002)), run_dir / MOODY / "seed0"
+    wait_until(
+        lambda: (
+            (folder / "output.txt").exists() and "first step" in (folder / "output.txt").read_text()
+        )
+    )
+    if fault == "killed slot":
+        psutil.Process(read_json(folder, "nodes")["learner"]).parent().kill()
+        assert "Restarting it" in first.finish()
+    else:
+        os.kill(first.process.pid, signal.SIGINT if fault == "ctrl-c" else signal.SIGKILL)
+        assert "Traceback" not in first.finish(130 if fault == "ctrl-c" else -signal.SIGKILL)
+        assert fault != "ctrl-c" or 0 < read_json(folder, "summary")["actor_steps"] < 6000
+        start(*flags).finish()
+    assert "resuming at" in (folder / "output.txt").read_text()
+    train("--num_steps=6000", f"--run_dir={tmp_path}/alone").finish()
+    assert result(folder) == result(tmp_path / "alone")
+
+
+@pytest.fixture
+def planned(monkeypatch):
+    def plan(*flags):
+        jobs = []
+        monkeypatch.setattr(sweep.sweep, "run", lambda given, *_: jobs.extend(given))
+        sweep.main(agents.named("impala"), ["--run_dir=unused", *flags])
+        return jobs
+
+    return plan
+
+
+def test_lists_ranges_and_the_suite_are_axes(planned):
+    jobs = planned("--env_name=atari57", "--seed", "0-1", "--lstm_size=0,8", "--nojit")
+    assert len({job.folder for job in jobs}) == 57 * 2 * 2
+    flags = ["--env_name=Zaxxon", "--lstm_size=8", "--nojit", "--seed=1"]
+    assert jobs[-1] == ("lstm_size=8/Zaxxon/seed1", ["impala", *flags])
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--env_name=Pong,Pnog", "no environment 'Pnog'"),
+        ("--env_name=Pong,ALE/Pong-v5", "Pong/seed0 twice"),
+        ("--learning_rate=1e-3,-1", "0 or more"),
+        ("--seeds=0,1", "Did you mean --seed"),
+        ("--seed=3-1", "a whole number"),
+        ("--run_gpus=1", "need --launcher=ray"),
+    ],
+)
+def test_a_mistake_in_any_run_is_found_before_the_first_starts(flag, message, planned):
+    with pytest.raises(ConfigError, match=message):
+        planned(flag)
