@@ -28,19 +28,23 @@ _NO_ACTION = -1
 
 @dataclasses.dataclass(frozen=True)
 class TeamConfig(q_learning.QConfig):
-    hidden_size: int = 128
+    """A field left at None follows from the length of the game."""
+
     num_groups: int = 2
     group_size: int = 32
-    unroll_length: int = 40
     batch_size: int = 32
-    slice_size: int | None = 16
     discount: float = 0.999
-    epsilon: float = 0.1
-    priority_exponent: float = 0.9
     importance_exponent: float = 0.6
     max_gradient_norm: float = 5.0
     optimizer_epsilon: float = 1.5e-5
-    lstm_size: int = setting(64, "Units of each LSTM layer.", minimum=1)
+    hidden_size: int | None = None  # type: ignore[assignment]
+    unroll_length: int | None = None  # type: ignore[assignment]
+    policy_lag: int | None = None  # type: ignore[assignment]
+    epsilon: float | None = None  # type: ignore[assignment]
+    epsilon_spread: float | None = None  # type: ignore[assignment]
+    priority_exponent: float | None = None  # type: ignore[assignment]
+    decay_steps: int | None = None  # type: ignore[assignment]
+    lstm_size: int | None = setting(None, "Units of each LSTM layer.", minimum=1)
     lstm_layers: int = setting(1, "LSTM layers.", minimum=1)
     skip_lstm: bool = setting(True, "Show the heads the LSTM's input, beside its output.")
     max_error_share: float = setting(
@@ -65,6 +69,8 @@ PAPER: dict[str, Any] = {
     "min_replay_size": 10_000,
     "target_period": 2500,
     "learning_rate": 6.25e-5,
+    "decay_steps": 0,
+    "priority_exponent": 0.9,
 }
 PRESETS = {"paper": TeamConfig(**PAPER)}
 
@@ -98,12 +104,45 @@ class IQLBuilder(q_learning.QBuilder[TeamConfig]):
     actions = actions.TURNS
     evaluation_epsilon = 0.0  # A game cannot loop.
     vector_defaults: ClassVar = {
+        "hidden_size": 128,
+        "lstm_size": 64,
+        "unroll_length": 40,
+        "policy_lag": 1,
+        "epsilon": 0.1,
+        "epsilon_spread": 7.0,
+        "priority_exponent": 0.9,
         "samples_per_insert": 2.0,
         "replay_size": 20_000,
         "min_replay_size": 500,
+        "slice_size": 16,
         "target_period": 100,
         "learning_rate": 1e-3,
+        "decay_steps": 0,
     }
+    # For one move each. A team leaves a safe play only if it keeps exploring and soon forgets.
+    one_round_defaults: ClassVar = {
+        "hidden_size": 64,
+        "lstm_size": 4,
+        "unroll_length": 24,
+        "policy_lag": 0,
+        "epsilon": 0.3,
+        "epsilon_spread": 0.0,
+        "priority_exponent": 0.0,
+        "samples_per_insert": 4.0,
+        "replay_size": 1500,
+        "min_replay_size": 100,
+        "slice_size": 32,
+        "target_period": 20,
+        "learning_rate": 0.015,
+        "decay_steps": 3700,
+    }
+
+    def configure(self, spec: EnvironmentSpec) -> Any:
+        builder = self
+        if turns.is_turn_based(spec) and turns.longest_game(spec) <= turns.players(spec):
+            config = self.config.with_defaults(self.one_round_defaults)
+            builder = dataclasses.replace(self, config=config)
+        return super(IQLBuilder, builder).configure(spec)
 
     def announced(self, spec: EnvironmentSpec, greedy: Array) -> list[Array]:
         """What all players are told besides the game, given the last mover's greedy action."""
@@ -153,7 +192,7 @@ class IQLBuilder(q_learning.QBuilder[TeamConfig]):
 
     def network(self, spec: EnvironmentSpec) -> Any:
         """Maps [B, T, ...] observations, the greedy actions before them, and a state."""
-        config, players = self.config, turns.players(spec)
+        config, players, lstm_size = self.config, turns.players(spec), self.config.lstm_size or 1
 
         def forward(observation: Tree, greedy: Array, state: Tree) -> Any:
             inputs = self._inputs(spec, observation, greedy).swapaxes(1, 2)
@@ -165,7 +204,7 @@ class IQLBuilder(q_learning.QBuilder[TeamConfig]):
             for layer, before in enumerate(state):
                 with hk.name_scope(f"memory_{layer}"):
                     before = [x.reshape(size * players, -1) for x in before]
-                    features, after = heads.lstm_over_episodes(features, config.lstm_size, before)
+                    features, after = heads.lstm_over_episodes(features, lstm_size, before)
                 states.append(tuple(x.reshape(size, players, -1) for x in after))
             features = jnp.concatenate([features, encoded], -1) if config.skip_lstm else features
             features = features.reshape(size, players, length, -1).swapaxes(1, 2)

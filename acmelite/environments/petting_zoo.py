@@ -57,7 +57,7 @@ class _PettingZoo(teams.TeamAdapter):
                 mask = seen["action_mask"] if self._masked else game.infos[agent].get("action_mask")
                 self._legal[:] = True if mask is None else mask
         if not (is_over or self._legal.any()):
-            raise SpecError(f"{game.agent_selection} has no legal move. Add one to pass.")
+            raise SpecError(f"{game.agent_selection} cannot move. Let it pass.")
 
     def _begin(self, seed: int | None) -> None:
         self.environment.reset(seed=seed)

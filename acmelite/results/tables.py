@@ -18,6 +18,7 @@ _CURE = "Put the original back, or save it as plain CSV with unformatted numbers
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _LINES_ABOVE_HEADER = 20
 _GROUPED = re.compile(r"\d{1,3}([,. '\u00a0\u202f])\d{3}(\1\d{3})*")
+_GROUPED_REAL = re.compile(r"-?\d{1,3}(,\d{3})+\.\d+")
 _COUNTS = ("actor_steps",)  # Whole numbers, in which a separator can only be one of thousands.
 
 
@@ -65,6 +66,8 @@ def _number(cell: str, name: str, decimal_comma: bool) -> float:
             return float(re.sub(r"\D", "", cell))
     if decimal_comma and "." in cell:
         raise ValueError
+    if _GROUPED_REAL.fullmatch(cell):
+        return float(cell.replace(",", ""))
     return float(cell.replace(",", ".") if decimal_comma else cell)
 
 

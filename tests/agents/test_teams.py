@@ -227,7 +227,7 @@ def test_the_example_learns_tiny_hanabi_and_runs_play_each_other(command, tmp_pa
     folders = [tmp_path / method for method in ("sad", "sad_aux")]
     for folder in folders:
         flags = f"--method={folder.name}", "--env_name=tiny_hanabi", f"--run_dir={folder}"
-        output = command(ROOT / "examples/run_hanabi.py", *flags, "--num_steps=TINY_STEPS").finish()
+        output = command(ROOT / "examples/run_hanabi.py", *flags, "--num_steps=60000").finish()
         assert all(unit in output for unit in ("episodes/s", "learner steps/s", "samples/insert"))
     assert float(read_csv(folder, "progress")[-1]["episodes_per_second"]) > 0
     assert checkpoints.latest(folder, print).manifest["config"]["agent"] == "sad_aux"

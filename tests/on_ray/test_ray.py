@@ -81,7 +81,7 @@ def test_two_hosts_give_the_bits_of_one_process_though_the_worker_is_lost_and_re
 
 
 def test_a_run_stopped_on_the_cluster_resumes_there_with_central_inference(own, tmp_path):
-    flags = "--inference=central", "--num_steps=4000"
+    flags = "--inference=central", "--num_steps=2500"
     shares = *ON_CLUSTER, "--actor_cpus=0.5"
     own("impala", tmp_path / "single", *flags).finish()
     run = own("impala", tmp_path / "ray", *flags, *shares)

@@ -38,7 +38,7 @@ def test_another_python_is_told_how_to_get_3_10(settings, monkeypatch):
 def test_an_atari_run_keeps_the_defaults_that_it_was_begun_with():
     spec = environments.make("Pong").read_spec()
     stored = {"learning_rate": 4e-4, "vtrace_lambda": 1.0, "entropy_cost": 0.01}
-    builder = wrappers.NormalizeObservations(IMPALABuilder()).resuming({"inner": stored})
+    builder = wrappers.RandomNetworkDistillation(IMPALABuilder()).resuming({"inner": stored})
     config = builder.configure(spec).inner.config
     assert vars(config).items() >= (stored | {"standardize_pixels": False}).items()
     today = IMPALABuilder().configure(spec).hyperparameters()
