@@ -87,9 +87,19 @@ def from_data(data: trees.Tree) -> trees.Tree:
     return kind(data["shape"], data["dtype"], *data["bounds"])
 
 
+def _plainly_fits(spec: trees.Tree, value: Any) -> bool:
+    """The usual cases, which are several times quicker to tell."""
+    if type(spec) is specs.DiscreteArray:
+        return type(value) is int and 0 <= value < spec.num_values
+    is_array = type(value) is np.ndarray and isinstance(spec, specs.Array)
+    return is_array and value.shape == spec.shape and value.dtype == spec.dtype
+
+
 def write(spec: trees.Tree, value: Any, target: trees.Tree, row: int, name: str) -> None:
     """Copies `value` into `row` of each array of `target`, if it keeps to `spec`."""
-    if isinstance(spec, dict):
+    if _plainly_fits(spec, value):
+        target[row] = value
+    elif isinstance(spec, dict):
         if not hasattr(value, "keys") or value.keys() != spec.keys():
             came = f"keys {list(value)}" if hasattr(value, "keys") else _describe_value(value)
             raise _mismatch(name, f"a dict with keys {list(spec)}", came)

@@ -74,7 +74,8 @@ def loss(
     policy_loss = jnp.mean(-log_pi_a_tm1 * advantage_tm1 * data.mask)
     value_loss = jnp.mean(0.5 * returns.errors**2 * data.mask)
     entropy = jnp.mean(-jnp.sum(jnp.exp(log_pi_tm1) * log_pi_tm1, axis=-1) * data.mask)
-    total = policy_loss + config.baseline_cost * value_loss - config.entropy_cost * entropy
+    entropy_cost = config.entropy_cost or 0.0
+    total = policy_loss + config.baseline_cost * value_loss - entropy_cost * entropy
     return total, {"value_loss": value_loss, "entropy": entropy}
 
 

@@ -32,8 +32,8 @@ class TeamConfig(q_learning.QConfig):
 
     num_groups: int = 2
     group_size: int = 32
-    batch_size: int = 32
-    discount: float = 0.999
+    batch_size: int | None = None  # type: ignore[assignment]
+    discount: float | None = None  # type: ignore[assignment]
     importance_exponent: float = 0.6
     max_gradient_norm: float = 5.0
     optimizer_epsilon: float = 1.5e-5
@@ -44,6 +44,7 @@ class TeamConfig(q_learning.QConfig):
     epsilon_spread: float | None = None  # type: ignore[assignment]
     priority_exponent: float | None = None  # type: ignore[assignment]
     decay_steps: int | None = None  # type: ignore[assignment]
+    hidden_layers: int | None = setting(None, "Dense layers before the LSTM.", minimum=1)
     lstm_size: int | None = setting(None, "Units of each LSTM layer.", minimum=1)
     lstm_layers: int = setting(1, "LSTM layers.", minimum=1)
     skip_lstm: bool = setting(True, "Show the heads the LSTM's input, beside its output.")
@@ -57,6 +58,8 @@ PAPER: dict[str, Any] = {
     "num_groups": 80,
     "group_size": 80,
     "hidden_size": 512,
+    "hidden_layers": 1,
+    "discount": 0.999,
     "lstm_size": 512,
     "lstm_layers": 2,
     "skip_lstm": False,
@@ -105,16 +108,19 @@ class IQLBuilder(q_learning.QBuilder[TeamConfig]):
     evaluation_epsilon = 0.0  # A game cannot loop.
     vector_defaults: ClassVar = {
         "hidden_size": 128,
-        "lstm_size": 64,
+        "hidden_layers": 2,
+        "lstm_size": 16,
+        "batch_size": 8,
+        "discount": 0.98,
         "unroll_length": 40,
         "policy_lag": 1,
         "epsilon": 0.1,
         "epsilon_spread": 7.0,
         "priority_exponent": 0.9,
         "samples_per_insert": 2.0,
-        "replay_size": 20_000,
-        "min_replay_size": 500,
-        "slice_size": 16,
+        "replay_size": 5000,
+        "min_replay_size": 200,
+        "slice_size": 8,
         "target_period": 100,
         "learning_rate": 1e-3,
         "decay_steps": 0,
@@ -122,6 +128,9 @@ class IQLBuilder(q_learning.QBuilder[TeamConfig]):
     # For one move each. A team leaves a safe play only if it keeps exploring and soon forgets.
     one_round_defaults: ClassVar = {
         "hidden_size": 64,
+        "hidden_layers": 1,
+        "batch_size": 32,
+        "discount": 0.999,
         "lstm_size": 4,
         "unroll_length": 24,
         "policy_lag": 0,
@@ -198,7 +207,7 @@ class IQLBuilder(q_learning.QBuilder[TeamConfig]):
             inputs = self._inputs(spec, observation, greedy).swapaxes(1, 2)
             size, _, length, width = inputs.shape
             own = EnvironmentSpec(dm_specs.Array((width,), jnp.float32), spec.action)
-            encoder = self.make_encoder(own, jax.nn.relu, layers=1)
+            encoder = self.make_encoder(own, jax.nn.relu, config.hidden_layers or 1)
             features = encoded = heads.over_time(encoder, inputs.reshape(-1, length, width))
             states = []
             for layer, before in enumerate(state):

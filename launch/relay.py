@@ -130,7 +130,7 @@ class Relay(abc.ABC):
         self, name: str, peer: Any, greeting: Sequence[Any] = (), node_end: Any = None
     ) -> None:
         if channel := self._channels.pop(name, None):
-            self._arrivals[name] = arrivals = queue.SimpleQueue()
+            self._arrivals[name] = arrivals = queue.SimpleQueue[Any]()
             in_background(self._carry_out, name, channel, peer, greeting)
             in_background(self._carry_in, channel, arrivals, node_end)
 

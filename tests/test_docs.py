@@ -25,7 +25,14 @@ def test_the_readmes_example_trains_and_plays(command, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "page", ["docs/replay.md", pytest.param("docs/agents.md", marks=pytest.mark.slow)]
+    "page",
+    [
+        "docs/replay.md",
+        *(
+            pytest.param(f"docs/{name}.md", marks=pytest.mark.slow)
+            for name in ("agents", "results")
+        ),
+    ],
 )
 def test_the_code_of_a_page_runs(page, command, tmp_path):
     assert command("-c", code_of(page), cwd=tmp_path).finish()

@@ -43,11 +43,12 @@ class Flags:
             types, meaning = field_types(config)[field.name], metadata.get("meaning", "")
             if metadata.get("choices") and types[0] is str:
                 meaning += f" One of: {', '.join(metadata['choices'])}."
+            default: Any = field.default
             if types[0] is bool:
-                flags.DEFINE_bool(field.name, field.default, meaning, self._values)
+                flags.DEFINE_bool(field.name, default, meaning, self._values)
             else:
                 parser = _Parser(types)
-                flags.DEFINE(parser, field.name, field.default, meaning, self._values)
+                flags.DEFINE(parser, field.name, default, meaning, self._values)
             self._sections.setdefault(title, []).append(field.name)
 
     def help(self) -> str:

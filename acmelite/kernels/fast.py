@@ -1,8 +1,8 @@
 """oneDNN's kernels as differentiable JAX functions, for the CPU."""
 
+import collections
 import functools
 import json
-import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,18 +14,19 @@ from acmelite.kernels import ffi, onednn, plans
 Array = jax.Array
 
 _TARGET = "acmelite_onednn"
-_per_thread = threading.local()
+# Not thread-local: on a thread of XLA's own, Python forgets such data after every call.
+_idle: dict[bytes, list[onednn.Plan]] = collections.defaultdict(list)
 
 
 def _run(description: bytes, addresses: Sequence[int]) -> None:
-    known = _per_thread.__dict__
-    key = description.decode()
-    if key not in known:
-        name, *arguments = json.loads(key)
+    try:
+        plan = _idle[description].pop()
+    except IndexError:
+        name, *arguments = json.loads(description)
         plan = onednn.Plan()
         getattr(plans, name)(plan, *arguments)
-        known[key] = plan
-    known[key].run(addresses)
+    plan.run(addresses)
+    _idle[description].append(plan)
 
 
 @functools.cache

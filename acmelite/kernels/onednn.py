@@ -109,7 +109,7 @@ def size_of(description: Handle) -> int:
 
 
 class Plan:
-    """Primitives in order, over buffers whose addresses arrive with each run. One per thread."""
+    """Primitives in order, over buffers whose addresses come with each run. One run at a time."""
 
     def __init__(self) -> None:
         self._stream = _create("stream_create", _engine(), _IN_ORDER)
@@ -117,7 +117,8 @@ class Plan:
         self._steps: list[tuple[Handle, Handle, int, Any]] = []
         self._storage: list[np.ndarray] = []
         # Through PyDLL these short calls keep the interpreter lock, which is dear to win back.
-        self._bind = ctypes.PyDLL(library()._name).dnnl_memory_set_data_handle
+        quick = ctypes.PyDLL(library()._name)
+        self._bind, self._set_threads = quick.dnnl_memory_set_data_handle, quick.omp_set_num_threads
         self._bind.argtypes = [c_void_p, c_void_p]
 
     def external(self, position: int, description: Handle) -> Handle:
@@ -147,6 +148,7 @@ class Plan:
         self.add(_create("reorder_primitive_desc_create", *arguments), {SRC: source, DST: target})
 
     def run(self, addresses: Sequence[int]) -> None:
+        self._set_threads(1)  # This thread may not be the one that described the primitives.
         for position, memory in self._external:
             self._bind(memory, addresses[position])
         for step in self._steps:

@@ -22,7 +22,7 @@ class Arm:
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
-    flat = {}
+    flat: dict[str, str] = {}
     for key, value in tree.items():
         if isinstance(value, dict):
             flat |= flatten(value, "" if key == "hyperparameters" else f"{prefix}{key}.")

@@ -41,5 +41,5 @@ def band(logs: Sequence[Columns], ends: Sequence[float], clock: str, column: str
     if not seeds.any():
         return None
     rows = rows[:, seeds > 0]
-    spread = (measure(rows, axis=0) for measure in (np.nanmean, np.nanmin, np.nanmax))
-    return Band(grid[seeds > 0], *spread, seeds[seeds > 0])
+    mean, low, high = np.nanmean(rows, axis=0), np.nanmin(rows, axis=0), np.nanmax(rows, axis=0)
+    return Band(grid[seeds > 0], mean, low, high, seeds[seeds > 0])

@@ -65,7 +65,7 @@ def summarise(
     settings: EvaluationSettings,
 ) -> Evaluation:
     waiting = {"desc": "Playing", "unit": "episode", "delay": _SILENT_SECONDS, "leave": False}
-    played = list(tqdm.tqdm(episodes, total=settings.episodes, **waiting))
+    played = list(tqdm.tqdm(episodes, total=settings.episodes, disable=None, **waiting))
     returns, perfect = [episode.score for episode in played], environment.perfect_score
     described = environment.describe()
     protocol = {

@@ -137,7 +137,7 @@ def _folders(root: Path, seen: set[Path], notes: list[str]) -> Iterator[Path]:
 
 def find(roots: Sequence[str], notes: list[str]) -> list[Run]:
     """The runs in and below `roots`, each once. What a reader should know is added to `notes`."""
-    folders, seen = [], set[Path]()
+    folders, seen = list[Path](), set[Path]()
     for root in (Path(os.path.abspath(Path(root).expanduser())) for root in roots):
         if not root.is_dir():
             raise ConfigError(f"{root} is not a folder. Give run directories, or folders of them.")

@@ -177,7 +177,7 @@ def _games(page: Page, standings: Sequence[atari57.Standing]) -> None:
     for game, reference in atari57.references().items():
         row: list[Any] = [game, *reference]
         for scores in (standing.scores(game) for standing in standings):
-            mean = scores.mean() if len(scores) else np.float64("nan")
+            mean = np.array(scores.mean() if len(scores) else np.nan)
             row += [len(scores), float(mean), float(atari57.normalised(game, mean))]
         rows.append([*row, *atari57.PUBLISHED_SCORES.get(game, (None, None))])
     page.table(

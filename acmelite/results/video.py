@@ -41,7 +41,7 @@ def write(
         with av.open(str(partial), "w", format="mp4") as container:
             rate = fractions.Fraction(environment.steps_per_second).limit_denominator(100)
             stream = container.add_stream("h264", rate, options={"preset": "veryfast"})
-            stream.height, stream.width, _ = _colour(first[0]).shape
+            stream.codec_context.height, stream.codec_context.width, _ = _colour(first[0]).shape
             for picture, reward in itertools.chain([first], film):
                 container.mux(stream.encode(av.VideoFrame.from_ndarray(_colour(picture), "rgb24")))
                 total += reward

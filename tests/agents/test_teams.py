@@ -110,9 +110,9 @@ def test_a_reward_on_a_team_mates_turn_raises_the_value_of_the_move_before(name)
     reward = np.zeros((B, T))
     reward[0, 1] = 1  # Player 1 earns it.
     batch = batch._replace(data=batch.data._replace(reward=reward))
-    slope = jax.jit(jax.grad(lambda q: builder_of(name, n_step=3).loss({"q": q}, zeros, batch)[0]))(
-        zeros
-    )
+    slope = jax.jit(
+        jax.grad(lambda q: builder_of(name, n_step=3, discount=1.0).loss({"q": q}, zeros, batch)[0])
+    )(zeros)
     assert slope[0, 0, 0, batch.data.action[0, 0]] < 0 and slope[0, 1, 0, A] < 0
     assert not slope[1:].any() and not slope[0, 2:].any()
 

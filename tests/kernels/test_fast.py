@@ -98,3 +98,13 @@ def test_frames_packed_into_words_match_a_plain_stack():
     wide = stacking.stack([frame.astype(np.int32) for frame in frames], step)
     np.testing.assert_array_equal(stacking.stack(frames, step), wide)
     np.testing.assert_array_equal(wide[3:], np.stack(frames, axis=-1)[3:])
+
+
+def test_a_plan_is_built_once_although_xla_calls_from_threads_of_its_own(monkeypatch):
+    """The two products of this gradient are independent, so XLA hands one to its pool."""
+    built, plan = [], fast.onednn.Plan
+    monkeypatch.setattr(fast.onednn, "Plan", lambda: built.append(1) or plan())
+    gradient = jax.jit(jax.grad(lambda x, w: (fast.dense(x, w) ** 2).sum(), (0, 1)))
+    for _ in range(20):
+        jax.block_until_ready(gradient(jnp.ones((41, 3000)), jnp.ones((500, 3000))))
+    assert len(built) == 3
