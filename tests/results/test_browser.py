@@ -32,7 +32,11 @@ def browser(tmp_path):
     # The namespace maps this user to root, for whom Chromium has no sandbox.
     for flag in ("headless", "no-sandbox", "disable-dev-shm-usage", "window-size=1600,1200"):
         options.add_argument(f"--{flag}")
-    options.add_experimental_option("prefs", {"download.default_directory": str(tmp_path)})
+    downloads = {
+        "download.default_directory": str(tmp_path),
+        "profile.default_content_setting_values.automatic_downloads": 1,
+    }
+    options.add_experimental_option("prefs", downloads)
     options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
     with webdriver.Chrome(options, webdriver.ChromeService(programs[1])) as driver:
         yield driver
@@ -58,7 +62,8 @@ def test_the_report_draws_and_exports_with_no_error_and_no_request(browser, tmp_
         assert browser.execute_async_script(COUNT_INK, shown.screenshot_as_base64) > 300
 
     for control in [*shown.find_elements("tag name", "button"), *find("[download='runs.csv']")]:
-        browser.execute_script("arguments[0].click()", control)
+        browser.execute_script("arguments[0].scrollIntoView({block: 'center'})", control)
+        control.click()
     starts = {
         "pong-training-steps.svg": b"<svg",
         "pong-training-steps.png": b"\x89PNG",
