@@ -33,6 +33,7 @@ class TeamConfig(q_learning.QConfig):
     num_groups: int = 2
     group_size: int = 32
     batch_size: int | None = None  # type: ignore[assignment]
+    n_step: int | None = None  # type: ignore[assignment]
     discount: float | None = None  # type: ignore[assignment]
     importance_exponent: float = 0.6
     max_gradient_norm: float = 5.0
@@ -110,18 +111,19 @@ class IQLBuilder(q_learning.QBuilder[TeamConfig]):
         "hidden_size": 128,
         "hidden_layers": 2,
         "lstm_size": 16,
-        "batch_size": 8,
-        "discount": 0.98,
+        "batch_size": 16,
+        "discount": 0.99,
+        "n_step": 1,
         "unroll_length": 40,
         "policy_lag": 1,
-        "epsilon": 0.1,
-        "epsilon_spread": 7.0,
+        "epsilon": 0.3,
+        "epsilon_spread": 2.0,
         "priority_exponent": 0.9,
         "samples_per_insert": 2.0,
-        "replay_size": 5000,
+        "replay_size": 10_000,
         "min_replay_size": 200,
-        "slice_size": 8,
-        "target_period": 100,
+        "slice_size": 16,
+        "target_period": 40,
         "learning_rate": 1e-3,
         "decay_steps": 0,
     }
@@ -130,6 +132,7 @@ class IQLBuilder(q_learning.QBuilder[TeamConfig]):
         "hidden_size": 64,
         "hidden_layers": 1,
         "batch_size": 32,
+        "n_step": 3,
         "discount": 0.999,
         "lstm_size": 4,
         "unroll_length": 24,
