@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from acmelite import specs, trees
+from acmelite.agents.base import State
 from acmelite.builder import Learner, Policy, SlicedStep
 from acmelite.experience import Array, Batch, PolicyInput, Trajectory
 from acmelite.trees import Tree
@@ -23,6 +24,13 @@ class Standardizer:
     least_variance: float
     memory: float  # Roughly the most batches that the statistics remember.
     stride: int = 1  # Of a trajectory's steps, every so many enter the statistics.
+
+    def _join(self, inner: Tree, moments: Tree) -> Tree:
+        """A learner's state or a policy's parameters, with the statistics."""
+        return {"inner": inner, "moments": moments}
+
+    def _split(self, joined: Tree) -> tuple[Tree, Tree]:
+        return joined["inner"], joined["moments"]
 
     def _selected(self, tree: Tree) -> list[Any]:
         pairs = zip(trees.leaves(self.spec), trees.leaves(tree), strict=True)
@@ -68,8 +76,9 @@ class Standardizer:
 
     def policy(self, inner: Policy) -> Policy:
         def act(params: Tree, carry: Tree, inputs: PolicyInput, keys: Array) -> Any:
-            observation = self._standardised(params["moments"], inputs.observation)
-            return inner.act(params["inner"], carry, inputs._replace(observation=observation), keys)
+            params, moments = self._split(params)
+            observation = self._standardised(moments, inputs.observation)
+            return inner.act(params, carry, inputs._replace(observation=observation), keys)
 
         return inner._replace(act=act)
 
@@ -80,27 +89,41 @@ class Standardizer:
             shapes = [leaf.shape for leaf in self._selected(self.spec)]
             means, variances = ([jnp.full(s, x, jnp.float32) for s in shapes] for x in (0, 1))
             moments = {"weight": jnp.float32(0), "means": means, "variances": variances}
-            return {"inner": inner.init(key), "moments": moments}
+            return self._join(inner.init(key), moments)
 
         def gradient(state: Tree, batch: Batch) -> Any:
-            data, moments = batch.data, state["moments"]
+            data, (state, moments) = batch.data, self._split(state)
             fields = [name for name in data._fields if name.endswith("observation")]
             normal = data._replace(
                 **{name: self._standardised(moments, getattr(data, name)) for name in fields}
             )
-            gradients, priorities, metrics = step.gradient(
-                state["inner"], batch._replace(data=normal)
-            )
+            gradients, priorities, metrics = step.gradient(state, batch._replace(data=normal))
             return (gradients, self._shifts(moments, data)), priorities, metrics
 
         def apply(state: Tree, means: Tree) -> Tree:
-            moments = self._merged(state["moments"], *means[1])
-            return {"inner": step.apply(state["inner"], means[0]), "moments": moments}
+            state, moments = self._split(state)
+            return self._join(step.apply(state, means[0]), self._merged(moments, *means[1]))
 
         def policy_params(state: Tree) -> Tree:
-            return state | {"inner": inner.policy_params(state["inner"])}
+            state, moments = self._split(state)
+            return self._join(inner.policy_params(state), moments)
 
         return Learner(init, SlicedStep(gradient, apply, step.slice_size), policy_params)
+
+
+class _InPlace(Standardizer):
+    """Leaves the parameters where they are without it. The agent must have no target of its own."""
+
+    def _join(self, inner: Tree, moments: Tree) -> Tree:
+        if isinstance(inner, State):
+            return inner._replace(target=moments)
+        return {**inner, "pixel_moments": moments}
+
+    def _split(self, joined: Tree) -> tuple[Tree, Tree]:
+        if isinstance(joined, State):
+            return joined._replace(target=()), joined.target
+        inner = dict(joined)
+        return inner, inner.pop("pixel_moments")
 
 
 def of_pixels(spec: specs.EnvironmentSpec) -> Standardizer:
@@ -109,4 +132,4 @@ def of_pixels(spec: specs.EnvironmentSpec) -> Standardizer:
     A pixel's deviation counts as one grey level at least. Stacks of frames overlap, so a stride
     of their depth still sees every frame.
     """
-    return Standardizer(spec.agent_observation, specs.is_image, 5.0, 1.0, 1000, spec.frame_stack)
+    return _InPlace(spec.agent_observation, specs.is_image, 5.0, 1.0, 1000, spec.frame_stack)

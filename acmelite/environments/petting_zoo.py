@@ -70,7 +70,7 @@ class _PettingZoo(teams.TeamAdapter):
         ended, cut = any(game.terminations.values()), any(game.truncations.values())
         if ended and rewards.any() and not rewards.sum():
             raise SpecError(
-                f"The game ended with the rewards {rewards.tolist()}, so its players are opponents. "
+                f"The game's last rewards are {rewards.tolist()}, so its players are opponents. "
                 "These agents need a cooperative game."
             )
         self._look(ended or cut)

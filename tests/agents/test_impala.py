@@ -4,11 +4,13 @@ import haiku as hk
 import jax
 import numpy as np
 import pytest
+from dm_env import specs as dm_specs
 
 import acmelite
 from acmelite import adders, environments, specs
-from acmelite.agents import impala
+from acmelite.agents import base, impala, standardization
 from acmelite.agents.impala import IMPALABuilder, IMPALAConfig
+from acmelite.builder import Learner, Policy
 from acmelite.experience import Batch, PolicyInput, Trajectory
 from benchmarks.tasks import Recall
 from tests import toys
@@ -127,5 +129,24 @@ def test_atari_networks_have_their_published_sizes(config, count):
         specs.zeros(spec.agent_observation, 2), numbers, numbers > 0, *[numbers] * 2
     )
     keys = jax.random.split(jax.random.key(0))
-    action, _, _ = jax.eval_shape(policy.act, state.params, policy.initial_carry(2), inputs, keys)
+    params = builder.make_learner(spec).policy_params(state)
+    action, _, _ = jax.eval_shape(policy.act, params, policy.initial_carry(2), inputs, keys)
     assert action.shape == (2,)
+
+
+def test_pixels_are_standardised_by_what_the_learner_has_seen():
+    spec = specs.EnvironmentSpec(dm_specs.Array((36, 36), np.uint8), dm_specs.DiscreteArray(2))
+    frames = np.random.default_rng(0).integers(256, size=(2, 3, 6, 36, 36), dtype=np.uint8)
+    start = base.State({}, (), (), 0)
+    inner = Learner(lambda _: start, lambda state, _: (state, None, {}), lambda state: state.params)
+    pixels, ones = standardization.of_pixels(spec), np.ones((3, 5), np.float32)
+    learner, show = pixels.learner(inner), Policy(lambda _, __, inputs, ___: inputs.observation)
+    state = learner.init(None)
+    for observation in frames:
+        data = Trajectory(observation, None, None, None, ones, ones, ones > 0, None, None)
+        state = learner.step(state, Batch(data, None, None, None))[0]
+    inputs = PolicyInput(frames[0, 0], *[None] * 4)
+    shown = pixels.policy(show).act(learner.policy_params(state), (), inputs, None)
+    seen = frames[:, :, :-1].reshape(-1, 36, 36)
+    expected = (frames[0, 0] - seen.mean(axis=0)) / np.sqrt(seen.var(axis=0) + 1)
+    np.testing.assert_allclose(shown, expected, atol=1e-3)

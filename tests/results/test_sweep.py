@@ -24,6 +24,7 @@ def start(command, run_dir):
     return go
 
 
+@pytest.mark.slow
 def test_a_failed_run_ends_no_other_and_is_the_only_one_tried_again(start, run_dir, tmp_path):
     flags = "--env_name=tests.toys:Moody-v0,CartPole-v1", "--num_steps=1000", "--parallel=1"
     output = start(*flags, env=mood(raise_at=5)).finish(1)
