@@ -48,6 +48,10 @@ class AgentConfig(Config):
     )
     optimizer_epsilon: float = setting(1e-5, "Added to the optimiser's denominator.", above=0)
     max_gradient_norm: float = setting(0.5, "Clip gradients to this; 0 for no clip.", minimum=0)
+    _: dataclasses.KW_ONLY
+    settle_steps: int | None = setting(
+        None, "Learner steps after which the learning rate is a third; 0 keeps it.", minimum=0
+    )
 
 
 class State(NamedTuple):
@@ -81,10 +85,12 @@ def polyak(rate: float) -> Follow:
     return follow
 
 
-def _optimizer(config: Any) -> Any:
+def _optimizer(config: Any, steps: Array = 0) -> Any:
     import optax
 
     rate, epsilon = config.learning_rate, config.optimizer_epsilon
+    if config.settle_steps:
+        rate *= jnp.where(steps < config.settle_steps, 1, 1 / 3)
     if config.decay_steps:
         rate = optax.linear_schedule(rate, 0, config.decay_steps)
     descent = {
@@ -127,7 +133,8 @@ class AgentBuilder(Builder, Generic[ConfigT]):
                 f"torso={self.config.torso} needs a uint8 image of 36x36 or more, but observation "
                 f"is {specs.describe(spec.agent_observation)}. Use torso=mlp."
             )
-        filled = dataclasses.replace(self, config=config.with_defaults({"learning_rate": 1e-3}))
+        config = config.with_defaults({"learning_rate": 1e-3, "settle_steps": 0})
+        filled = dataclasses.replace(self, config=config)
         frames, size = _FRAMES_PER_SLICE.get(str(config.torso)), config.batch_size
         if frames:
             size = max(frames // filled.make_feeds(spec)[0].adder.frames_per_item, 1)
@@ -157,12 +164,14 @@ class AgentBuilder(Builder, Generic[ConfigT]):
         policy_params: Callable[[Tree], Tree] = lambda params: params,
     ) -> Learner:
         """A learner that minimises `objective`, from `init(key) -> (params, target)`."""
-        optimizer = _optimizer(self.config)
 
         def initial_state(key: Array) -> State:
             params, target = init(key)
             return State(
-                params, jax.tree.map(jnp.copy, target), optimizer.init(params), jnp.int32(0)
+                params,
+                jax.tree.map(jnp.copy, target),
+                _optimizer(self.config).init(params),
+                jnp.int32(0),
             )
 
         def gradient(state: State, batch: Batch) -> Any:
@@ -171,6 +180,7 @@ class AgentBuilder(Builder, Generic[ConfigT]):
             return (gradients, metrics), priorities, {"loss": loss, **metrics}
 
         def apply(state: State, means: tuple[Tree, Metrics]) -> State:
+            optimizer = _optimizer(self.config, state.steps)
             updates, optimizer_state = optimizer.update(means[0], state.optimizer)
             params = jax.tree.map(jnp.add, state.params, updates)
             state = State(params, state.target, optimizer_state, state.steps + 1)

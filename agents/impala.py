@@ -36,7 +36,12 @@ class IMPALAConfig(base.AgentConfig):
 
 
 # The defaults for everything but images. Runs on images that were begun with them keep them.
-_PLAIN = {"vtrace_lambda": 1.0, "entropy_cost": 0.01, "standardize_pixels": False}
+_PLAIN = {
+    "vtrace_lambda": 1.0,
+    "entropy_cost": 0.01,
+    "standardize_pixels": False,
+    "settle_steps": 0,
+}
 
 
 # The paper sums its loss over the 32 x 20 steps of a batch, and this module takes the mean. Its
@@ -94,6 +99,7 @@ class IMPALABuilder(base.AgentBuilder[IMPALAConfig]):
         "vtrace_lambda": 0.9,
         "entropy_cost": 0.003,
         "standardize_pixels": True,
+        "settle_steps": 9000,
     }
     vector_defaults: ClassVar = {"learning_rate": 1e-3, **_PLAIN}
 

@@ -73,6 +73,7 @@ PAPER: dict[str, Any] = {
     "min_replay_size": 10_000,
     "target_period": 2500,
     "learning_rate": 6.25e-5,
+    "settle_steps": 0,
     "decay_steps": 0,
     "priority_exponent": 0.9,
 }
@@ -126,6 +127,7 @@ class IQLBuilder(q_learning.QBuilder[TeamConfig]):
         "target_period": 40,
         "learning_rate": 1e-3,
         "decay_steps": 0,
+        "settle_steps": 15_000,
     }
     # For one move each. A team leaves a safe play only if it keeps exploring and soon forgets.
     one_round_defaults: ClassVar = {
@@ -147,6 +149,7 @@ class IQLBuilder(q_learning.QBuilder[TeamConfig]):
         "target_period": 20,
         "learning_rate": 0.015,
         "decay_steps": 3700,
+        "settle_steps": 0,
     }
 
     def configure(self, spec: EnvironmentSpec) -> Any:

@@ -283,3 +283,12 @@ def test_targets_follow_periodically_or_slowly():
 
     assert [followed(base.periodic(3), steps) for steps in (2, 3, 4)] == [0, 10, 0]
     assert followed(base.polyak(0.25), 1) == 2.5
+
+
+def test_the_learning_rate_drops_to_a_third_when_it_settles():
+    builder = dqn.DQNBuilder(dqn.DQNConfig(learning_rate=0.3, settle_steps=2))
+    learner = builder.descend(lambda _: (jnp.zeros(()), ()), lambda x, *_: (x, (None, {})))
+    states = [learner.init(None)]
+    for _ in range(4):
+        states.append(learner.step(states[-1], None)[0])
+    assert_allclose(np.diff([state.params for state in states]), [-0.3, -0.3, -0.1, -0.1], 1e-3)
