@@ -104,6 +104,8 @@ def main() -> None:
         servers.append((ours, context.Process(target=_serve, args=(name, theirs), daemon=True)))
         servers[-1][1].start()
         moves |= {(name, kind): move for kind, move in connect(ours.recv(), items).items()}
+    for _ in range(_SIZE // len(items) + 1):  # Both tables are full before anything is timed.
+        moves["embedded", "insert"](), moves["Reverb", "insert"]()
     rounds = [
         {key: _rate(move, arguments.seconds) for key, move in moves.items()} for _ in range(3)
     ]

@@ -58,7 +58,7 @@ def _measure(game: str) -> None:
     spec = environments.make(game).read_spec()
     builder, traffic = IMPALABuilder().configure(spec), dict[str, Any]()
     learner = builder.make_learner(spec)
-    shapes = jax.eval_shape(lambda key: learner.policy_params(learner.init(key)), jax.random.key(0))
+    shapes = jax.eval_shape(lambda: learner.policy_params(learner.init(jax.random.key(0))))
     size = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
     program = launch.Program()
     actor = program.add_node("actor", launch.Service(_Recorded, game))

@@ -27,6 +27,8 @@ def exit_after(work: Callable[[], int | None]) -> NoReturn:
         code = work() or 0
     except Interrupted as interruption:
         code = 128 + interruption.signal_number
+    except BrokenPipeError:  # As after `| head`.
+        code = 128 + signal.SIGPIPE
     except AcmeliteError as error:
         with contextlib.suppress(OSError):
             print(f"Error: {error}", file=sys.stderr)

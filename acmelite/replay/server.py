@@ -13,11 +13,10 @@ import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from acmelite import errors, interrupts, trees
 from acmelite.replay.table import Sample, Table
-from acmelite.wire.channel import Channel, ChannelClosedError
+from acmelite.wire.channel import ChannelClosedError
+from acmelite.wire.exchange import Exchange
 
 _PATIENCE_SECONDS = 0.2  # The server answers this often, so a waiting client stays interruptible.
 _FIRST_NOTICE_SECONDS = 10.0
@@ -33,7 +32,7 @@ class Server:
         if len(self._tables) < len(tables):
             raise errors.ConfigError("Two tables have the same name. Give each its own.")
         self._changed = threading.Condition()
-        self._channels: weakref.WeakSet[Channel] = weakref.WeakSet()
+        self._channels: weakref.WeakSet[Exchange] = weakref.WeakSet()
         # A socket's path must be short, and a scheduler's TMPDIR often is not.
         parent = tempfile.gettempdir() if len(tempfile.gettempdir()) < 64 else "/tmp"
         directory = tempfile.mkdtemp(prefix="acmelite-", dir=parent)
@@ -64,11 +63,11 @@ class Server:
     def _accept(self) -> None:
         with contextlib.suppress(OSError):
             while True:
-                channel = Channel(self._listener.accept()[0])
+                channel = Exchange(self._listener.accept()[0], copying=True)
                 self._channels.add(channel)
                 threading.Thread(target=self._serve, args=(channel,), daemon=True).start()
 
-    def _serve(self, channel: Channel) -> None:
+    def _serve(self, channel: Exchange) -> None:
         with contextlib.suppress(ChannelClosedError), contextlib.closing(channel):
             while True:
                 request = channel.receive()
@@ -88,8 +87,7 @@ class Server:
             if method == "insert":
                 if not self._changed.wait_for(table.can_insert, patience):
                     return "blocked", table.status()
-                item, priority = arguments
-                result = table.insert(trees.map_leaves(_own_copy, item), priority)
+                result = table.insert(*arguments)
             elif method == "sample":
                 table.check_progress(*arguments)
                 if not self._changed.wait_for(lambda: table.can_sample(*arguments), patience):
@@ -103,11 +101,6 @@ class Server:
         return "done", result
 
 
-def _own_copy(leaf: Any) -> Any:
-    """A process may hold only so many mappings, so stored items must not keep theirs."""
-    return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
-
-
 class Client:
     """Reaches a `Server` from any process on its machine. Use one client per thread.
 
@@ -117,7 +110,7 @@ class Client:
 
     def __init__(self, address: str) -> None:
         self._address = address
-        self._channel: Channel | None = None
+        self._channel: Exchange | None = None
 
     def __reduce__(self) -> tuple[type, tuple[str]]:
         return Client, (self._address,)
@@ -131,7 +124,7 @@ class Client:
         try:
             if self._channel is None:
                 connection = socket.socket(socket.AF_UNIX)
-                self._channel = Channel(connection)
+                self._channel = Exchange(connection, copying=False)
                 connection.connect(self._address)
             self._channel.send(request)
             return self._channel.receive()

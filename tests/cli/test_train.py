@@ -27,7 +27,7 @@ def test_flags_go_on_top_of_a_preset():
 def test_help_lists_every_hyperparameter(capsys):
     with pytest.raises(SystemExit, match="0"):
         read("--help")
-    shown = capsys.readouterr().out
+    shown = capsys.readouterr().out.replace("[no]", "")
     assert all(f"--{field.name}" in shown for field in dataclasses.fields(impala.CONFIG))
 
 
@@ -72,7 +72,10 @@ def test_the_example_trains_pong_distributed_and_says_where_each_node_runs(comma
     assert "Using 2 actors, not 3" in start and "raise --num_groups" in start
     assert len(set(re.findall(r"(?:learner|actor/[01]): process (\d+)", start))) == 3
     line = r"[\d,]+/700 steps \| [\d,]+ steps/s \| \S+ left \| return \S+ \| samples/insert 1.00 \|"
-    assert re.search(line + r" policy lag [\d.]+\n", output) and "\r" not in output
+    assert (
+        re.search(line + r" policy lag [\d.]+ \|.* learner steps/s\n", output)
+        and "\r" not in output
+    )
     assert read_json(run_dir, "config")["hyperparameters"]["torso"] == "nature"
     assert read_json(run_dir, "summary")["learner_steps"] == 5
 

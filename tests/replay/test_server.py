@@ -60,3 +60,17 @@ def test_a_wait_ends_with_its_timeout_or_with_the_server():
     threading.Timer(0.1, server.stop).start()
     with pytest.raises(RunError, match="has stopped"):
         client.sample("queue")
+
+
+def test_large_samples_stay_as_they_are_while_later_ones_arrive():
+    """They come in shared memory that is used again, as soon as no view of it is left."""
+    fifo, random = replay.selectors.Fifo(), np.random.default_rng(0)
+    table = replay.Table("t", fifo, fifo, 100, replay.rate_limiters.Queue(100), 1)
+    with replay.Server([table]) as server:
+        client, kept = replay.Client(server.address), {}
+        for index in range(60):
+            client.insert("t", np.full(random.integers(100, 2000 * (index + 30)), index))
+        for index in range(60):
+            kept[index] = client.sample("t")[0].data[1:][::2]
+            assert all((view == value).all() for value, view in kept.items())
+            kept = {value: view for value, view in kept.items() if random.random() < 0.8}
