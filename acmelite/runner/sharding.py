@@ -25,7 +25,12 @@ from acmelite.trees import Tree
 
 
 def _join(experiment: Experiment, coordinator: str, index: int) -> None:
-    jax.config.update("jax_enable_preemption_service", False)  # It would take SIGTERM over.
+    if hasattr(jax.config, "jax_enable_preemption_service"):  # It would take SIGTERM over.
+        jax.config.update("jax_enable_preemption_service", False)
+    # Hosts find each other's sums by their program's fingerprint, which covers the Python stack
+    # that traced it. The lead's stack is not a follower's, and a cached program has an old one.
+    jax.config.update("jax_traceback_in_locations_limit", 0)
+    jax.config.update("jax_enable_compilation_cache", False)
     settings = experiment.settings
     with activity.doing("waiting for the learner's other hosts", waiting=True):
         interrupts.call_aside(

@@ -132,6 +132,6 @@ def test_a_sweep_spreads_over_the_hosts_and_brings_its_code(cluster, command, ru
     flags = "--env_name=own_task:Own-v0", "--seed=0-2", "--num_steps=1000", f"--run_dir={run_dir}"
     sweep = "-m", "acmelite", "sweep", "impala", *ON_CLUSTER, *flags
     output = command(*sweep, env=cluster.variables, cwd=cluster.private).finish(seconds=300)
-    assert output.count(f"on Ray host {WORKER}") == 2
+    assert len(re.findall(rf"slot/\d: on Ray host {WORKER}", output)) == 2
     summaries = [read_json(folder, "summary") for folder in run_dir.glob("*/seed*")]
     assert len({summary["params_sha256"] for summary in summaries}) == 3

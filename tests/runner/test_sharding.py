@@ -19,7 +19,8 @@ from tests.agents.test_suite import CASES
 
 folder, case, settings = sys.argv[1], sys.argv[2], json.loads(sys.argv[3])
 make, environment, _ = CASES[case]
-for name, steps, more in [("start", 1, {}), ("one", 120, {}), ("many", 120, settings)]:
+end = 200 if case == "r2d2" else 120
+for name, steps, more in [("start", 1, {}), ("one", end, {}), ("many", end, settings)]:
     acmelite.run(make(), environment, num_steps=steps, run_dir=f"{folder}/{name}", **more)
 """
 
