@@ -71,10 +71,10 @@ def test_the_priorities_of_dqn_reach_reverb(command, run_dir):
     ("agent", "environment"), [("ppo", "CartPole-v1"), ("r2d2", "CartPole-v1"), ("dqn", "Pong")]
 )
 def test_other_agents_run_unchanged_on_reverb(agent, environment, command, run_dir):
-    flags = f"--env_name={environment}", "--num_steps=1200", f"--run_dir={run_dir}"
+    flags = f"--env_name={environment}", "--num_steps=2500", f"--run_dir={run_dir}"
     flags += ("--min_replay_size=100",) * (agent != "ppo")
-    command("-m", "acmelite", "train", agent, "--replay=reverb", *flags).finish()
-    assert read_json(run_dir, "summary")["learner_steps"] > 10
+    command("-m", "acmelite", "train", agent, "--replay=reverb", *flags).finish(seconds=400)
+    assert read_json(run_dir, "summary")["learner_steps"] > 20
 
 
 @pytest.mark.parametrize("label", ["learner", "actor/0"])
