@@ -194,7 +194,8 @@ class IQLBuilder(q_learning.QBuilder[TeamConfig]):
         def priority(outline: Outline) -> Array:
             return r2d2.priorities(config, q_learning.actor_errors(config, outline), outline.mask)
 
-        return [Feed(tables.replay_table(config, adder), adder, config.batch_size, priority)]
+        table = tables.replay_table(config, adder)
+        return [Feed(table, adder, config.batch_size or 1, priority)]
 
     def _inputs(self, spec: EnvironmentSpec, observation: Tree, greedy: Array) -> Array:
         """[B, T, players, inputs]. A row has nothing of the other players' views."""
