@@ -31,7 +31,7 @@ def _write_run(folder: Path, game: str, seed: int, random: np.random.Generator) 
     columns = steps, (steps / 1300).round(3), returns, lengths
     (folder / logs.EPISODES).write_text(_csv(dict(zip(logs.EPISODE_COLUMNS, columns, strict=True))))
     steps = steps[:: _EPISODES // _PROGRESS_ROWS]
-    names = *runs.RATES, *(f"{kind}_share" for kind in runs.SHARES), "metrics"
+    names = *runs.RATES, *(f"{kind}_share" for kind in logs.SHARES), "metrics"
     figures = {name: random.random(_PROGRESS_ROWS).round(4) for name in names}
     clocks = {"actor_steps": steps, "seconds": (steps / 1300).round(3)}
     (folder / logs.PROGRESS).write_text(_csv(clocks | figures))

@@ -12,11 +12,11 @@ import numpy as np
 from acmelite.errors import ConfigError
 from acmelite.results import tables
 from acmelite.runner import checkpoints, logs
+from acmelite.runner.logs import SHARES
 from acmelite.runner.meters import RECENT_EPISODES
 from acmelite.runner.run_directory import CONFIG, LOCK, SUMMARY
 
 SWEEP = "sweep.json"
-SHARES = ("environment", "policy", "learner", "replay", "checkpoints", "waiting")
 RATES = ("steps_per_second", "samples_per_insert", "policy_lag")
 
 _CLOCKS = ("actor_steps", "seconds")

@@ -10,7 +10,8 @@ from acmelite.results import atari57, charts, curves
 from acmelite.results.arms import Arm
 from acmelite.results.charts import Series
 from acmelite.results.page import AXES, Page
-from acmelite.results.runs import RATES, SHARES, Run
+from acmelite.results.runs import RATES, Run
+from acmelite.runner.logs import SHARES
 from acmelite.runner.meters import RECENT_EPISODES
 
 SOURCES = {

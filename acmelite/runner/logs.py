@@ -14,6 +14,7 @@ PROGRESS = "progress.csv"
 EPISODE_COLUMNS = ("actor_steps", "seconds", "return", "length")
 EVALUATIONS = "evaluations.csv"
 EVALUATION_COLUMNS = ("actor_steps", "learner_steps", "seconds", "return", "length")
+SHARES = ("environment", "policy", "learner", "replay", "checkpoints", "waiting")
 
 _LAST_OF_FIRST_RELEASE = "metrics"  # Of the columns of progress.csv.
 

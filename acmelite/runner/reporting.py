@@ -8,6 +8,7 @@ from typing import Any
 from acmelite import launch
 from acmelite.runner import bottleneck, logs
 from acmelite.runner.actor import Unroll
+from acmelite.runner.logs import SHARES
 from acmelite.runner.meters import Summary, Totals
 from acmelite.runner.settings import RunSettings
 from acmelite.runner.trainer import Trainer
@@ -15,7 +16,6 @@ from acmelite.runner.trainer import Trainer
 _BAR_SECONDS = 0.5
 _TOO_SHORT = "The run ended within its warm-up: raise --num_steps to see its real speed."
 _LINES_PER_DIAGNOSIS = 3
-_SHARES = ("environment", "policy", "learner", "replay", "checkpoints", "waiting")
 _COUNTS = ("episodes", "learner_steps")
 _PROGRESS_COLUMNS = (
     "actor_steps",
@@ -27,7 +27,7 @@ _PROGRESS_COLUMNS = (
     "mean_return",
     "samples_per_insert",
     "policy_lag",
-    *(f"{share}_share" for share in _SHARES),
+    *(f"{share}_share" for share in SHARES),
     "metrics",
     *(f"{count}_per_second" for count in _COUNTS),
 )
@@ -103,7 +103,7 @@ class Reporter:
             "mean_return": progress.mean_return,
             "samples_per_insert": progress.samples_per_insert,
             "policy_lag": round(period["lag"] / unrolls, 2) if unrolls else None,
-            **{f"{key}_share": round(period.get(key, 0) / period["wall"], 4) for key in _SHARES},
+            **{f"{key}_share": round(period.get(key, 0) / period["wall"], 4) for key in SHARES},
             "metrics": " ".join(
                 f"{'_'.join(name.replace(',', ' ').split())}={x:.6g}" for name, x in metrics
             ),
@@ -138,7 +138,7 @@ class Reporter:
                 "steps_per_second": period["steps"] / period["wall"],
                 "limited_by": diagnosis.limited_by if is_warm else None,
                 "bottleneck": diagnosis.sentence if is_warm else _TOO_SHORT,
-                "time_shares": {key: period.get(key, 0) / period["wall"] for key in _SHARES},
+                "time_shares": {key: period.get(key, 0) / period["wall"] for key in SHARES},
             }
 
     def summary(self, params_sha256: str, finished: bool) -> dict[str, Any]:
