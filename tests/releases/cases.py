@@ -1,0 +1,204 @@
+"""The small runs that are stored for each format, and the command that stores them.
+
+Run this file with a release on the import path: `python tests/releases/cases.py FOLDER`.
+It uses public names alone, so it is also a program that every later release must keep working.
+"""
+
+import contextlib
+import dataclasses
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import gymnasium
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import acmelite
+from acmelite import adders, agents, environments, replay
+from acmelite.agents import wrappers
+from acmelite.builder import Builder, Feed, Learner, Policy, Rollout
+
+SMALL = {"num_groups": 2, "group_size": 2, "unroll_length": 10, "hidden_size": 4, "batch_size": 4}
+REPLAY = {"samples_per_insert": 2, "min_replay_size": 8, "replay_size": 40, "target_period": 7}
+SWEEP = [
+    *("sweep", "impala", "--env_name=CartPole-v1", "--seed=0,1", "--hidden_size=4"),
+    *("--num_groups=1", "--group_size=2", "--batch_size=2", "--notensorboard", "--parallel=1"),
+]
+
+
+def small(name, encoder=None, **changes):
+    module = agents.named(name)
+    settings = SMALL | (REPLAY if name not in ("impala", "ppo") else {}) | changes
+    return module.BUILDER(module.CONFIG.from_mapping(settings), encoder=encoder)
+
+
+def coarse(spec):
+    """An encoder without parameters, which keeps the stored Atari runs small."""
+    return lambda frames: frames[:, ::12, ::12].reshape(len(frames), -1) / 255
+
+
+def wrapped():
+    observations = np.linspace(-0.1, 0.1, 26 * 4, dtype=np.float32).reshape(26, 4)
+    episode = wrappers.Episode(observations, [0, 1, 1, 0, 1] * 5, [1.0] * 25)
+    return wrappers.Demonstrations(wrappers.NormalizeObservations(small("dqn")), [episode])
+
+
+def short_pong():
+    return environments.make("Pong", environments.AtariProtocol(max_episode_frames=160))
+
+
+class Dice(gymnasium.Env):
+    """Whole numbers only, so that every processor plays it alike."""
+
+    observation_space = gymnasium.spaces.Box(0, 255, (3,), np.uint8)
+    action_space = gymnasium.spaces.Discrete(5)
+
+    def reset(self, *, seed=None, options=None):
+        self._state = seed % 9973
+        return self.step(0)[0], {}
+
+    def step(self, action):
+        self._state = (self._state * 31 + int(action) + 7) % 9973
+        observation = np.array([self._state % 251, self._state % 13, action], np.uint8)
+        return observation, self._state % 3, self._state % 11 == 0, self._state % 17 == 0, {}
+
+
+@dataclasses.dataclass(frozen=True)
+class Checksum(Builder):
+    """Its parameters are an integer checksum of every batch, and its actions follow from them.
+
+    Nothing rounds, so its hash is the same on every processor. The hash changes if one item, one
+    priority or one draw does.
+    """
+
+    adder: adders.Adder
+    name = "checksum"
+
+    def hyperparameters(self):
+        return {"adder": repr(self.adder)}
+
+    def make_rollout(self):
+        return Rollout(num_groups=2, group_size=3, unroll_length=5, policy_lag=1)
+
+    def make_feeds(self, spec):
+        limiter = replay.rate_limiters.SampleToInsertRatio(2, 6, 6)
+        selectors = replay.selectors
+        table = replay.Table("items", selectors.Prioritized(1), selectors.Fifo(), 25, limiter)
+        return [Feed(table, self.adder, 3, lambda outline: 1 + outline.reward.sum(axis=1))]
+
+    def make_policy(self, spec):
+        def act(params, carry, inputs, keys):
+            action = (params % 5 + inputs.observation[:, 0] + carry) % 5
+            return action, {"count": carry}, carry + 1
+
+        return Policy(act, lambda size: jnp.zeros(size, jnp.uint32))
+
+    def make_learner(self, spec):
+        def step(state, batch):
+            leaves = jax.tree.leaves((batch.data, batch.table_size))
+            rows = jnp.concatenate([(4 * x).astype(jnp.uint32).reshape(3, -1) for x in leaves], 1)
+            sums = (rows * jnp.arange(1, rows.size + 1, dtype=jnp.uint32).reshape(3, -1)).sum(1)
+            return state * 31 + sums.sum(), (sums % 7 + 1).astype(jnp.float32), {}
+
+        return Learner(lambda key: jnp.uint32(1), step, lambda state: state)
+
+
+class InterruptedChecksum(Checksum):
+    """Without jit, it presses Ctrl-C twice in the middle of its 20th learner step."""
+
+    def make_learner(self, spec):
+        learner, steps = super().make_learner(spec), []
+
+        def step(state, batch):
+            steps.append(state)
+            if len(steps) == 20:
+                signal.raise_signal(signal.SIGINT)
+                signal.raise_signal(signal.SIGINT)
+            return learner.step(state, batch)
+
+        return learner._replace(step=step)
+
+
+class Case(NamedTuple):
+    builder: Callable[[], Builder]
+    environment: Callable[[], Any]
+    steps: int = 200
+    has_own_code: bool = False
+
+    def run(self, run_dir, steps, **settings):
+        settings = {"tensorboard": False, "keep_checkpoints": 2} | settings
+        return acmelite.run(
+            self.builder(), self.environment(), num_steps=steps, run_dir=run_dir, **settings
+        )
+
+
+def dice():
+    return environments.from_gymnasium(Dice)
+
+
+CASES = {
+    "impala": Case(lambda: small("impala"), lambda: "CartPole-v1"),
+    "ppo": Case(lambda: small("ppo"), lambda: "CartPole-v1"),
+    "dqn": Case(lambda: small("dqn"), lambda: "CartPole-v1"),
+    "r2d2": Case(lambda: small("r2d2", lstm_size=4), lambda: "CartPole-v1", 600),
+    "sac": Case(lambda: small("sac"), lambda: "Pendulum-v1"),
+    "d4pg": Case(lambda: small("d4pg", priority_exponent=0.6), lambda: "Pendulum-v1"),
+    **{
+        name: Case(lambda name=name: small(name, lstm_size=4), lambda: "small_hanabi")
+        for name in agents.TEAM_NAMES
+    },
+    "wrapped": Case(wrapped, lambda: "CartPole-v1", has_own_code=True),
+    "atari_impala": Case(lambda: small("impala", coarse), short_pong, has_own_code=True),
+    # The table is large enough for its frames to be compressed.
+    "atari_dqn": Case(
+        lambda: small("dqn", coarse, replay_size=50_000), short_pong, has_own_code=True
+    ),
+    "checksum_transitions": Case(lambda: Checksum(adders.Transitions(3, 0.5)), dice, 150, True),
+    "checksum_sequences": Case(lambda: Checksum(adders.Sequences(12, 4)), dice, 300, True),
+    "checksum_interrupted": Case(lambda: Checksum(adders.Episodes(150)), dice, 400, True),
+}
+
+
+def keep_one_checkpoint(run_dir, index=-1):
+    checkpoints = sorted((run_dir / "checkpoints").iterdir())
+    for folder in set(checkpoints) - {checkpoints[index]}:
+        shutil.rmtree(folder)
+
+
+def store_run(name, run_dir):
+    """Returns the run's hash when a copy of it goes on to twice its steps."""
+    case = CASES[name]
+    if name == "checksum_interrupted":
+        interrupted = case._replace(builder=lambda: InterruptedChecksum(case.builder().adder))
+        with contextlib.suppress(acmelite.Interrupted):
+            interrupted.run(run_dir, case.steps, jit=False)
+        keep_one_checkpoint(run_dir)
+    elif name.startswith("checksum"):  # As after a kill: items wait, and the logs are ahead.
+        case.run(run_dir, case.steps, checkpoint_seconds=1e-9, keep_checkpoints=999)
+        keep_one_checkpoint(run_dir, -9 if "transitions" in name else -4)
+    else:
+        case.run(run_dir, case.steps, eval_steps=100 * (name == "dqn"), eval_episodes=2)
+        keep_one_checkpoint(run_dir)
+    with tempfile.TemporaryDirectory() as scratch:
+        return case.run(shutil.copytree(run_dir, Path(scratch, name)), 2 * case.steps).params_sha256
+
+
+def store(folder):
+    continued = {name: store_run(name, folder / name) for name in CASES}
+    (folder / "continued.json").write_text(json.dumps(continued, indent=2) + "\n")
+    flags = "--num_steps=200", f"--run_dir={folder / 'sweep'}"
+    subprocess.run([sys.executable, "-m", "acmelite", *SWEEP, *flags], check=True)
+    for run_dir in folder.glob("sweep/*/seed*"):
+        keep_one_checkpoint(run_dir)
+
+
+if __name__ == "__main__":
+    store(Path(sys.argv[1]))

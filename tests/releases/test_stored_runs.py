@@ -1,0 +1,72 @@
+"""What a release stored opens, whole. The folders in `stored/` are never made again."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import acmelite
+from acmelite import agents
+from tests.commands import read_json, result
+from tests.releases.cases import CASES, SWEEP
+
+STORED = Path(__file__).parent / "stored"
+FORMATS = pytest.mark.parametrize("folder", sorted(STORED.iterdir()), ids=lambda path: path.name)
+CHECKSUMS = [name for name in CASES if name.startswith("checksum")]
+TRAINED = [
+    pytest.param(name, marks=[] if name == "wrapped" else pytest.mark.slow)
+    for name in CASES
+    if name not in CHECKSUMS
+]
+
+
+def test_every_agent_has_a_stored_run():
+    assert set(agents.NAMES) <= set(CASES)
+
+
+@FORMATS
+@pytest.mark.parametrize("name", TRAINED)
+def test_a_stored_run_opens_is_evaluated_and_resumes(folder, name, run_dir):
+    shutil.copytree(folder / name, run_dir)
+    case, before = CASES[name], result(run_dir)
+    builder = case.builder() if case.has_own_code else None
+    policy = acmelite.load_policy(run_dir, builder)
+    environment = policy.environment()
+    environment.step(policy(environment.reset().observation))
+    assert min(acmelite.evaluate(run_dir, builder, episodes=2).lengths) > 0
+
+    assert case.run(run_dir, 1).params_sha256 == before["params_sha256"]
+    after = case.run(run_dir, 2 * case.steps)
+    assert after.learner_steps > 1.8 * before["learner_steps"] > 0
+    assert result(run_dir)["episodes"][: len(before["episodes"])] == before["episodes"]
+    for cause in after.not_reproducible_because:  # Only the processor and the versions may differ.
+        assert "replay" not in cause.lower() and "does not fit" not in cause
+
+
+@FORMATS
+@pytest.mark.parametrize("name", CHECKSUMS)
+def test_a_stored_run_goes_on_with_the_batches_that_its_release_drew(folder, name, run_dir):
+    shutil.copytree(folder / name, run_dir)
+    summary = CASES[name].run(run_dir, 2 * CASES[name].steps)
+    assert summary.params_sha256 == read_json(folder, "continued")[name]
+
+
+@FORMATS
+def test_a_report_covers_every_stored_run(folder, command, tmp_path):
+    report = command("-m", "acmelite", "report", folder, f"--output={tmp_path}/report.html")
+    assert f"a report on {len(CASES) + 2} runs" in report.finish()
+
+
+@pytest.mark.slow
+@FORMATS
+def test_a_stored_sweep_is_known_to_be_finished_and_can_be_extended(folder, command, run_dir):
+    shutil.copytree(folder / "sweep", run_dir)
+    sweep = "-m", "acmelite", *SWEEP, f"--run_dir={run_dir}"
+    assert "of which 2 have finished" in command(*sweep, "--num_steps=200").finish()
+    command(*sweep, "--num_steps=400").finish()
+    runs = json.loads((run_dir / "sweep.json").read_text())["runs"]
+    assert sorted(runs) == sorted(read_json(folder / "sweep", "sweep")["runs"])
+    for name in runs:
+        assert "resuming at" in (run_dir / name / "output.txt").read_text()
+        assert read_json(run_dir / name, "summary")["actor_steps"] >= 400
