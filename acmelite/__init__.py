@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from acmelite.errors import AcmeliteError, Interrupted
     from acmelite.results.evaluation import evaluate
-    from acmelite.runner.meters import Summary
+    from acmelite.runner.evaluation.saved_policy import load_policy
+    from acmelite.runner.monitoring.meters import Summary
     from acmelite.runner.run import run
-    from acmelite.runner.trained import load_policy
 
 __all__ = ["AcmeliteError", "Interrupted", "Summary", "evaluate", "load_policy", "run"]
 
@@ -16,9 +16,9 @@ __all__ = ["AcmeliteError", "Interrupted", "Summary", "evaluate", "load_policy",
 _HOMES = {
     "AcmeliteError": "errors",
     "Interrupted": "errors",
-    "Summary": "runner.meters",
+    "Summary": "runner.monitoring.meters",
     "evaluate": "results.evaluation",
-    "load_policy": "runner.trained",
+    "load_policy": "runner.evaluation.saved_policy",
     "run": "runner.run",
 }
 

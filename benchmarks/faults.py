@@ -24,7 +24,7 @@ from typing import BinaryIO
 
 import psutil
 
-from acmelite.runner import checkpoints
+from acmelite.runner.storage import checkpoints
 
 _TIMEOUT_SECONDS = 15  # The runs' own, for a node that stays paused.
 _HANG_SECONDS = 60

@@ -12,7 +12,7 @@ import numpy as np
 from acmelite import environments
 from acmelite.agents.impala import IMPALABuilder
 from acmelite.results import atari57, runs
-from acmelite.runner import logs
+from acmelite.runner.monitoring import csv_logs
 from benchmarks import watching
 
 _SEEDS, _EPISODES, _PROGRESS_ROWS = 3, 100_000, 4000
@@ -29,12 +29,14 @@ def _write_run(folder: Path, game: str, seed: int, random: np.random.Generator) 
     steps, skill = lengths.cumsum(), np.linspace(0, 1, _EPISODES) ** 0.5 * random.lognormal()
     returns = (low + (high - low) * skill * random.lognormal(0, 0.3, _EPISODES)).round()
     columns = steps, (steps / 1300).round(3), returns, lengths
-    (folder / logs.EPISODES).write_text(_csv(dict(zip(logs.EPISODE_COLUMNS, columns, strict=True))))
+    (folder / csv_logs.EPISODES).write_text(
+        _csv(dict(zip(csv_logs.EPISODE_COLUMNS, columns, strict=True)))
+    )
     steps = steps[:: _EPISODES // _PROGRESS_ROWS]
-    names = *runs.RATES, *(f"{kind}_share" for kind in logs.SHARES), "metrics"
+    names = *runs.RATES, *(f"{kind}_share" for kind in csv_logs.SHARES), "metrics"
     figures = {name: random.random(_PROGRESS_ROWS).round(4) for name in names}
     clocks = {"actor_steps": steps, "seconds": (steps / 1300).round(3)}
-    (folder / logs.PROGRESS).write_text(_csv(clocks | figures))
+    (folder / csv_logs.PROGRESS).write_text(_csv(clocks | figures))
     config = {"format_version": 1, "agent": "impala", "seed": seed}
     described = {
         "hyperparameters": IMPALABuilder().hyperparameters(),

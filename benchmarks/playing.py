@@ -7,7 +7,7 @@ import numpy as np
 from acmelite import host, trees
 from acmelite.environments import EnvironmentFactory
 from acmelite.experience import Records
-from acmelite.runner.group import Group
+from acmelite.runner.actors.group import Group
 
 
 def unrolls(

@@ -11,12 +11,12 @@ from acmelite import environments, host
 from acmelite.agents import impala
 from acmelite.experience import Batch
 from acmelite.replay.store import Store
-from acmelite.runner import compute
-from acmelite.runner.actor import Actor
+from acmelite.runner import jax_setup
+from acmelite.runner.actors.actor import Actor
+from acmelite.runner.actors.journal import Bookmark
 from acmelite.runner.experiment import Experiment
-from acmelite.runner.journal import Bookmark
-from acmelite.runner.learning import Learning
 from acmelite.runner.settings import RunSettings
+from acmelite.runner.training.learner import Learning
 from acmelite.seeding import Purpose, key_data
 from acmelite.wire.channel import Channel
 from acmelite.wire.shared import Shared
@@ -38,7 +38,7 @@ def measure(torso: str, seconds: float) -> tuple[dict[str, float], bool]:
     builder = impala.IMPALABuilder(impala.IMPALAConfig(torso=torso)).configure(spec)
     settings, rollout = RunSettings(run_distributed=True, learner_threads=1), builder.make_rollout()
     experiment = Experiment(
-        builder, environment, spec, settings, compute.choose(settings, print), {}
+        builder, environment, spec, settings, jax_setup.choose(settings, print), {}
     )
     actor, feeds = Actor(experiment), builder.make_feeds(spec)
     learning = Learning(experiment, feeds[0].batch_size)

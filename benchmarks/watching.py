@@ -16,7 +16,7 @@ from collections.abc import Sequence
 import psutil
 
 from acmelite import host
-from acmelite.runner.run_directory import library_versions
+from acmelite.runner.storage.run_directory import library_versions
 
 # Both sides get these. acmelite would set the same by itself.
 _ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**31)}

@@ -12,10 +12,10 @@ import numpy as np
 from acmelite import adders, environments, replay, trees
 from acmelite.builder import Builder, Feed, Learner, Policy, Rollout
 from acmelite.replay.store import Store
-from acmelite.runner import compute, stacking
-from acmelite.runner.actor import Actor
+from acmelite.runner import jax_setup, stacking
+from acmelite.runner.actors.actor import Actor
+from acmelite.runner.actors.journal import Bookmark
 from acmelite.runner.experiment import Experiment
-from acmelite.runner.journal import Bookmark
 from acmelite.runner.settings import RunSettings
 
 
@@ -89,7 +89,7 @@ def actor_for(factory, builder, seed=0):
     if not isinstance(factory, environments.EnvironmentFactory):
         factory = environments.from_gymnasium(factory)
     settings, spec = RunSettings(seed=seed), factory.read_spec()
-    how = compute.choose(settings, print)
+    how = jax_setup.choose(settings, print)
     return Actor(Experiment(builder, factory, spec, settings, how, {})), spec
 
 

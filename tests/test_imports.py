@@ -45,7 +45,7 @@ def test_only_the_runner_knows_agents_and_processes(folder):
     [
         ("from acmelite import replay, adders, launch, environments", {"jax"}),
         (
-            "import acmelite.runner.actor; from acmelite import agents; "
+            "import acmelite.runner.actors.actor; from acmelite import agents; "
             "[agents.named(name) for name in agents.NAMES]",
             {"rlax", "optax", "tensorflow"},
         ),

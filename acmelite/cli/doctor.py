@@ -20,7 +20,7 @@ def _libraries() -> Finding:
     import optax
     import rlax
 
-    from acmelite.runner.run_directory import library_versions
+    from acmelite.runner.storage.run_directory import library_versions
 
     del haiku, optax, rlax  # They import, which is the check.
     return "ok", ", ".join(f"{name} {version}" for name, version in library_versions().items())
@@ -99,7 +99,7 @@ def _processes() -> Finding:
 
 
 def _cache() -> Finding:
-    from acmelite.runner.compute import cache_directory
+    from acmelite.runner.jax_setup import cache_directory
 
     folder = cache_directory(threads=1)
     existing = next(path for path in (folder, *folder.parents) if path.exists())

@@ -10,7 +10,7 @@ from acmelite.config import Config, setting
 from acmelite.errors import ConfigError
 from acmelite.results import cross_play, evaluation
 from acmelite.results.evaluation import Evaluation, EvaluationSettings
-from acmelite.runner import trained
+from acmelite.runner.evaluation import saved_policy
 
 _USAGE = """\
 usage: acmelite evaluate RUN_DIR... [flags]
@@ -68,7 +68,7 @@ def main(arguments: Sequence[str]) -> None:
         EvaluationSettings(**flags.given(EvaluationSettings)),
         _Output(**flags.given(_Output)),
     )
-    stored = [trained.load(folder) for folder in folders]
+    stored = [saved_policy.load(folder) for folder in folders]
     environment = evaluation.named_environment(stored[0], **flags.given(environments.AtariProtocol))
     if len(stored) == 1:
         result = evaluation.of_stored(stored[0], environment, settings, output.video)

@@ -8,8 +8,8 @@ from acmelite import environments, turns
 from acmelite.errors import ConfigError
 from acmelite.results import evaluation
 from acmelite.results.evaluation import Evaluation, EvaluationSettings
-from acmelite.runner import evaluator, trained
-from acmelite.runner.group import Group
+from acmelite.runner.actors.group import Group
+from acmelite.runner.evaluation import evaluator, saved_policy
 from acmelite.trees import Tree
 
 
@@ -29,7 +29,7 @@ class _Pair:
 
 
 def table(
-    runs: Sequence[trained.Stored],
+    runs: Sequence[saved_policy.Stored],
     environment: environments.EnvironmentFactory,
     settings: EvaluationSettings,
 ) -> list[list[Evaluation]]:

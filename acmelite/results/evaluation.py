@@ -17,8 +17,8 @@ from acmelite.config import Config, setting
 from acmelite.errors import ConfigError
 from acmelite.results import statistics
 from acmelite.results import video as videos
-from acmelite.runner import evaluator, trained
-from acmelite.runner.acting import Acting
+from acmelite.runner.actors.policy import Acting
+from acmelite.runner.evaluation import evaluator, saved_policy
 
 _SILENT_SECONDS = 5.0
 
@@ -42,14 +42,14 @@ class Evaluation:
     protocol: dict[str, Any]
 
 
-def player(stored: trained.Stored) -> evaluator.Player:
+def player(stored: saved_policy.Stored) -> evaluator.Player:
     builder = stored.builder.for_evaluation()
-    acting = Acting(builder, stored.spec, trained.local_compute(), evaluator.AT_ONCE)
+    acting = Acting(builder, stored.spec, saved_policy.local_compute(), evaluator.AT_ONCE)
     count = builder.make_rollout().num_environments
     return evaluator.Player(acting, stored.params, count, stored.actor_steps)
 
 
-def check_fit(stored: trained.Stored, environment: environments.EnvironmentFactory) -> None:
+def check_fit(stored: saved_policy.Stored, environment: environments.EnvironmentFactory) -> None:
     then, now = (specs.describe(spec[:2]) for spec in (stored.spec, environment.read_spec()))
     if then != now:
         raise ConfigError(
@@ -60,7 +60,7 @@ def check_fit(stored: trained.Stored, environment: environments.EnvironmentFacto
 
 def summarise(
     episodes: Iterable[evaluator.Played],
-    stored: trained.Stored,
+    stored: saved_policy.Stored,
     environment: environments.EnvironmentFactory,
     settings: EvaluationSettings,
 ) -> Evaluation:
@@ -91,7 +91,7 @@ def summarise(
 
 
 def of_stored(
-    stored: trained.Stored,
+    stored: saved_policy.Stored,
     environment: environments.EnvironmentFactory,
     settings: EvaluationSettings,
     video: str | os.PathLike[str] | None,
@@ -137,15 +137,17 @@ def evaluate(
       seed: decides the episodes.
       video: an MP4 file for the first episode.
     """
-    settings, stored = EvaluationSettings(episodes, seed), trained.load(run_dir, builder)
+    settings, stored = EvaluationSettings(episodes, seed), saved_policy.load(run_dir, builder)
     if isinstance(environment, str):
         environment = environments.make(environment)
     return of_stored(stored, environment or named_environment(stored), settings, video)
 
 
-def named_environment(stored: trained.Stored, **changes: Any) -> environments.EnvironmentFactory:
+def named_environment(
+    stored: saved_policy.Stored, **changes: Any
+) -> environments.EnvironmentFactory:
     try:
-        return trained.environment_of(stored.config, **changes)
+        return saved_policy.environment_of(stored.config, **changes)
     except ConfigError as error:
         if changes:
             raise

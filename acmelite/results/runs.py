@@ -11,10 +11,11 @@ import numpy as np
 
 from acmelite.errors import ConfigError
 from acmelite.results import tables
-from acmelite.runner import checkpoints, logs
-from acmelite.runner.logs import SHARES
-from acmelite.runner.meters import RECENT_EPISODES
-from acmelite.runner.run_directory import CONFIG, LOCK, SUMMARY
+from acmelite.runner.monitoring import csv_logs
+from acmelite.runner.monitoring.csv_logs import SHARES
+from acmelite.runner.monitoring.meters import RECENT_EPISODES
+from acmelite.runner.storage import checkpoints
+from acmelite.runner.storage.run_directory import CONFIG, LOCK, SUMMARY
 
 SWEEP = "sweep.json"
 RATES = ("steps_per_second", "samples_per_insert", "policy_lag")
@@ -101,10 +102,11 @@ def _read(folder: Path, name: str, notes: list[str]) -> Run | None:
     if not (fits and "name" in config["environment"]):
         raise ConfigError(f"{folder / CONFIG} is not as acmelite wrote it. Put the original back.")
     episodes, evaluations = (
-        tables.read(folder / log, (*_CLOCKS, "return")) for log in (logs.EPISODES, logs.EVALUATIONS)
+        tables.read(folder / log, (*_CLOCKS, "return"))
+        for log in (csv_logs.EPISODES, csv_logs.EVALUATIONS)
     )
     shares = (f"{kind}_share" for kind in SHARES)
-    progress = tables.read(folder / logs.PROGRESS, (*_CLOCKS, *RATES, *shares), gaps=True)
+    progress = tables.read(folder / csv_logs.PROGRESS, (*_CLOCKS, *RATES, *shares), gaps=True)
     count, expected = len(episodes["return"]), summary.get("episodes") or 0
     if count < expected or (count > expected and summary.get("finished")):
         notes.append(
@@ -121,7 +123,7 @@ def _folders(root: Path, seen: set[Path], notes: list[str]) -> Iterator[Path]:
     for parent, children, files in os.walk(root, followlinks=True):
         folder = Path(parent)
         children[:] = sorted(child for child in children if not child.startswith("."))
-        is_run = logs.EPISODES in files or (
+        is_run = csv_logs.EPISODES in files or (
             SWEEP not in files and (LOCK in files or (CONFIG in files and folder == root))
         )
         if folder.resolve() in seen or is_run:

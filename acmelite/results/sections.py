@@ -11,8 +11,8 @@ from acmelite.results.arms import Arm
 from acmelite.results.charts import Series
 from acmelite.results.page import AXES, Page
 from acmelite.results.runs import RATES, Run
-from acmelite.runner.logs import SHARES
-from acmelite.runner.meters import RECENT_EPISODES
+from acmelite.runner.monitoring.csv_logs import SHARES
+from acmelite.runner.monitoring.meters import RECENT_EPISODES
 
 SOURCES = {
     "training": f"mean return of the last {RECENT_EPISODES} training episodes",

@@ -18,7 +18,7 @@ from acmelite.errors import ConfigError
 from acmelite.launch import ray_cluster, ray_launcher
 from acmelite.launch.supervisor import SAVING
 from acmelite.results.runs import SWEEP, read_json
-from acmelite.runner import checkpoints, files, run_directory
+from acmelite.runner.storage import atomic, checkpoints, run_directory
 
 OUTPUT = "output.txt"
 
@@ -138,7 +138,7 @@ class _Ledger:
         self.runs: dict[str, dict[str, Any]] = content.get("runs", {})
 
     def save(self) -> None:
-        files.replace_json(
+        atomic.replace_json(
             self._path, {"format_version": checkpoints.FORMAT_VERSION, "runs": self.runs}
         )
 

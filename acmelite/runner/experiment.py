@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from acmelite import host, launch
 from acmelite.builder import Builder
 from acmelite.environments import EnvironmentFactory
-from acmelite.runner.checkpoints import Checkpoint
-from acmelite.runner.compute import Compute
+from acmelite.runner.jax_setup import Compute
 from acmelite.runner.settings import RunSettings
+from acmelite.runner.storage.checkpoints import Checkpoint
 from acmelite.specs import EnvironmentSpec
 
 

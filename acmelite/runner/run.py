@@ -15,12 +15,13 @@ from acmelite.launch import watchdog
 from acmelite.loggers import Logger
 from acmelite.replay import reverb_tables
 from acmelite.replay.store import is_paced
-from acmelite.runner import compute, files, graph, run_directory
-from acmelite.runner.display import Display
+from acmelite.runner import jax_setup, program
 from acmelite.runner.experiment import Experiment, Start
-from acmelite.runner.logbook import Logbook
-from acmelite.runner.meters import Summary
+from acmelite.runner.monitoring.console import Display
+from acmelite.runner.monitoring.logger_threads import Logbook
+from acmelite.runner.monitoring.meters import Summary
 from acmelite.runner.settings import RunSettings
+from acmelite.runner.storage import atomic, run_directory
 from acmelite.specs import EnvironmentSpec
 
 _SLOW_SECONDS = 10.0
@@ -107,7 +108,7 @@ def _carry_out(
 
     def on_processes(processes: Mapping[str, int]) -> None:
         replay = {"replay": processes["learner"]} if "learner" in processes else {}
-        files.replace_json(run_dir / run_directory.NODES, {**processes, **replay})
+        atomic.replace_json(run_dir / run_directory.NODES, {**processes, **replay})
         display.processes(processes)
 
     supervision = launch.Supervision(
@@ -126,7 +127,7 @@ def _carry_out(
             builder = run_directory.as_stored(builder, settings.run_dir).configure(spec)
             _check_feeds(builder, spec, settings)
             display.favours_episodes = turns.is_turn_based(spec)
-            how = compute.choose(settings, display.say)
+            how = jax_setup.choose(settings, display.say)
             config = run_directory.describe(builder, environment, spec, settings, how)
             run_dir = (
                 Path(settings.run_dir).expanduser()
@@ -137,7 +138,7 @@ def _carry_out(
             checkpoint, changes = run_directory.resumable(
                 run_dir.absolute(), config, settings.allow_changes, display.say
             )
-            site = stack.enter_context(graph.site(settings, builder.make_rollout().num_groups))
+            site = stack.enter_context(program.site(settings, builder.make_rollout().num_groups))
             interrupts.check()
         steps = checkpoint.manifest["actor_steps"] if checkpoint else 0
         display.say(
@@ -148,8 +149,8 @@ def _carry_out(
             display.say("It has taken its steps already. Raise --num_steps to go on.")
         experiment = Experiment(builder, environment, spec, settings, how, config)
         start = Start(run_dir.absolute(), checkpoint, changes)
-        program = graph.program(experiment, start, site, display.say)
+        graph = program.build(experiment, start, site, display.say)
         with logbook.opened(run_dir, config, steps):
-            summary = Summary(**site.launch(program, supervision)["learner"])
+            summary = Summary(**site.launch(graph, supervision)["learner"])
         display.finish(summary)
         return summary

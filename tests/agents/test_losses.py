@@ -12,7 +12,7 @@ from acmelite.agents import base, d4pg, dqn, ppo, q_learning, r2d2, sac
 from acmelite.experience import Batch, Outline, PolicyInput, Trajectory, Transition
 from acmelite.networks.distributions import ActionDistribution
 from acmelite.replay.store import Feed, Store
-from acmelite.runner.journal import Bookmark
+from acmelite.runner.actors.journal import Bookmark
 from tests import probes, toys
 
 B, T, A = 4, 7, 3

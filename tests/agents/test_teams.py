@@ -12,7 +12,7 @@ import acmelite
 from acmelite import agents, environments, specs, turns
 from acmelite.errors import SpecError
 from acmelite.experience import Batch, PolicyInput, Trajectory
-from acmelite.runner import checkpoints
+from acmelite.runner.storage import checkpoints
 from tests.commands import read_csv
 from tests.conftest import ROOT
 from tests.games import Signal

@@ -8,7 +8,7 @@ import acmelite
 from acmelite import adders, environments
 from acmelite.agents.impala import IMPALABuilder, IMPALAConfig
 from acmelite.errors import ConfigError, SpecError
-from acmelite.runner.journal import Bookmark
+from acmelite.runner.actors.journal import Bookmark
 from benchmarks.tasks import Recall
 from tests import toys
 from tests.probes import PARAMS, Probe, actor_for, items

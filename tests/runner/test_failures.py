@@ -8,7 +8,7 @@ import pytest
 
 import acmelite
 from acmelite.errors import RunError
-from acmelite.runner import checkpoints, files
+from acmelite.runner.storage import atomic, checkpoints
 from tests.commands import read_json, result
 from tests.probes import Probe
 from tests.toys import mood
@@ -99,7 +99,7 @@ def test_a_nan_from_the_environment_is_traced_to_it(fault, message, run_dir, mon
 
 
 def test_a_full_disk_stops_the_run_and_leaves_it_resumable(cartpole, run_dir, monkeypatch):
-    write = files.write_durably
+    write = atomic.write_durably
 
     def fill_up(path, data):
         if path.name == "run.safetensors" and len(checkpoints.stored(run_dir)) == 3:
@@ -108,7 +108,7 @@ def test_a_full_disk_stops_the_run_and_leaves_it_resumable(cartpole, run_dir, mo
         write(path, data)
 
     with monkeypatch.context() as patch, pytest.raises(RunError, match="Free some space"):
-        patch.setattr(files, "write_durably", fill_up)
+        patch.setattr(atomic, "write_durably", fill_up)
         cartpole.run(run_dir, checkpoint_seconds=1e-9)
     assert sorted((run_dir / "checkpoints").iterdir()) == checkpoints.stored(run_dir)
     assert cartpole.run(run_dir) == cartpole.undisturbed

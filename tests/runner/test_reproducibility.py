@@ -12,7 +12,7 @@ import acmelite
 from acmelite import environments
 from acmelite.agents.impala import IMPALABuilder, IMPALAConfig
 from acmelite.builder import Rollout
-from acmelite.runner import learning
+from acmelite.runner.training import learner
 from tests.commands import read_json, result
 from tests.probes import Probe, ratio_table
 from tests.toys import mood
@@ -35,7 +35,7 @@ def test_the_path_for_accelerators_donates_its_state_and_resumes(tmp_path, monke
         return acmelite.run(builder, "CartPole-v1", num_steps=steps, run_dir=tmp_path / name)
 
     expected = run("plain", 200).params_sha256
-    monkeypatch.setattr(learning, "_is_cpu", lambda device: False)
+    monkeypatch.setattr(learner, "_is_cpu", lambda device: False)
     run("donated", 100)
     assert run("donated", 200).params_sha256 == expected
 

@@ -7,7 +7,7 @@ from acmelite import environments
 from acmelite.agents import wrappers
 from acmelite.agents.impala import IMPALABuilder
 from acmelite.errors import ConfigError
-from acmelite.runner import logs
+from acmelite.runner.monitoring import csv_logs
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_an_atari_run_keeps_the_defaults_that_it_was_begun_with():
 def test_a_log_goes_on_with_the_columns_that_it_was_begun_with(tmp_path):
     path = tmp_path / "progress.csv"
     path.write_text("actor_steps,metrics\n1,a=1\n")
-    log = logs.Log(path, ("actor_steps", "metrics", "newer"), rows=1)
+    log = csv_logs.Log(path, ("actor_steps", "metrics", "newer"), rows=1)
     log.append([(2, "a=2", 0.5)])
     log.close()
     assert path.read_text() == "actor_steps,metrics\n1,a=1\n2,a=2\n"

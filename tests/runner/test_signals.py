@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from acmelite.runner import checkpoints
+from acmelite.runner.storage import checkpoints
 from tests.commands import contents, read_json, result, wait_until
 from tests.conftest import ROOT
 from tests.toys import mood

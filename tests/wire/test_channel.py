@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from acmelite.errors import ConfigError
-from acmelite.runner import checkpoints
+from acmelite.runner.storage import checkpoints
 from acmelite.wire import codec
 from acmelite.wire.channel import Channel, ChannelClosedError
 from acmelite.wire.shared import Shared

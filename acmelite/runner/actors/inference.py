@@ -1,0 +1,69 @@
+"""The inference node, as in SEED RL (Espeholt et al., 2020): one batched policy for all actors.
+
+To the learner it is the only actor. It keeps the groups' recurrent state, and steps their
+environments through the real actors.
+"""
+
+import contextlib
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+
+from acmelite import interrupts, launch
+from acmelite.environments import EnvironmentFactory
+from acmelite.runner.actors.actor import Actor, Unroll
+from acmelite.runner.actors.batching import Batcher
+from acmelite.runner.actors.journal import Bookmark, Journal
+from acmelite.runner.actors.policy import Acting
+from acmelite.runner.actors.stepper import RemoteFactory, Steppers
+from acmelite.runner.experiment import Experiment
+from acmelite.trees import Tree
+
+
+class Inference(Actor):
+    def __init__(self, experiment: Experiment, actors: Sequence[launch.Handle]) -> None:
+        super().__init__(experiment)
+        groups, size = self._rollout.num_groups, self._rollout.group_size
+        self._slots = slots = experiment.settings.groups_per_inference(groups)
+        how = experiment.builder, experiment.spec, experiment.compute
+        acting = Acting(*how, slots * size, jax.local_devices()[0])
+        self._batchers = [Batcher(acting, slots, size) for _ in range(0, groups, slots)]
+        self._actors = Steppers(actors, experiment.environment)
+        self._journals: dict[int, Journal] = {}
+
+    def _environments(self, index: int) -> EnvironmentFactory:
+        experiment = self._experiment
+        return RemoteFactory(experiment.environment, experiment.spec, self._actors.caller(index))
+
+    def _policy(
+        self, index: int, version: int, params: Tree
+    ) -> contextlib.AbstractContextManager[Callable[..., Any]]:
+        batch, slot = divmod(index, self._slots)
+        return self._batchers[batch].unrolling(slot, version, params)
+
+    def _cpu_seconds(self) -> float:
+        return super()._cpu_seconds() + self._actors.cpu_seconds()
+
+    def _reopen(self, index: int) -> None:
+        """The supervisor replaces a lost actor, or ends the program."""
+        while True:
+            try:
+                return super().open(index, self._journals[index].bookmark())
+            except launch.NodeLostError:
+                time.sleep(interrupts.POLL_SECONDS)
+
+    def open(self, index: int, bookmark: Bookmark) -> None:
+        self._journals[index] = Journal(bookmark)
+        self._reopen(index)
+
+    def unroll(self, index: int, version: int, params: Tree) -> Unroll:
+        while True:
+            try:
+                unroll = super().unroll(index, version, params)
+            except launch.NodeLostError:
+                self._reopen(index)
+            else:
+                self._journals[index].extend(unroll.records.action, unroll.cursor)
+                return unroll

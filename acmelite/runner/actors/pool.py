@@ -1,0 +1,97 @@
+"""The learner's view of the actors: asks for unrolls, and asks again if an actor is replaced."""
+
+import collections
+import dataclasses
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from acmelite import activity, interrupts, launch
+from acmelite.launch import context
+from acmelite.runner.actors.actor import Unroll
+from acmelite.runner.actors.journal import Journal
+from acmelite.runner.planning.placement import Placement
+
+
+class Published(NamedTuple):
+    version: int  # Learner steps.
+    params: Any  # As `launch.share` returned them.
+
+
+@dataclasses.dataclass
+class _Request:
+    published: Published
+    call: launch.Call
+
+
+class ActorPool:
+    def __init__(self, handles: Sequence[launch.Handle], journals: Sequence[Journal]) -> None:
+        self._handles, self._journals = handles, journals
+        self.placement = Placement(1, 1)  # It may change while only group 0 is open.
+        self._clients: dict[int, launch.Client] = {}
+        self._offers: dict[int, launch.Call] = {}
+        self._openings: dict[int, launch.Call] = {}
+        self._requests: list[collections.deque[_Request]] = [collections.deque() for _ in journals]
+
+    def seat(self, group: int) -> tuple[int, int]:
+        return self.placement.seat(group)
+
+    def _call(self, group: int, method: str, *arguments: Any) -> launch.Call:
+        actor, lane = self.seat(group)
+        if actor not in self._clients:
+            self._clients[actor] = self._handles[actor].connect()
+        return self._clients[actor].call(method, group, *arguments, lane=lane)
+
+    def open(self, group: int) -> None:
+        if group not in self._openings:
+            self._openings[group] = self._call(group, "open", self._journals[group].bookmark())
+
+    def request(self, group: int, published: Published) -> None:
+        self.open(group)
+        self._requests[group].append(_Request(published, self._call(group, "unroll", *published)))
+
+    def offer(self, published: Published) -> None:
+        for actor, client in self._clients.items():
+            # Parameters must not pile up before an actor that is paused.
+            if actor not in self._offers or self._offers[actor].done():
+                self._offers[actor] = client.call("offer", *published, lane=None)
+
+    def outstanding(self, group: int) -> int:
+        return len(self._requests[group])
+
+    def _replace(self, actor: int) -> None:
+        """The successor repeats whatever the learner has not taken, from the journals."""
+        time.sleep(interrupts.POLL_SECONDS)
+        interrupts.check()
+        del self._clients[actor]
+        for group in [g for g in self._openings if self.seat(g)[0] == actor]:
+            del self._openings[group]
+            self.open(group)
+            for request in self._requests[group]:
+                request.call = self._call(group, "unroll", *request.published)
+
+    def peek(self, group: int) -> Unroll:
+        """Waits for the group's next unroll."""
+        actor = self.seat(group)[0]
+        waiting = f"waiting for an unroll of group {group} from {self._handles[actor].label}"
+        with activity.doing(waiting, waiting=True), interrupts.interruptible():
+            while True:
+                try:
+                    self._openings[group].result()
+                    return self._requests[group][0].call.result()
+                except launch.NodeLostError:
+                    self._replace(actor)
+
+    def take(self, group: int) -> Unroll:
+        unroll = self.peek(group)
+        self._requests[group].popleft()
+        return unroll
+
+    def first_ready(self, groups: Sequence[int], wait: bool) -> int | None:
+        """The first of `groups` whose unroll has come, or whose actor is gone."""
+        groups = [group for group in groups if self._requests[group]]
+        calls = [self._requests[group][0].call for group in groups]
+        if not (wait and calls):
+            return next((g for g, call in zip(groups, calls, strict=True) if call.done()), None)
+        with activity.doing("waiting for any unroll", waiting=True), interrupts.interruptible():
+            return groups[context.current().first_done(calls)]

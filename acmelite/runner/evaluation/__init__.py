@@ -1,0 +1,1 @@
+"""Playing whole episodes, during a run and with a saved policy."""

@@ -1,0 +1,1 @@
+"""Where a run's work goes, and whether it fits. None of it changes the result."""

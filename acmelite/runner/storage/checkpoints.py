@@ -1,0 +1,174 @@
+"""Checkpoints on disk: numbered folders of safetensors parts, under a checksummed manifest."""
+
+import dataclasses
+import hashlib
+import json
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from acmelite import activity, interrupts
+from acmelite.errors import ConfigError
+from acmelite.runner.storage import atomic
+from acmelite.trees import Tree
+from acmelite.wire import codec
+
+FORMAT_VERSION = 1
+FOLDER = "checkpoints"
+
+MANIFEST = "manifest.json"
+_PARTIAL = ".partial"
+
+
+def _encode(tree: Tree) -> bytes:
+    skeleton, arrays = codec.split(tree)
+    tensors, exotic = {}, {}
+    for index, array in enumerate(arrays):
+        if array.dtype.kind not in "biuf" or array.dtype.isbuiltin != 1:  # Such as bfloat16.
+            exotic[str(index)] = array.dtype.name, array.shape
+            array = np.frombuffer(codec.raw_bytes(array), np.uint8)
+        tensors[str(index)] = np.asarray(array, order="C")
+    tensors["tree"] = np.frombuffer(json.dumps([skeleton, exotic]).encode(), np.uint8)
+    return bytes(safetensors.numpy.save(tensors))
+
+
+def _decode(data: bytes) -> Tree:
+    tensors = safetensors.numpy.load(data)
+    skeleton, exotic = json.loads(tensors.pop("tree").tobytes())
+    for name, (dtype, shape) in exotic.items():
+        tensors[name] = tensors[name].view(codec.dtype_named(dtype)).reshape(shape)
+    return codec.join(skeleton, [tensors[str(index)] for index in range(len(tensors))])
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _seal(manifest: dict[str, Any]) -> str:
+    content = {key: value for key, value in manifest.items() if key != "sha256"}
+    return _digest(json.dumps(content, sort_keys=True).encode())
+
+
+def refuse_newer(path: Path, version: Any) -> None:
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise ConfigError(
+            f"{path} has format version {version}, and this acmelite reads up to {FORMAT_VERSION}. "
+            "Upgrade acmelite to open it. Nothing was changed."
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    manifest: dict[str, Any]
+
+    def read(self, part: str) -> Tree:
+        return _decode((self.path / f"{part}.safetensors").read_bytes())
+
+    def pieces(self, prefix: str) -> Iterator[Tree]:
+        for part in sorted(self.manifest["parts"]):
+            if part.startswith(f"{prefix}-"):
+                interrupts.check()
+                yield self.read(part)
+
+
+class _DamagedError(Exception):
+    pass
+
+
+def _open(path: Path) -> Checkpoint:
+    try:
+        manifest = json.loads((path / MANIFEST).read_bytes())
+        refuse_newer(path, manifest["format_version"])
+    except ConfigError:
+        raise
+    except (OSError, ValueError, TypeError, KeyError) as error:
+        raise _DamagedError(f"{MANIFEST} cannot be read") from error
+    if manifest.get("sha256") != _seal(manifest):
+        raise _DamagedError(f"{MANIFEST} fails its checksum")
+    for part, facts in manifest["parts"].items():
+        interrupts.check()
+        name = f"{part}.safetensors"
+        try:
+            with activity.doing(f"checking {path / name}"):
+                data = (path / name).read_bytes()
+        except OSError as error:
+            raise _DamagedError(f"{name} cannot be read: {error.strerror}") from error
+        if len(data) != facts["bytes"]:
+            raise _DamagedError(
+                f"{name} has {len(data):,} bytes and should have {facts['bytes']:,}"
+            )
+        if _digest(data) != facts["sha256"]:
+            raise _DamagedError(f"{name} fails its checksum")
+    return Checkpoint(path, manifest)
+
+
+def stored(run_dir: Path) -> list[Path]:
+    """Oldest first."""
+    paths = (path for path in (run_dir / FOLDER).glob("*") if path.name.isdecimal())
+    return sorted(paths, key=lambda path: int(path.name))
+
+
+def latest(run_dir: Path, notify: Callable[[str], None]) -> Checkpoint | None:
+    """The newest checkpoint that is whole, or None if the run has none at all."""
+    damage = []
+    for path in reversed(stored(run_dir)):
+        try:
+            checkpoint = _open(path)
+        except _DamagedError as error:
+            damage.append(f"Checkpoint {path} is damaged: {error}.")
+            continue
+        if damage:
+            notify(f"{' '.join(damage)} It stays as it is, and {path} is used.")
+        return checkpoint
+    if damage:
+        raise ConfigError(
+            f"{' '.join(damage)} No whole checkpoint is left. Restore one from a copy, or use a "
+            "new --run_dir. Nothing was changed."
+        )
+    return None
+
+
+class Writer:
+    """Deletes only its own checkpoints and their ancestors, so never one that was found damaged."""
+
+    def __init__(self, run_dir: Path, keep: int, resumed: Checkpoint | None) -> None:
+        self._run_dir, self._folder, self._keep = run_dir, run_dir / FOLDER, keep
+        self._lineage = [*resumed.manifest["ancestors"], resumed.path.name] if resumed else []
+
+    def write(self, facts: dict[str, Any], parts: Iterable[tuple[str, Tree]]) -> Path:
+        """The checkpoint appears whole, by one rename, or not at all."""
+        number = max((int(path.name) + 1 for path in stored(self._run_dir)), default=0)
+        path, partial = self._folder / f"{number:06}", self._folder / _PARTIAL
+        manifest = {"format_version": FORMAT_VERSION, **facts, "ancestors": self._lineage}
+        manifest["parts"] = {}
+        with atomic.writing(path):
+            shutil.rmtree(partial, ignore_errors=True)
+            try:
+                partial.mkdir(parents=True)
+                for part, tree in parts:
+                    activity.switch("saving a checkpoint")  # Only a stuck part times out.
+                    data = _encode(tree)
+                    atomic.write_durably(partial / f"{part}.safetensors", data)
+                    manifest["parts"][part] = {"bytes": len(data), "sha256": _digest(data)}
+                manifest["sha256"] = _seal(manifest)
+                atomic.write_durably(partial / MANIFEST, json.dumps(manifest, indent=2).encode())
+                atomic.sync_directory(partial)
+                partial.rename(path)
+                atomic.sync_directory(self._folder)
+            finally:
+                shutil.rmtree(partial, ignore_errors=True)
+            self._lineage = [*self._lineage, path.name]
+            self._prune()
+        return path
+
+    def _prune(self) -> None:
+        while len(self._lineage) > self._keep:
+            old = self._folder / Path(self._lineage.pop(0)).name
+            if old.is_dir():
+                # Renamed first, so that a kill cannot leave half a checkpoint under a number.
+                shutil.rmtree(old.rename(self._folder / _PARTIAL), ignore_errors=True)

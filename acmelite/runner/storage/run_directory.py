@@ -1,0 +1,211 @@
+"""Claims a run directory, and decides whether what it holds may be resumed."""
+
+import contextlib
+import errno
+import fcntl
+import importlib.metadata
+import itertools
+import json
+import os
+import platform
+import re
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from acmelite import host, interrupts, specs
+from acmelite.builder import Builder
+from acmelite.environments import EnvironmentFactory
+from acmelite.errors import ConfigError
+from acmelite.runner.jax_setup import Compute
+from acmelite.runner.monitoring import csv_logs
+from acmelite.runner.settings import RunSettings
+from acmelite.runner.storage import checkpoints
+
+CONFIG, SUMMARY, NODES = "config.json", "summary.json", "nodes.json"
+LOCK = ".lock"
+
+_LIBRARIES = ("acmelite", "jax", "jaxlib", "numpy", "dm-haiku", "optax", "rlax", "gymnasium")
+_NATIVE_LIBRARIES = ("ale-py", "onednn-cpu-gomp")
+_IDENTITY = ("agent", "seed", "schedule", "precision", "hyperparameters", "environment")
+_ROUNDING = ("platform", "versions")
+_LOCK_PATIENCE_SECONDS = 1.0  # A run that was just killed may not have let go yet.
+
+
+def new_path(agent: str, environment: str, seed: int) -> Path:
+    name = re.sub(r"[^\w.-]+", "_", f"{agent}-{environment}-seed{seed}")
+    stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
+    for count in itertools.count():
+        path = Path("runs", f"{stem}-{count}" if count else stem)
+        try:
+            path.mkdir(parents=True)
+        except FileExistsError:
+            if path.exists():
+                continue
+        except OSError:
+            pass  # `claimed` reports it.
+        break
+    return path
+
+
+@contextlib.contextmanager
+def claimed(path: Path) -> Iterator[None]:
+    """Holds the directory for one run. The kernel lets go of it however this process ends."""
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(path / LOCK, os.O_RDWR | os.O_CREAT, 0o666)
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot use {path} as the run directory: {error.strerror}. Give --run_dir a folder "
+            "that you can write to."
+        ) from error
+    try:
+        deadline = time.monotonic() + _LOCK_PATIENCE_SECONDS
+        while not _lock(descriptor):
+            if time.monotonic() > deadline:
+                raise ConfigError(
+                    f"Another run is using {path}; {NODES} there lists its processes. Stop it, or "
+                    "give this run another --run_dir."
+                )
+            interrupts.check()
+            time.sleep(interrupts.POLL_SECONDS)
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):
+                (path / NODES).unlink()
+    finally:
+        os.close(descriptor)
+
+
+def _lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:  # Some cluster file systems have no locks at all.
+        return error.errno in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+    return True
+
+
+def library_versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for name in _LIBRARIES + _NATIVE_LIBRARIES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[name] = importlib.metadata.version(name)
+    return versions
+
+
+def _arrangement(settings: RunSettings, groups: int) -> dict[str, Any]:
+    """The choices of placement that change rounding."""
+    central = settings.inference == "central"
+    return {
+        "learner_devices": settings.learner_devices,
+        "learner_hosts": settings.learner_hosts,
+        "inference_groups": settings.groups_per_inference(groups) if central else None,
+    }
+
+
+def as_stored(builder: Builder, run_dir: str | None) -> Builder:
+    """The builder with the defaults of the release that began the run, if there is a run."""
+    for folder in reversed(checkpoints.stored(Path(run_dir).expanduser()) if run_dir else []):
+        with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
+            config = json.loads((folder / checkpoints.MANIFEST).read_bytes())["config"]
+            if config["agent"] == builder.name:
+                return builder.resuming(config["hyperparameters"])
+    return builder
+
+
+def describe(
+    builder: Builder,
+    environment: EnvironmentFactory,
+    spec: specs.EnvironmentSpec,
+    settings: RunSettings,
+    compute: Compute,
+) -> dict[str, Any]:
+    """The content of config.json."""
+    spaces = {"observation": spec.agent_observation, "action": spec.action}
+    config = {
+        "format_version": checkpoints.FORMAT_VERSION,
+        "agent": builder.name,
+        "seed": settings.seed,
+        "num_steps": settings.num_steps,
+        "schedule": settings.schedule,
+        "precision": settings.precision,
+        "hyperparameters": builder.hyperparameters(),
+        "environment": environment.describe() | specs.describe(spaces),
+        "platform": {
+            "processor": host.processor(),
+            "cpu_kernels": compute.cpu_kernels,
+            "xla_threads": compute.xla_threads,
+            "jit": compute.jit,
+            **_arrangement(settings, builder.make_rollout().num_groups),
+            **compute.jax_options,
+        },
+        "versions": library_versions(),
+    }
+    try:
+        return dict(json.loads(json.dumps(config)))
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"{builder.name}'s hyperparameters must be JSON: {error}.") from error
+
+
+def _differences(then: Any, now: Any, name: str) -> Iterator[str]:
+    if isinstance(then, dict) and isinstance(now, dict):
+        # A setting that only one version of acmelite knows is no change by the user.
+        for key in (key for key in now if key in then):
+            yield from _differences(then[key], now[key], f"{name}.{key}")
+    elif then != now:
+        yield f"{name.removeprefix('hyperparameters.')}: was {then!r}, now {now!r}"
+
+
+def foreign(config: dict[str, Any]) -> str | None:
+    """How this host differs, in what decides rounding, from the one that made `config`."""
+    there = {"processor": config["platform"]["processor"], **config["versions"]}
+    here = {"processor": host.processor(), **library_versions()}
+    names = [name for name in there if there[name] != here.get(name)]
+    return ", ".join(f"{name} {here.get(name)} for {there[name]}" for name in names) or None
+
+
+def _changes(then: dict[str, Any], now: dict[str, Any], keys: tuple[str, ...]) -> list[str]:
+    return [line for key in keys for line in _differences(then[key], now[key], key)]
+
+
+def _check_own(path: Path, has_checkpoint: bool) -> None:
+    try:
+        version = json.loads((path / CONFIG).read_bytes())["format_version"]
+    except FileNotFoundError:
+        version = checkpoints.FORMAT_VERSION
+    except (OSError, ValueError, TypeError, KeyError):
+        version = None
+    checkpoints.refuse_newer(path / CONFIG, version)
+    if has_checkpoint:
+        return  # Each checkpoint has a copy of the config.
+    taken = [
+        name for name in (SUMMARY, csv_logs.EPISODES, csv_logs.PROGRESS) if (path / name).exists()
+    ]
+    taken += [CONFIG] * (version is None)
+    if taken:
+        raise ConfigError(
+            f"{path} holds {', '.join(taken)} but no checkpoint to go on from. Use a new "
+            "--run_dir, so that nothing is overwritten."
+        )
+
+
+def resumable(
+    path: Path, config: dict[str, Any], allow_changes: bool, notify: Callable[[str], None]
+) -> tuple[checkpoints.Checkpoint | None, list[str]]:
+    """The checkpoint to go on from, if any, and how this run differs from it. Writes nothing."""
+    checkpoint = checkpoints.latest(path, notify)
+    _check_own(path, checkpoint is not None)
+    if checkpoint is None:
+        return None, []
+    changes = _changes(checkpoint.manifest["config"], config, _IDENTITY)
+    if changes and not allow_changes:
+        listing = "".join(f"  {line}\n" for line in changes)
+        raise ConfigError(
+            f"{path} holds a run with other settings:\n{listing}Use the earlier settings, or a new "
+            "--run_dir, or add --allow_changes to go on with these."
+        )
+    then = checkpoint.manifest["config"]
+    then = then | {"platform": _arrangement(RunSettings(), 1) | then["platform"]}
+    return checkpoint, changes + _changes(then, config, _ROUNDING)

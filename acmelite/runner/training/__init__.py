@@ -1,0 +1,1 @@
+"""The learner node: the training loop, the state that it changes, and the compiled learner."""

@@ -1,0 +1,203 @@
+"""A data-parallel learner: the state on every device, and each batch shared out among them.
+
+With several hosts, the learner node leads. It alone has replay and the run directory, and it sends
+each of the others its part of every batch.
+"""
+
+import dataclasses
+import socket
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from acmelite import activity, interrupts, launch, trees
+from acmelite.builder import Metrics
+from acmelite.errors import ConfigError
+from acmelite.experience import Array, Batch
+from acmelite.launch import context
+from acmelite.runner import jax_setup
+from acmelite.runner.experiment import Experiment
+from acmelite.runner.training.learner import Learning
+from acmelite.trees import Tree
+
+
+def _join(experiment: Experiment, coordinator: str, index: int) -> None:
+    if hasattr(jax.config, "jax_enable_preemption_service"):  # It would take SIGTERM over.
+        jax.config.update("jax_enable_preemption_service", False)
+    # Hosts find each other's sums by their program's fingerprint, which covers the Python stack
+    # that traced it. The lead's stack is not a follower's, and a cached program has an old one.
+    jax.config.update("jax_traceback_in_locations_limit", 0)
+    jax.config.update("jax_enable_compilation_cache", False)
+    settings = experiment.settings
+    with activity.doing("waiting for the learner's other hosts", waiting=True):
+        interrupts.call_aside(
+            lambda: jax.distributed.initialize(
+                coordinator,
+                settings.learner_hosts,
+                index,
+                cluster_detection_method="deactivate",
+                initialization_timeout=int(2 * settings.timeout_seconds) + 1,
+                coordinator_bind_address=coordinator,
+            )
+        )
+
+
+def _devices(wanted: int | str) -> list[Any]:
+    by_host: dict[int, list[Any]] = {}
+    for device in jax.devices():
+        by_host.setdefault(device.process_index, []).append(device)
+    fewest = min(map(len, by_host.values()))
+    count = fewest if isinstance(wanted, str) else wanted
+    if count > fewest:
+        raise ConfigError(
+            f"learner_devices={count}, but JAX finds {fewest} ({jax.default_backend()}). Use "
+            "--learner_devices=all, or see `acmelite doctor`."
+        )
+    return [device for host in sorted(by_host) for device in by_host[host][:count]]
+
+
+def _check_divides(batch_size: int, devices: int) -> None:
+    if batch_size % devices:
+        lower = batch_size // devices * devices
+        sizes = " or ".join(str(size) for size in (lower, lower + devices) if size)
+        raise ConfigError(
+            f"A batch of {batch_size} cannot be shared evenly among {devices} devices. Use "
+            f"--batch_size={sizes}, or another --learner_devices."
+        )
+
+
+class ShardedLearning(Learning):
+    """Every host must make the same calls. The lead passes its own on to `followers`."""
+
+    def __init__(
+        self, experiment: Experiment, batch_size: int, followers: Sequence[launch.Client] = ()
+    ) -> None:
+        super().__init__(experiment, batch_size)
+        self._devices = _devices(experiment.settings.learner_devices)
+        _check_divides(batch_size, len(self._devices))
+        mesh = jax.sharding.Mesh(np.array(self._devices), ["batch"])
+        self._copies = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec())
+        self._shares = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("batch"))
+        # XLA cannot share out a call to oneDNN.
+        how = dataclasses.replace(self._compute, cpu_kernels="xla")
+        self._whole = jax_setup.Compiled(
+            "the learner's step", self._step, how, self.device, outputs=self._copies
+        )
+        self._followers, self._calls = followers, list[launch.Call]()
+        self.threads, self._replicas = len(self._copies.addressable_devices), None
+
+    def describe(self) -> str:
+        hosts = len(self._followers) + 1
+        where = f" of {hosts} hosts" * (hosts > 1)
+        return f"{len(self._devices)} {self.device.platform.upper()} devices{where}"
+
+    def _pass_on(self, method: str, arguments: Sequence[Any]) -> None:
+        for call in self._calls:
+            if call.done():
+                call.result()
+        self._calls = [call for call in self._calls if not call.done()]
+        self._calls += [f.call(method, x) for f, x in zip(self._followers, arguments, strict=True)]
+
+    def _replicate(self) -> None:
+        def everywhere(leaf: Any) -> Any:
+            copies = [jax.device_put(leaf, d) for d in self._copies.addressable_devices]
+            return jax.make_array_from_single_device_arrays(leaf.shape, self._copies, copies)
+
+        self._replicas = jax.tree.map(everywhere, self._state)
+        if self._followers:
+            self._pass_on("restore", [launch.share(self.save())] * len(self._followers))
+            with activity.doing("waiting for the learner's other hosts", waiting=True):
+                for call in self._calls:
+                    call.result()
+
+    def initialise(self) -> None:
+        super().initialise()
+        self._replicate()
+
+    def restore(self, saved: dict[str, np.ndarray]) -> None:
+        super().restore(saved)
+        self._replicate()
+
+    def _run(self, method: str, batch: Batch) -> Any:
+        """`batch` is whole on the lead, and a follower's own part on that follower."""
+        if self._followers:
+            size = self._batch_size // (len(self._followers) + 1)
+            batch, *others = [
+                trees.map_leaves(lambda x, i=i: x[i : i + size], batch)
+                for i in range(0, self._batch_size, size)
+            ]
+            self._pass_on(method, others)
+        shared = jax.tree.map(
+            lambda x: jax.make_array_from_process_local_data(self._shares, x), batch
+        )
+        with interrupts.interruptible():
+            result = self._whole(self._replicas, shared)
+            return jax.block_until_ready(result) if self.on_cpu else result
+
+    def rehearse(self, batch: Batch) -> float:
+        with activity.doing("trying a learner step"):
+            for _ in range(2):
+                start = time.perf_counter()
+                jax.block_until_ready(self._run("try_step", batch))
+        return (time.perf_counter() - start) * self.threads
+
+    def try_step(self, batch: Batch) -> None:
+        jax.block_until_ready(self._run("try_step", batch))
+
+    def step(self, batch: Batch) -> tuple[Array | None, Metrics]:
+        result = self._run("step", batch)
+        own: Tree = jax.tree.map(lambda x: x.addressable_data(0), result)
+        self._replicas, self._state = result[0], own[0]
+        return own[1:]
+
+
+class Follower:
+    """The learner's node on a further host."""
+
+    def __init__(self, experiment: Experiment) -> None:
+        self._experiment = experiment
+
+    def join(self, coordinator: str, index: int, batch_size: int) -> None:
+        _join(self._experiment, coordinator, index)
+        jax_setup.start(self._experiment.compute)
+        with activity.doing("building the learner"):
+            self._learning = ShardedLearning(self._experiment, batch_size)
+
+    def restore(self, saved: dict[str, np.ndarray]) -> None:
+        self._learning.restore(saved)
+
+    def try_step(self, batch: Batch) -> None:
+        self._learning.try_step(batch)
+
+    def step(self, batch: Batch) -> None:
+        with activity.doing("taking a learner step"):
+            self._learning.step(batch)
+
+    def close(self) -> None:
+        """The process ends without JAX's farewell, which would wait for every other host."""
+
+
+def start_learning(
+    experiment: Experiment, batch_size: int, followers: Sequence[launch.Handle]
+) -> Learning:
+    """Starts JAX, with the other hosts if there are any, and builds the learner."""
+    clients, wanted = (
+        [handle.connect() for handle in followers],
+        experiment.settings.learner_devices,
+    )
+    if clients:
+        with socket.socket() as probe:
+            probe.bind((context.address(), 0))
+            coordinator = f"{context.address()}:{probe.getsockname()[1]}"
+        for index, client in enumerate(clients, 1):
+            client.call("join", coordinator, index, batch_size)
+        _join(experiment, coordinator, 0)
+    jax_setup.start(experiment.compute)
+    if clients or len(_devices(wanted)) > 1:
+        return ShardedLearning(experiment, batch_size, clients)
+    if wanted == 1 and (count := jax.local_device_count()) > 1:
+        launch.report(("notice", f"The learner uses 1 of {count} devices: see --learner_devices."))
+    return Learning(experiment, batch_size)
