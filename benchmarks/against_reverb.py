@@ -13,8 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from acmelite import environments, extras, host, replay, trees
+from acmelite import environments, replay, trees
 from acmelite.replay import reverb_tables
+from acmelite.system import extras, host
 from benchmarks import playing, watching
 
 _TABLE, _SIZE, _BATCH, _IN_FLIGHT = "sequences", 500, 16, 32

@@ -7,10 +7,11 @@ import time
 import numpy as np
 import psutil
 
-from acmelite import environments, host, replay, trees, turns
+from acmelite import environments, replay, trees, turns
 from acmelite.agents.sad import SADBuilder
 from acmelite.experience import Records
 from acmelite.replay.store import Store
+from acmelite.system import host
 from benchmarks import playing, watching
 
 _ENVIRONMENTS, _UNROLLS, _PLAYS = range(64), 64, slice(5, 10)

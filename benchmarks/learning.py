@@ -9,8 +9,9 @@ import tempfile
 from typing import NamedTuple
 
 import acmelite
-from acmelite import agents, host
+from acmelite import agents
 from acmelite.agents import wrappers
+from acmelite.system import host
 from benchmarks import tasks, watching
 
 _RECALL, _LOCK = "benchmarks.tasks:Recall-v0", "benchmarks.tasks:Lock-v0"

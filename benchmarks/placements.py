@@ -4,7 +4,7 @@ import argparse
 import statistics
 import sys
 
-from acmelite import host
+from acmelite.system import host
 from benchmarks import watching
 
 

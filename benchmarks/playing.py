@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from acmelite import host, trees
+from acmelite import trees
 from acmelite.environments import EnvironmentFactory
 from acmelite.experience import Records
 from acmelite.runner.actors.group import Group
+from acmelite.system import host
 
 
 def unrolls(

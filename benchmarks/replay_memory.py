@@ -7,9 +7,10 @@ import time
 import numpy as np
 import psutil
 
-from acmelite import adders, environments, host, replay, trees
+from acmelite import adders, environments, replay, trees
 from acmelite.experience import Records
 from acmelite.replay.store import Feed, Store
+from acmelite.system import host
 from benchmarks import playing, watching
 
 _ENVIRONMENTS, _UNROLL, _BATCH = range(32), 20, 32

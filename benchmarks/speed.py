@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from acmelite import host
+from acmelite.system import host
 from benchmarks import watching
 
 _HERE = Path(__file__).parent

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import jax
 
-from acmelite import environments, host
+from acmelite import environments
 from acmelite.agents import impala
 from acmelite.experience import Batch
 from acmelite.replay.store import Store
@@ -18,6 +18,7 @@ from acmelite.runner.experiment import Experiment
 from acmelite.runner.settings import RunSettings
 from acmelite.runner.training.learner import Learning
 from acmelite.seeding import Purpose, key_data
+from acmelite.system import host
 from acmelite.wire.channel import Channel
 from acmelite.wire.shared import Shared
 

@@ -15,8 +15,8 @@ from collections.abc import Sequence
 
 import psutil
 
-from acmelite import host
 from acmelite.runner.storage.run_directory import library_versions
+from acmelite.system import host
 
 # Both sides get these. acmelite would set the same by itself.
 _ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**31)}

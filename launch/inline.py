@@ -7,10 +7,11 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from acmelite import errors, interrupts
+from acmelite import errors
 from acmelite.launch import context, watchdog
 from acmelite.launch.program import Program, Service
 from acmelite.launch.supervision import Supervision
+from acmelite.system import interrupts
 
 
 class _Call:

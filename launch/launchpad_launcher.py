@@ -14,13 +14,13 @@ from typing import Any
 
 import psutil
 
-from acmelite import extras, interrupts
 from acmelite.launch.process import Inbox
 from acmelite.launch.program import Program, Resources
 from acmelite.launch.relay import Relay
 from acmelite.launch.relayed import RelayedProcess
 from acmelite.launch.supervision import Supervision
 from acmelite.launch.supervisor import Supervisor
+from acmelite.system import extras, interrupts
 
 _USER = "The Launchpad launcher"
 _WARNING = (

@@ -6,11 +6,11 @@ file that anybody else could reach.
 
 from typing import Any
 
-from acmelite import interrupts
 from acmelite.launch.process import NodeProcess
 from acmelite.launch.program import Program
 from acmelite.launch.supervision import Supervision
 from acmelite.launch.supervisor import Supervisor
+from acmelite.system import interrupts
 
 
 def run_local(program: Program, supervision: Supervision | None = None) -> dict[str, Any]:

@@ -14,9 +14,10 @@ from typing import Any, cast
 
 import cloudpickle
 
-from acmelite import activity, errors, interrupts
+from acmelite import errors
 from acmelite.launch import context, rpc
 from acmelite.launch.program import Service, Worker
+from acmelite.system import activity, interrupts
 from acmelite.wire.channel import Channel, ChannelClosedError
 from acmelite.wire.shared import Shared
 

@@ -12,9 +12,9 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from acmelite.activity import Activity
 from acmelite.launch.program import Resources
 from acmelite.launch.rpc import in_background
+from acmelite.system.activity import Activity
 from acmelite.wire.channel import Channel, ChannelClosedError
 
 # On Linux, prctl(PR_SET_PDEATHSIG, SIGKILL) ends the node with its launcher even if it is paused.

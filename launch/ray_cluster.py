@@ -12,9 +12,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from acmelite import activity, extras, interrupts
 from acmelite.errors import ConfigError
 from acmelite.launch.program import Resources
+from acmelite.system import activity, extras, interrupts
 
 _CONNECT_SECONDS = 5.0
 _ALWAYS = {

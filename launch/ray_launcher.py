@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from acmelite import interrupts
 from acmelite.errors import ConfigError
 from acmelite.launch import context, ray_cluster, shipping
 from acmelite.launch.process import Inbox
@@ -19,6 +18,7 @@ from acmelite.launch.relay import Relay
 from acmelite.launch.relayed import RelayedProcess
 from acmelite.launch.supervision import Supervision
 from acmelite.launch.supervisor import Supervisor
+from acmelite.system import interrupts
 
 _RELEASE_SECONDS = 5.0  # Ray takes a moment to free what an earlier program held.
 

@@ -17,10 +17,10 @@ from typing import Any
 
 import zstandard
 
-from acmelite import interrupts
 from acmelite.launch.process import Inbox, NodeProcess
 from acmelite.launch.program import Resources
 from acmelite.launch.rpc import in_background
+from acmelite.system import interrupts
 from acmelite.wire import codec, shared
 from acmelite.wire.channel import Channel, ChannelClosedError
 

@@ -8,8 +8,9 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from acmelite import errors, interrupts
+from acmelite import errors
 from acmelite.launch.context import NodeLostError
+from acmelite.system import interrupts
 from acmelite.wire.channel import Channel, ChannelClosedError
 
 

@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from acmelite.activity import Activity
 from acmelite.errors import RunError
+from acmelite.system.activity import Activity
 
 # Time during which the watcher itself stood still, as in a suspended job, is nobody's fault.
 _LONGEST_TICK_SECONDS = 1.0

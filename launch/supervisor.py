@@ -12,11 +12,12 @@ from typing import Any
 
 import cloudpickle
 
-from acmelite import errors, interrupts
-from acmelite.activity import Activity
+from acmelite import errors
 from acmelite.launch.process import Inbox, Process
 from acmelite.launch.program import Node, Program, Resources, Service
 from acmelite.launch.supervision import StallMonitor, Supervision
+from acmelite.system import interrupts
+from acmelite.system.activity import Activity
 
 _WORKER_GRACE_SECONDS = 3.5
 _SERVICE_GRACE_SECONDS = 0.5

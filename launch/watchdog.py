@@ -6,9 +6,9 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 
-from acmelite import activity, interrupts
 from acmelite.errors import Interrupted
 from acmelite.launch.supervision import StallMonitor, Supervision
+from acmelite.system import activity, interrupts
 
 _TICK_SECONDS = 0.1
 _FORCE_SECONDS = 0.7  # Code that polls has stopped by then.

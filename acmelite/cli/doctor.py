@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from acmelite import host
+from acmelite.system import host
 
 _NVIDIA_GPUS = Path("/proc/driver/nvidia/gpus")
 _MARKS = {"ok": "ok     ", "warning": "WARNING", "failed": "FAILED "}

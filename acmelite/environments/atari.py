@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from dm_env import specs as dm_specs
 
-from acmelite import activity, specs, trees
+from acmelite import specs, trees
 from acmelite.config import Config, setting
 from acmelite.environments import base
 from acmelite.errors import ConfigError
+from acmelite.system import activity
 
 FRAME_SKIP = 4
 _FRAME_STACK = 4

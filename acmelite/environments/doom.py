@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from acmelite import extras
+from acmelite.system import extras
 
 FRAME_SKIP = 4
 

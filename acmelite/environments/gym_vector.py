@@ -8,8 +8,9 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv, utils
 
-from acmelite import activity, specs, trees
+from acmelite import specs, trees
 from acmelite.environments import base, gym, serial
+from acmelite.system import activity
 
 Make = Callable[[int], VectorEnv[Any, Any, Any]]
 

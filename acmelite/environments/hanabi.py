@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from acmelite import extras
 from acmelite.environments import base, serial, teams
 from acmelite.errors import ConfigError
+from acmelite.system import extras
 
 NAME = re.compile(r"(tiny_hanabi|small_hanabi|hanabi)(?:_(\d+))?")
 NAMES = ("tiny_hanabi", "small_hanabi", "hanabi")

@@ -8,9 +8,9 @@ from typing import Any
 
 import gymnasium
 
-from acmelite import extras
 from acmelite.environments import atari, base, doom, gym, hanabi, pools
 from acmelite.errors import ConfigError
+from acmelite.system import extras
 
 # Gymnasium's variants of a game differ only in protocol, which AtariProtocol sets instead.
 _ATARI_ID = re.compile(r"(?:ale_py:)?(?:ALE/)?(.+?)(?:NoFrameskip|Deterministic)?(?:-v\d+)?", re.I)

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from dm_env import specs as dm_specs
 
-from acmelite import activity, extras, specs, trees
+from acmelite import specs, trees
 from acmelite.environments import base, gym
 from acmelite.errors import ConfigError
+from acmelite.system import activity, extras
 
 
 def _envpool() -> Any:

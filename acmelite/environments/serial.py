@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from acmelite import activity, specs, trees
+from acmelite import specs, trees
 from acmelite.environments.base import VectorEnvironment, VectorStep
 from acmelite.errors import SpecError
+from acmelite.system import activity
 
 
 class Adapter(abc.ABC):

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from acmelite import activity, extras
 from acmelite.errors import ConfigError
 from acmelite.replay import selectors
 from acmelite.replay.chunks import Chunk, Window
 from acmelite.replay.table import Sample, Table
+from acmelite.system import activity, extras
 from acmelite.wire import codec
 
 USER = "--replay=reverb"

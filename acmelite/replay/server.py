@@ -13,8 +13,9 @@ import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from acmelite import errors, interrupts, trees
+from acmelite import errors, trees
 from acmelite.replay.table import Sample, Table
+from acmelite.system import interrupts
 from acmelite.wire.channel import ChannelClosedError
 from acmelite.wire.exchange import Exchange
 

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from acmelite import extras, trees
+from acmelite import trees
 from acmelite.environments import EnvironmentFactory
 from acmelite.errors import ConfigError
+from acmelite.system import extras
 
 _LEAST_HEIGHT = 400  # Smaller pictures are enlarged, so that compression keeps their pixels sharp.
 

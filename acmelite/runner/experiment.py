@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from acmelite import host, launch
+from acmelite import launch
 from acmelite.builder import Builder
 from acmelite.environments import EnvironmentFactory
 from acmelite.runner.jax_setup import Compute
 from acmelite.runner.settings import RunSettings
 from acmelite.runner.storage.checkpoints import Checkpoint
 from acmelite.specs import EnvironmentSpec
+from acmelite.system import host
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,10 +12,10 @@ from typing import Any
 
 import jax
 
-from acmelite import activity, host, interrupts
 from acmelite.errors import ConfigError
 from acmelite.kernels import choice
 from acmelite.runner.settings import RunSettings
+from acmelite.system import activity, host, interrupts
 
 # Options that a script may have set in code, and that change results.
 _INHERITED = (

@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from acmelite import host, launch
+from acmelite import launch
 from acmelite.launch import ray_cluster, ray_launcher
 from acmelite.runner.actors.actor import Actor
 from acmelite.runner.actors.inference import Inference
@@ -15,6 +15,7 @@ from acmelite.runner.experiment import Experiment, Peers, Start
 from acmelite.runner.settings import RunSettings
 from acmelite.runner.training.node import learn
 from acmelite.runner.training.sharding import Follower
+from acmelite.system import host
 
 Say = Callable[[str], None]
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from acmelite import environments, errors, extras, interrupts, launch, turns
+from acmelite import environments, errors, launch, turns
 from acmelite.builder import Builder
 from acmelite.errors import ConfigError
 from acmelite.launch import watchdog
@@ -23,6 +23,7 @@ from acmelite.runner.monitoring.meters import Summary
 from acmelite.runner.settings import RunSettings
 from acmelite.runner.storage import atomic, run_directory
 from acmelite.specs import EnvironmentSpec
+from acmelite.system import extras, interrupts
 
 _SLOW_SECONDS = 10.0
 

@@ -4,9 +4,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from acmelite import host, networks
+from acmelite import networks
 from acmelite.kernels import choice, fast, plain
 from acmelite.runner import stacking
+from acmelite.system import host
 
 pytestmark = pytest.mark.skipif(bool(choice.onednn_problem()), reason="needs x86-64 Linux")
 

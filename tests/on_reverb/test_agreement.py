@@ -6,10 +6,11 @@ import contextlib
 import numpy as np
 import pytest
 
-from acmelite import extras, replay
+from acmelite import replay
 from acmelite.replay import reverb_tables
 from acmelite.replay.rate_limiters import MinSize, Queue, SampleToInsertRatio, Stack
 from acmelite.replay.selectors import Fifo, Lifo, MaxHeap, MinHeap, Prioritized, Uniform
+from acmelite.system import extras
 
 pytestmark = pytest.mark.reverb
 

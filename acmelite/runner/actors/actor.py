@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import psutil
 
-from acmelite import activity, host, seeding, trees
+from acmelite import seeding, trees
 from acmelite.environments import EnvironmentFactory
 from acmelite.errors import RunError
 from acmelite.experience import Records
@@ -21,6 +21,7 @@ from acmelite.runner.actors.journal import Bookmark, Cursor
 from acmelite.runner.actors.policy import Acting
 from acmelite.runner.experiment import Experiment
 from acmelite.runner.storage import run_directory
+from acmelite.system import activity, host
 from acmelite.trees import Tree
 
 

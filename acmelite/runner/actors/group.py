@@ -6,9 +6,10 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from acmelite import interrupts, seeding, specs, trees
+from acmelite import seeding, specs, trees
 from acmelite.environments import base
 from acmelite.runner.actors.journal import LONGEST_REPLAY_TICKS, Bookmark, Cursor
+from acmelite.system import interrupts
 from acmelite.trees import Tree
 from acmelite.wire import codec
 

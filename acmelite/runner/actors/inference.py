@@ -11,7 +11,7 @@ from typing import Any
 
 import jax
 
-from acmelite import interrupts, launch
+from acmelite import launch
 from acmelite.environments import EnvironmentFactory
 from acmelite.runner.actors.actor import Actor, Unroll
 from acmelite.runner.actors.batching import Batcher
@@ -19,6 +19,7 @@ from acmelite.runner.actors.journal import Bookmark, Journal
 from acmelite.runner.actors.policy import Acting
 from acmelite.runner.actors.stepper import RemoteFactory, Steppers
 from acmelite.runner.experiment import Experiment
+from acmelite.system import interrupts
 from acmelite.trees import Tree
 
 

@@ -6,11 +6,12 @@ import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from acmelite import activity, interrupts, launch
+from acmelite import launch
 from acmelite.launch import context
 from acmelite.runner.actors.actor import Unroll
 from acmelite.runner.actors.journal import Journal
 from acmelite.runner.planning.placement import Placement
+from acmelite.system import activity, interrupts
 
 
 class Published(NamedTuple):

@@ -4,9 +4,10 @@ import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from acmelite import activity, host, interrupts, launch, trees
+from acmelite import launch, trees
 from acmelite.environments.base import EnvironmentFactory, VectorEnvironment, VectorStep
 from acmelite.specs import EnvironmentSpec
+from acmelite.system import activity, host, interrupts
 
 _MOST_LANES = 4
 

@@ -6,12 +6,13 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from acmelite import activity, seeding, trees
+from acmelite import seeding, trees
 from acmelite.environments import EnvironmentFactory
 from acmelite.runner import jax_setup
 from acmelite.runner.actors.group import Group
 from acmelite.runner.actors.policy import Acting
 from acmelite.runner.experiment import Experiment
+from acmelite.system import activity
 from acmelite.trees import Tree
 
 AT_ONCE = 10  # Episodes. It is fixed, as the size of a batch decides its rounding.

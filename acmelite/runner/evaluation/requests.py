@@ -6,11 +6,12 @@ import time
 from pathlib import Path
 from typing import Any
 
-from acmelite import activity, interrupts, launch
+from acmelite import launch
 from acmelite.runner.monitoring import csv_logs
 from acmelite.runner.monitoring.reporter import notify
 from acmelite.runner.settings import RunSettings
 from acmelite.runner.training.trainer import Trainer
+from acmelite.system import activity, interrupts
 
 _MOST_PENDING = 2
 

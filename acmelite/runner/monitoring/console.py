@@ -9,8 +9,8 @@ from typing import Any
 
 import tqdm
 
-from acmelite import host
 from acmelite.runner.monitoring.meters import Summary
+from acmelite.system import host
 
 _REPEAT_DIAGNOSIS_SECONDS = 600
 

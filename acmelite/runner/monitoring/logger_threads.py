@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from acmelite import interrupts
 from acmelite.errors import ConfigError
 from acmelite.loggers import Logger, TensorBoard
 from acmelite.runner.settings import RunSettings
+from acmelite.system import interrupts
 
 _CLOSING_SECONDS = 30.0
 _HURRIED_SECONDS = 0.5  # After a signal or an error.

@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from acmelite import host, trees
+from acmelite import trees
 from acmelite.errors import ConfigError
 from acmelite.experience import Records
 from acmelite.replay.store import LARGEST_UNCOMPRESSED, Feed, Store
 from acmelite.runner.settings import RunSettings
 from acmelite.runner.storage import checkpoints
+from acmelite.system import host
 from acmelite.wire import shared
 
 LARGEST_AUTOMATIC_REPLAY = 2**30  # In a checkpoint.

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from acmelite import activity, interrupts
 from acmelite.errors import ConfigError
 from acmelite.runner.storage import atomic
+from acmelite.system import activity, interrupts
 from acmelite.trees import Tree
 from acmelite.wire import codec
 

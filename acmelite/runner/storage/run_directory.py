@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from acmelite import host, interrupts, specs
+from acmelite import specs
 from acmelite.builder import Builder
 from acmelite.environments import EnvironmentFactory
 from acmelite.errors import ConfigError
@@ -22,6 +22,7 @@ from acmelite.runner.jax_setup import Compute
 from acmelite.runner.monitoring import csv_logs
 from acmelite.runner.settings import RunSettings
 from acmelite.runner.storage import checkpoints
+from acmelite.system import host, interrupts
 
 CONFIG, SUMMARY, NODES = "config.json", "summary.json", "nodes.json"
 LOCK = ".lock"

@@ -8,13 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from acmelite import activity, host, interrupts, seeding, trees
+from acmelite import seeding, trees
 from acmelite.builder import Metrics, SlicedStep
 from acmelite.errors import ConfigError
 from acmelite.experience import Array, Batch
 from acmelite.runner import jax_setup, stacking
 from acmelite.runner.experiment import Experiment
 from acmelite.runner.planning import placement
+from acmelite.system import activity, host, interrupts
 from acmelite.trees import Tree
 
 

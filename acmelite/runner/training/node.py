@@ -4,7 +4,7 @@ import contextlib
 import time
 from typing import Any
 
-from acmelite import activity, interrupts, launch
+from acmelite import launch
 from acmelite.launch import watchdog
 from acmelite.runner.actors.journal import Bookmark, Journal
 from acmelite.runner.actors.pool import ActorPool
@@ -15,6 +15,7 @@ from acmelite.runner.planning import placement
 from acmelite.runner.storage import atomic, checkpoints, contents, run_directory
 from acmelite.runner.training import preparation, schedules
 from acmelite.runner.training.trainer import NotFiniteError
+from acmelite.system import activity, interrupts
 
 _LONG_REPLAY_STEPS = 10_000
 

@@ -4,7 +4,7 @@ import contextlib
 import os
 from typing import Any
 
-from acmelite import activity, interrupts, launch, trees
+from acmelite import launch, trees
 from acmelite.errors import ConfigError
 from acmelite.replay import reverb_tables
 from acmelite.replay.store import Store
@@ -18,6 +18,7 @@ from acmelite.runner.planning import placement, resource_checks
 from acmelite.runner.storage import contents, run_directory
 from acmelite.runner.training import sharding
 from acmelite.runner.training.trainer import Trainer
+from acmelite.system import activity, interrupts
 
 
 def check_visible(start: Start) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from acmelite import activity, interrupts, launch, trees
+from acmelite import launch, trees
 from acmelite.builder import Metrics
 from acmelite.errors import ConfigError
 from acmelite.experience import Array, Batch
@@ -21,6 +21,7 @@ from acmelite.launch import context
 from acmelite.runner import jax_setup
 from acmelite.runner.experiment import Experiment
 from acmelite.runner.training.learner import Learning
+from acmelite.system import activity, interrupts
 from acmelite.trees import Tree
 
 

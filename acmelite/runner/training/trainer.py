@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from acmelite import activity, launch, seeding, trees
+from acmelite import launch, seeding, trees
 from acmelite.builder import Rollout
 from acmelite.errors import ConfigError, RunError
 from acmelite.experience import Batch
@@ -21,6 +21,7 @@ from acmelite.runner.actors.journal import Journal
 from acmelite.runner.actors.pool import Published
 from acmelite.runner.monitoring.meters import RECENT_EPISODES, Meter, Progress
 from acmelite.runner.training.learner import Learning
+from acmelite.system import activity
 from acmelite.trees import Tree
 
 

@@ -5,10 +5,10 @@ import shutil
 import pytest
 
 import acmelite
-from acmelite import host
 from acmelite.agents.impala import IMPALABuilder, IMPALAConfig
 from acmelite.errors import ConfigError
 from acmelite.runner.planning import resource_checks
+from acmelite.system import host
 
 
 def go(run_dir, replay_size, **settings):

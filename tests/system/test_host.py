@@ -1,6 +1,6 @@
 import pytest
 
-from acmelite import host
+from acmelite.system import host
 
 
 @pytest.fixture

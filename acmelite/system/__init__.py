@@ -1,0 +1,1 @@
+"""This process and its machine: signals, stalls, cores, memory and optional packages."""
