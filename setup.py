@@ -9,5 +9,4 @@ if not {"acmelite.agents", "acmelite.launch"} <= set(packages):
         "Clone again with `git -c core.symlinks=true clone`."
     )
 
-assets = ["*.csv", "*.css", "*.js"]
-setup(packages=packages, package_data={"acmelite": ["py.typed"], "acmelite.results": assets})
+setup(packages=packages, package_data={"": ["py.typed", "*.csv", "*.css", "*.js"]})

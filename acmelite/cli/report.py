@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from acmelite.cli.flags import Flags
 from acmelite.errors import ConfigError
-from acmelite.results import report
+from acmelite.results.report import document
 
 _USAGE = "usage: acmelite report DIR... [flags]\nEach DIR is a run directory, or a folder of them."
 _MOST_NOTES = 10
@@ -12,12 +12,12 @@ _MOST_NOTES = 10
 
 def main(arguments: Sequence[str]) -> None:
     flags = Flags()
-    flags.add("Report", report.ReportSettings)
+    flags.add("Report", document.ReportSettings)
     folders = flags.parse(arguments, _USAGE, paths=True)
     if not folders:
         raise ConfigError("Name the runs: acmelite report runs")
-    settings = report.ReportSettings(**flags.given(report.ReportSettings))
-    count, notes = report.write(folders, settings)
+    settings = document.ReportSettings(**flags.given(document.ReportSettings))
+    count, notes = document.write(folders, settings)
     for note in notes[:_MOST_NOTES]:
         print(f"Note: {note}")
     if len(notes) > _MOST_NOTES:

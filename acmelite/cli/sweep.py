@@ -11,14 +11,15 @@ from typing import Any
 from acmelite.cli import train
 from acmelite.cli.flags import Flags
 from acmelite.errors import ConfigError, RunError
-from acmelite.results import atari57, sweep
+from acmelite.results import atari57
 from acmelite.runner.settings import RunSettings
+from acmelite.sweep import coordinator
 
 _USAGE = """\
 usage: acmelite sweep <agent> --run_dir=DIR [flags of `acmelite train <agent>`]
 Trains every combination of the values that are separated by commas. For example:
   acmelite sweep impala --run_dir=sweeps/a --env_name=atari57 --seed=0-2 --lstm_size=0,256"""
-_OWN = {field.name for field in dataclasses.fields(sweep.SweepSettings)}
+_OWN = {field.name for field in dataclasses.fields(coordinator.SweepSettings)}
 _MOST_RUNS = 100_000
 
 
@@ -54,7 +55,7 @@ def _folder(*parts: str) -> str:
     return "/".join(re.sub(r"[^\w.,=+-]+|^\.", "_", part) for part in parts if part)
 
 
-def _plan(agent: Any, given: dict[str, str | None]) -> tuple[list[sweep.Job], bool]:
+def _plan(agent: Any, given: dict[str, str | None]) -> tuple[list[coordinator.Job], bool]:
     """Checks every run's flags before any starts. Also says whether the runs are distributed."""
     switches = [f"--{name}" for name, value in given.items() if value is None]
     axes = {name: _values(name, value) for name, value in given.items() if value is not None}
@@ -69,7 +70,7 @@ def _plan(agent: Any, given: dict[str, str | None]) -> tuple[list[sweep.Job], bo
         distributed |= completed.run_distributed
         arm = ",".join(f"{name}={chosen[name]}" for name in varied)
         folder = _folder(arm, environment.name, f"seed{completed.seed}")
-        jobs.append(sweep.Job(folder, [agent.BUILDER.name, *arguments]))
+        jobs.append(coordinator.Job(folder, [agent.BUILDER.name, *arguments]))
     ((folder, count),) = collections.Counter(job.folder for job in jobs).most_common(1)
     if count > 1:
         raise ConfigError(f"The sweep names the run {folder} twice. List each value once.")
@@ -83,15 +84,15 @@ def _say(text: str) -> None:
 
 def main(agent: Any, arguments: Sequence[str]) -> None:
     flags = Flags()
-    flags.add("Sweep", sweep.SweepSettings)
+    flags.add("Sweep", coordinator.SweepSettings)
     given = dict(_pairs(arguments, flags, train.flags_of(agent)))
     own = [name for name in given if name in _OWN or name in ("h", "help")]
     flags.parse([f"--{n}={given.pop(n)}" if n in _OWN else "--help" for n in own], _USAGE)
-    settings = sweep.SweepSettings(**flags.given(sweep.SweepSettings))
+    settings = coordinator.SweepSettings(**flags.given(coordinator.SweepSettings))
     jobs, distributed = _plan(agent, given)
-    if failed := sweep.run(jobs, settings, distributed, _say):
+    if failed := coordinator.run(jobs, settings, distributed, _say):
         raise RunError(
             f"{len(failed)} of {len(jobs)} runs failed: {', '.join(failed)}. Each one's "
-            f"{sweep.OUTPUT} says why. The same command tries them again."
+            f"{coordinator.OUTPUT} says why. The same command tries them again."
         )
     _say(f"All runs have finished. Next: acmelite report {settings.run_dir}")

@@ -1,1 +1,1 @@
-"""What is done with runs: evaluation, sweeps and reports."""
+"""Reads runs: their scores, curves and statistics."""

@@ -4,7 +4,7 @@ import csv
 import json
 
 from acmelite import environments
-from acmelite.results import report
+from acmelite.results.report import document
 
 PROGRESS = (
     "actor_steps,seconds,steps_per_second,samples_per_insert,policy_lag,environment_share,"
@@ -35,8 +35,8 @@ def make_run(folder, returns, game="Pong", seed=0, sticky=0.25, **hyperparameter
 class Report:
     def __init__(self, folder, *roots, **settings):
         self.path, self.export = folder / "report.html", folder / "export"
-        chosen = report.ReportSettings(str(self.path), str(self.export), **settings)
-        self.runs, notes = report.write(list(map(str, roots)), chosen)
+        chosen = document.ReportSettings(str(self.path), str(self.export), **settings)
+        self.runs, notes = document.write(list(map(str, roots)), chosen)
         self.notes, self.html = " ".join(notes), self.path.read_text()
 
     def table(self, name):

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from acmelite.results import arms as arming
-from acmelite.results import atari57, charts, curves
+from acmelite.results import atari57, curves
 from acmelite.results.arms import Arm
-from acmelite.results.charts import Series
-from acmelite.results.page import AXES, Page
+from acmelite.results.report import charts
+from acmelite.results.report.charts import Series
+from acmelite.results.report.page import AXES, Page
 from acmelite.results.runs import RATES, Run
 from acmelite.runner.monitoring.csv_logs import SHARES
 from acmelite.runner.monitoring.meters import RECENT_EPISODES

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from acmelite.config import Config, setting
 from acmelite.errors import ConfigError
-from acmelite.results import arms, runs, sections
-from acmelite.results.page import Page
+from acmelite.results import arms, runs
+from acmelite.results.report import sections
+from acmelite.results.report.page import Page
 
 
 @dataclasses.dataclass(frozen=True)

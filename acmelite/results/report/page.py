@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from acmelite.results import tables
-from acmelite.results.charts import escape
+from acmelite.results.report.charts import escape
 
 AXES = {"steps": "agent steps", "frames": "frames", "time": "wall-clock time"}
 
