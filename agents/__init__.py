@@ -2,9 +2,13 @@
 
 import difflib
 import importlib
+import sys
 from types import ModuleType
 
+from acmelite.agents import _moved
 from acmelite.errors import ConfigError
+
+sys.meta_path.append(_moved.Finder())
 
 TEAM_NAMES = ("iql", "vdn", "sad", "sad_aux")  # For turn-based games.
 NAMES = ("impala", "ppo", "dqn", "r2d2", "sac", "d4pg", *TEAM_NAMES)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from acmelite import specs, trees
-from acmelite.agents import actions as action_kinds
+from acmelite.agents.common import actions as action_kinds
 from acmelite.builder import Builder, Learner, Metrics, Rollout, SlicedStep
 from acmelite.config import Config, name_of, setting
 from acmelite.errors import SpecError

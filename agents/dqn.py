@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 
 from acmelite import trees
-from acmelite.agents import base, q_learning, tables
+from acmelite.agents import base
+from acmelite.agents.common import q_learning, tables
 from acmelite.builder import Feed, Learner, Policy
 from acmelite.experience import Array, Batch, Outline, PolicyInput
 from acmelite.networks.heads import dueling

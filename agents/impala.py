@@ -10,7 +10,8 @@ import jax
 import jax.numpy as jnp
 
 from acmelite import adders, networks, replay, trees
-from acmelite.agents import base, standardization, tables
+from acmelite.agents import base
+from acmelite.agents.common import standardization, tables
 from acmelite.builder import Feed, Learner, Metrics, Policy
 from acmelite.config import setting
 from acmelite.errors import ConfigError

@@ -13,7 +13,8 @@ import jax.numpy as jnp
 from dm_env import specs as dm_specs
 
 from acmelite import adders, trees, turns
-from acmelite.agents import actions, base, q_learning, r2d2, tables
+from acmelite.agents import base, r2d2
+from acmelite.agents.common import actions, q_learning, tables
 from acmelite.builder import Feed, Learner, Policy, Rollout
 from acmelite.config import setting
 from acmelite.experience import Array, Batch, Outline, PolicyInput

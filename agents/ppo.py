@@ -13,7 +13,8 @@ import jax
 import jax.numpy as jnp
 
 from acmelite import adders, networks, replay, trees
-from acmelite.agents import actions, base, tables
+from acmelite.agents import base
+from acmelite.agents.common import actions, tables
 from acmelite.builder import Feed, Learner, Metrics, Policy
 from acmelite.config import setting
 from acmelite.experience import Array, Batch, PolicyInput, Trajectory

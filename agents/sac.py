@@ -11,7 +11,8 @@ import jax
 import jax.numpy as jnp
 
 from acmelite import trees
-from acmelite.agents import base, continuous, tables
+from acmelite.agents import base
+from acmelite.agents.common import continuous, tables
 from acmelite.builder import Learner, Policy
 from acmelite.config import setting
 from acmelite.experience import Array, Batch, PolicyInput

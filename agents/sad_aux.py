@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from acmelite import turns
-from acmelite.agents import tables
+from acmelite.agents.common import tables
 from acmelite.agents.iql import ENV_NAME, PAPER, TeamConfig
 from acmelite.agents.sad import SADBuilder
 from acmelite.config import setting

@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 from acmelite import specs, trees
-from acmelite.agents.standardization import Standardizer
+from acmelite.agents.common.standardization import Standardizer
 from acmelite.agents.wrappers.base import Wrapper
 from acmelite.builder import Builder, Learner, Policy
 from acmelite.config import setting

@@ -8,7 +8,8 @@ from dm_env import specs as dm_specs
 
 import acmelite
 from acmelite import adders, environments, specs
-from acmelite.agents import base, impala, standardization
+from acmelite.agents import base, impala
+from acmelite.agents.common import standardization
 from acmelite.agents.impala import IMPALABuilder, IMPALAConfig
 from acmelite.builder import Learner, Policy
 from acmelite.experience import Batch, PolicyInput, Trajectory

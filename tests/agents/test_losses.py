@@ -8,7 +8,8 @@ from dm_env import specs
 from numpy.testing import assert_allclose
 
 from acmelite import adders, environments
-from acmelite.agents import base, d4pg, dqn, ppo, q_learning, r2d2, sac
+from acmelite.agents import base, d4pg, dqn, ppo, r2d2, sac
+from acmelite.agents.common import q_learning
 from acmelite.experience import Batch, Outline, PolicyInput, Trajectory, Transition
 from acmelite.networks.distributions import ActionDistribution
 from acmelite.replay.store import Feed, Store

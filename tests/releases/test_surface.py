@@ -50,3 +50,12 @@ def test_every_name_argument_and_flag_of_a_release_is_still_offered(listing):
     assert not changed
     for command, flags in then["flags"].items():
         assert flags and not set(flags) - set(now["flags"][command]), command
+
+
+def test_a_copy_of_an_agent_still_finds_the_modules_that_it_imports():
+    from acmelite.agents import actions, common, continuous, q_learning, standardization
+    from acmelite.agents.tables import ReplayConfig
+
+    assert ReplayConfig is common.tables.ReplayConfig
+    assert (actions, continuous) == (common.actions, common.continuous)
+    assert (q_learning, standardization) == (common.q_learning, common.standardization)

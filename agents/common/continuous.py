@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from acmelite import networks, trees
-from acmelite.agents import actions, base, tables
+from acmelite.agents import base
+from acmelite.agents.common import actions, tables
 from acmelite.builder import Feed, Learner
 from acmelite.experience import Array, Batch
 from acmelite.networks.distributions import box

@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from acmelite.agents import base, tables
+from acmelite.agents import base
+from acmelite.agents.common import tables
 from acmelite.builder import Builder
 from acmelite.config import setting
 from acmelite.experience import Array, Outline, PolicyInput
