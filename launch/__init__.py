@@ -1,12 +1,12 @@
 """A program graph, and launchers that run it. Nothing here knows about reinforcement learning."""
 
 from acmelite.launch.context import Call, Client, NodeLostError, report, share
-from acmelite.launch.inline import run_inline
-from acmelite.launch.launchpad_launcher import run_launchpad
-from acmelite.launch.local import run_local
+from acmelite.launch.launchers.inline import run_inline
+from acmelite.launch.launchers.launchpad_launcher import run_launchpad
+from acmelite.launch.launchers.local import run_local
+from acmelite.launch.launchers.ray_launcher import run_ray
 from acmelite.launch.program import Handle, Program, Resources, Service, Worker
-from acmelite.launch.ray_launcher import run_ray
-from acmelite.launch.supervision import Supervision
+from acmelite.launch.supervision.stalls import Supervision
 
 __all__ = [
     "Call",

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from acmelite import launch
-from acmelite.launch import ray_cluster, ray_launcher
+from acmelite.launch.launchers import ray_cluster, ray_launcher
 from acmelite.runner.actors.actor import Actor
 from acmelite.runner.actors.inference import Inference
 from acmelite.runner.actors.stepper import Stepper

@@ -11,7 +11,7 @@ from typing import Any
 from acmelite import environments, errors, launch, turns
 from acmelite.builder import Builder
 from acmelite.errors import ConfigError
-from acmelite.launch import watchdog
+from acmelite.launch.supervision import watchdog
 from acmelite.loggers import Logger
 from acmelite.replay import reverb_tables
 from acmelite.replay.store import is_paced

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 from acmelite import launch
 from acmelite.config import Config, setting
 from acmelite.errors import ConfigError
-from acmelite.launch import ray_cluster, ray_launcher
-from acmelite.launch.supervisor import SAVING
+from acmelite.launch.launchers import ray_cluster, ray_launcher
+from acmelite.launch.supervision.supervisor import SAVING
 from acmelite.results.runs import SWEEP, read_json
 from acmelite.runner.storage import atomic, checkpoints, run_directory
 from acmelite.system import activity, host, interrupts

@@ -5,7 +5,7 @@ import time
 from typing import Any
 
 from acmelite import launch
-from acmelite.launch import watchdog
+from acmelite.launch.supervision import watchdog
 from acmelite.runner.actors.journal import Bookmark, Journal
 from acmelite.runner.actors.pool import ActorPool
 from acmelite.runner.evaluation.requests import Evaluations

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 
 from acmelite.errors import Interrupted
-from acmelite.launch.supervision import StallMonitor, Supervision
+from acmelite.launch.supervision.stalls import StallMonitor, Supervision
 from acmelite.system import activity, interrupts
 
 _TICK_SECONDS = 0.1

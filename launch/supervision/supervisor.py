@@ -13,9 +13,9 @@ from typing import Any
 import cloudpickle
 
 from acmelite import errors
-from acmelite.launch.process import Inbox, Process
+from acmelite.launch.processes.process import Inbox, Process
 from acmelite.launch.program import Node, Program, Resources, Service
-from acmelite.launch.supervision import StallMonitor, Supervision
+from acmelite.launch.supervision.stalls import StallMonitor, Supervision
 from acmelite.system import interrupts
 from acmelite.system.activity import Activity
 

@@ -4,8 +4,8 @@ import abc
 import threading
 from typing import Any
 
-from acmelite.launch.process import Inbox, Process
-from acmelite.launch.rpc import in_background
+from acmelite.launch.processes.process import Inbox, Process
+from acmelite.launch.processes.rpc import in_background
 from acmelite.wire import codec
 
 _POLL_SECONDS = 0.05

@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from acmelite import errors
-from acmelite.launch import context, watchdog
+from acmelite.launch import context
 from acmelite.launch.program import Program, Service
-from acmelite.launch.supervision import Supervision
+from acmelite.launch.supervision import watchdog
+from acmelite.launch.supervision.stalls import Supervision
 from acmelite.system import interrupts
 
 

@@ -15,7 +15,8 @@ from typing import Any, cast
 import cloudpickle
 
 from acmelite import errors
-from acmelite.launch import context, rpc
+from acmelite.launch import context
+from acmelite.launch.processes import rpc
 from acmelite.launch.program import Service, Worker
 from acmelite.system import activity, interrupts
 from acmelite.wire.channel import Channel, ChannelClosedError

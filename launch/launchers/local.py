@@ -6,10 +6,10 @@ file that anybody else could reach.
 
 from typing import Any
 
-from acmelite.launch.process import NodeProcess
+from acmelite.launch.processes.process import NodeProcess
 from acmelite.launch.program import Program
-from acmelite.launch.supervision import Supervision
-from acmelite.launch.supervisor import Supervisor
+from acmelite.launch.supervision.stalls import Supervision
+from acmelite.launch.supervision.supervisor import Supervisor
 from acmelite.system import interrupts
 
 

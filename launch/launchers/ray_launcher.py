@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 
 from acmelite.errors import ConfigError
-from acmelite.launch import context, ray_cluster, shipping
-from acmelite.launch.process import Inbox
+from acmelite.launch import context
+from acmelite.launch.launchers import ray_cluster, shipping
+from acmelite.launch.launchers.ray_cluster import Cluster, amounts
+from acmelite.launch.processes.process import Inbox
+from acmelite.launch.processes.relay import Relay
+from acmelite.launch.processes.relayed import RelayedProcess
 from acmelite.launch.program import Program, Resources
-from acmelite.launch.ray_cluster import Cluster, amounts
-from acmelite.launch.relay import Relay
-from acmelite.launch.relayed import RelayedProcess
-from acmelite.launch.supervision import Supervision
-from acmelite.launch.supervisor import Supervisor
+from acmelite.launch.supervision.stalls import Supervision
+from acmelite.launch.supervision.supervisor import Supervisor
 from acmelite.system import interrupts
 
 _RELEASE_SECONDS = 5.0  # Ray takes a moment to free what an earlier program held.

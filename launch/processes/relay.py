@@ -17,9 +17,9 @@ from typing import Any
 
 import zstandard
 
-from acmelite.launch.process import Inbox, NodeProcess
+from acmelite.launch.processes.process import Inbox, NodeProcess
+from acmelite.launch.processes.rpc import in_background
 from acmelite.launch.program import Resources
-from acmelite.launch.rpc import in_background
 from acmelite.system import interrupts
 from acmelite.wire import codec, shared
 from acmelite.wire.channel import Channel, ChannelClosedError

@@ -12,8 +12,8 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from acmelite.launch.processes.rpc import in_background
 from acmelite.launch.program import Resources
-from acmelite.launch.rpc import in_background
 from acmelite.system.activity import Activity
 from acmelite.wire.channel import Channel, ChannelClosedError
 
@@ -23,7 +23,7 @@ import ctypes, json, sys
 if sys.platform == "linux":
     ctypes.CDLL(None).prctl(1, 9)
 sys.path[:] = json.loads(sys.argv.pop())
-from acmelite.launch.node import main
+from acmelite.launch.processes.node import main
 main(sys.argv[1], int(sys.argv.pop()))
 """
 _NO_ACCELERATOR = {

@@ -14,12 +14,12 @@ from typing import Any
 
 import psutil
 
-from acmelite.launch.process import Inbox
+from acmelite.launch.processes.process import Inbox
+from acmelite.launch.processes.relay import Relay
+from acmelite.launch.processes.relayed import RelayedProcess
 from acmelite.launch.program import Program, Resources
-from acmelite.launch.relay import Relay
-from acmelite.launch.relayed import RelayedProcess
-from acmelite.launch.supervision import Supervision
-from acmelite.launch.supervisor import Supervisor
+from acmelite.launch.supervision.stalls import Supervision
+from acmelite.launch.supervision.supervisor import Supervisor
 from acmelite.system import extras, interrupts
 
 _USER = "The Launchpad launcher"

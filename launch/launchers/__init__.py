@@ -1,0 +1,1 @@
+"""The launchers: one thread, local processes, Ray and Launchpad."""

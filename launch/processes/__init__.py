@@ -1,0 +1,1 @@
+"""The process of a node, and the calls and relays between nodes."""

@@ -1,0 +1,1 @@
+"""Watches nodes, names slow ones, and replaces or ends those that fail."""
