@@ -27,6 +27,7 @@ class Rollout(Config):
     unroll_length: int = setting(20, "Steps that a group takes per round.", minimum=1)
     policy_lag: int = setting(1, "Rounds by which the actors' parameters trail.", minimum=0)
     record_carry: bool = setting(True, "Whether items hold the policy's state. Episodes need not.")
+    priority_period: int = setting(1, "Learner steps whose priorities arrive together.", minimum=1)
 
     @property
     def num_environments(self) -> int:

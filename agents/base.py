@@ -145,7 +145,8 @@ class AgentBuilder(Builder, Generic[ConfigT]):
         return dataclasses.asdict(self.config) | {key: name_of(getattr(self, key)) for key in code}
 
     def make_rollout(self) -> Rollout:
-        return Rollout.from_mapping(vars(self.config))
+        given = {name: value for name, value in vars(self.config).items() if value is not None}
+        return Rollout.from_mapping(given)
 
     def make_encoder(
         self, spec: specs.EnvironmentSpec, activation: torsos.Torso = jnp.tanh, layers: int = 2

@@ -35,6 +35,18 @@ class RunSettings(Config):
     learner_threads: int | str = setting(
         "auto", "Gradient slices computed at once, on a CPU.", minimum=1, choices=("auto",)
     )
+    prefetch: int | str = setting(
+        "auto",
+        "Batches assembled ahead of the learner, on other threads; 0 for none.",
+        minimum=0,
+        maximum=64,
+        choices=("auto",),
+    )
+    frame_storage: str = setting(
+        "auto",
+        "How replay keeps observations; auto takes the fastest that fits.",
+        choices=("auto", "raw", "compressed", "device"),
+    )
 
     launcher: str = setting(
         "local", "What starts the processes.", choices=("local", "ray", "launchpad")

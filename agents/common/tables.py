@@ -24,6 +24,10 @@ class ReplayConfig(AgentConfig):
     n_step: int = setting(3, "Steps in a return.", minimum=1)
     priority_exponent: float = setting(0.0, "0 samples uniformly.", minimum=0)
     importance_exponent: float = setting(0.0, "1 undoes prioritisation.", minimum=0, maximum=1)
+    _: dataclasses.KW_ONLY
+    priority_period: int | None = setting(
+        None, "Learner steps whose priorities reach replay together.", minimum=1
+    )
 
 
 def limiter(config: AgentConfig, ratio: float, min_size: int, adder: Adder) -> SampleToInsertRatio:

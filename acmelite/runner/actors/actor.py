@@ -125,7 +125,7 @@ class Actor:
 
         return trees.map_leaves(choose, self._acting.initial_carry, carry)
 
-    def unroll(self, index: int, version: int, params: Tree) -> Unroll:
+    def unroll(self, index: int, version: int, params: Tree, compress: bool = False) -> Unroll:
         version, params = max((version, params), self._newest, key=lambda pair: pair[0])
         with self._policy(index, version, params) as act:
             return self._unroll(index, version, act)

@@ -59,10 +59,10 @@ class Inference(Actor):
         self._journals[index] = Journal(bookmark)
         self._reopen(index)
 
-    def unroll(self, index: int, version: int, params: Tree) -> Unroll:
+    def unroll(self, index: int, version: int, params: Tree, compress: bool = False) -> Unroll:
         while True:
             try:
-                unroll = super().unroll(index, version, params)
+                unroll = super().unroll(index, version, params, compress)
             except launch.NodeLostError:
                 self._reopen(index)
             else:
