@@ -31,11 +31,15 @@ _threads_in_force: int | None = None
 
 @dataclasses.dataclass(frozen=True)
 class Compute:
+    """How every process of a run computes."""
+
     cpu_kernels: str
     precision: str
     xla_threads: int
     jit: bool
     jax_options: dict[str, Any]
+    deterministic_ops: bool = True
+    matmul_precision: str = "auto"
 
 
 def _threads_of_running_jax() -> int | None:
@@ -64,7 +68,15 @@ def choose(settings: RunSettings, notify: Callable[[str], None]) -> Compute:
             f"PJRT_NPROC={settings.xla_threads} before the first JAX call."
         )
     options = {name: getattr(jax.config, name) for name in _INHERITED}
-    return Compute(kernels, settings.precision, threads, settings.jit, options)
+    return Compute(
+        cpu_kernels=kernels,
+        precision=settings.precision,
+        xla_threads=threads,
+        jit=settings.jit,
+        jax_options=options,
+        deterministic_ops=settings.deterministic_ops,
+        matmul_precision=settings.matmul_precision,
+    )
 
 
 def cache_directory(threads: int) -> Path:
@@ -116,8 +128,19 @@ def tracing(compute: Compute, device: Any) -> Iterator[None]:
     library = compute.cpu_kernels if device.platform == "cpu" else "xla"
     if library == "onednn" and compute.precision == "bfloat16" and not host.has_bfloat16():
         raise ConfigError("This processor has no bfloat16 instructions. Use --precision=float32.")
-    with choice.using(choice.Kernels(library, compute.precision)), jax.default_device(device):
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(choice.using(choice.Kernels(library, compute.precision)))
+        stack.enter_context(jax.default_device(device))
+        if compute.matmul_precision != "auto":
+            stack.enter_context(jax.default_matmul_precision(compute.matmul_precision))
         yield
+
+
+def compiler_options(compute: Compute, device: Any) -> dict[str, Any]:
+    """What XLA is told when it compiles for `device`."""
+    if device.platform == "gpu" and compute.deterministic_ops:
+        return {"xla_gpu_deterministic_ops": True}
+    return {}
 
 
 class Compiled:
@@ -142,10 +165,8 @@ class Compiled:
         self._shardings = {"out_shardings": outputs} if outputs else {}
         self._executable: Callable[..., Any] | None = None if compute.jit else self._interpret
         self._lock = threading.Lock()
-        self._options: dict[str, Any] = {}
-        if device.platform == "gpu":
-            self._options["xla_gpu_deterministic_ops"] = True
-        elif device.platform == "cpu" and once:
+        self._options = compiler_options(compute, device)
+        if device.platform == "cpu" and once:
             self._options["xla_backend_optimization_level"] = 0
 
     def _interpret(self, *arguments: Any) -> Any:

@@ -102,6 +102,15 @@ class RunSettings(Config):
     max_restarts: int = setting(3, "Times that each actor may be replaced.", minimum=0)
     log_seconds: float = setting(10.0, "Time between progress lines.", above=0)
 
+    deterministic_ops: bool = setting(
+        True, "On a GPU, use only operations whose bits repeat. Others may be faster."
+    )
+    matmul_precision: str = setting(
+        "auto",
+        "Of float32 products and convolutions on a GPU. auto is TF32 where the GPU has it.",
+        choices=("auto", "tensorfloat32", "float32"),
+    )
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.run_dir is not None and not self.run_dir.strip():

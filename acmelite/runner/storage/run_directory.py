@@ -97,12 +97,14 @@ def library_versions() -> dict[str, str]:
 
 
 def _arrangement(settings: RunSettings, groups: int) -> dict[str, Any]:
-    """The choices of placement that change rounding."""
+    """The choices of placement and arithmetic that change rounding."""
     central = settings.inference == "central"
     return {
         "learner_devices": settings.learner_devices,
         "learner_hosts": settings.learner_hosts,
         "inference_groups": settings.groups_per_inference(groups) if central else None,
+        "deterministic_ops": settings.deterministic_ops,
+        "matmul_precision": settings.matmul_precision,
     }
 
 
