@@ -46,7 +46,25 @@ PRESETS = {
         target_period=100,
         min_return=0.0,
         max_return=100.0,
-    )
+    ),
+    # docs/gpu.md explains the sizes of these two.
+    "workstation": D4PGConfig(
+        num_groups=32,
+        group_size=4,
+        batch_size=512,
+        min_replay_size=10_000,
+        target_period=25,
+    ),
+    "cluster": D4PGConfig(
+        num_groups=128,
+        group_size=8,
+        policy_lag=2,
+        batch_size=2048,
+        samples_per_insert=8.0,
+        replay_size=4_000_000,
+        min_replay_size=80_000,
+        target_period=25,
+    ),
 }
 
 

@@ -38,7 +38,31 @@ PRESETS = {
         optimizer="centered_rmsprop",
         learning_rate=0.00025 / 4,
         optimizer_epsilon=1.5e-7,
-    )
+        priority_period=1,
+    ),
+    # docs/gpu.md explains the sizes of these two.
+    "workstation": DQNConfig(
+        num_groups=32,
+        group_size=8,
+        batch_size=512,
+        replay_size=1_000_000,
+        min_replay_size=20_000,
+        priority_period=4,
+        target_period=125,
+        learning_rate=3e-4,
+    ),
+    "cluster": DQNConfig(
+        num_groups=128,
+        group_size=16,
+        policy_lag=2,
+        batch_size=1024,
+        samples_per_insert=0.5,
+        replay_size=4_000_000,
+        min_replay_size=160_000,
+        priority_period=4,
+        target_period=125,
+        learning_rate=3e-4,
+    ),
 }
 
 

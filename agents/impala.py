@@ -57,7 +57,25 @@ _PAPER = IMPALAConfig(
     max_gradient_norm=40 / 640,
     max_abs_reward=1.0,
 ).with_defaults(_PLAIN)
-PRESETS = {"paper": _PAPER, "paper_deep": dataclasses.replace(_PAPER, torso="resnet")}
+PRESETS = {
+    "paper": _PAPER,
+    "paper_deep": dataclasses.replace(_PAPER, torso="resnet"),
+    # In both, a round is eight learner steps. docs/gpu.md explains the sizes.
+    "workstation": IMPALAConfig(
+        num_groups=32,
+        batch_size=32,
+        learning_rate=7e-4,
+        settle_steps=4500,
+    ),
+    "cluster": IMPALAConfig(
+        num_groups=128,
+        group_size=16,
+        policy_lag=2,
+        batch_size=256,
+        learning_rate=1e-3,
+        settle_steps=2250,
+    ),
+}
 
 
 def loss(

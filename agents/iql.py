@@ -78,7 +78,36 @@ PAPER: dict[str, Any] = {
     "decay_steps": 0,
     "priority_exponent": 0.9,
 }
-PRESETS = {"paper": TeamConfig(**PAPER)}
+PRESETS = {
+    "paper": TeamConfig(**PAPER),
+    # docs/gpu.md explains the sizes of these two.
+    "workstation": TeamConfig(
+        num_groups=32,
+        group_size=16,
+        policy_lag=1,
+        batch_size=64,
+        replay_size=40_000,
+        min_replay_size=2000,
+        priority_period=4,
+        target_period=20,
+        learning_rate=1.5e-3,
+        settle_steps=6500,
+        decay_steps=0,
+    ),
+    "cluster": TeamConfig(
+        num_groups=128,
+        group_size=32,
+        policy_lag=2,
+        batch_size=512,
+        replay_size=200_000,
+        min_replay_size=16_000,
+        priority_period=4,
+        target_period=10,
+        learning_rate=2e-3,
+        settle_steps=3750,
+        decay_steps=0,
+    ),
+}
 
 
 def allowed(observation: Tree, players: int) -> Array:

@@ -66,6 +66,9 @@ PRESETS = {
         optimizer_epsilon=1e-6,
         max_gradient_norm=4.0,
     ),
+    # In both, a round is twelve learner steps, as by default, so the clip sees no older data.
+    "workstation": PPOConfig(num_groups=32, batch_size=64),
+    "cluster": PPOConfig(num_groups=128, group_size=16, batch_size=512),
 }
 
 

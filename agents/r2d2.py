@@ -66,7 +66,30 @@ PRESETS = {
         target_period=2500,
         learning_rate=1e-4,
         optimizer_epsilon=1e-3,
-    )
+    ),
+    # docs/gpu.md explains the sizes of these two.
+    "workstation": R2D2Config(
+        num_groups=32,
+        group_size=8,
+        batch_size=64,
+        replay_size=100_000,
+        min_replay_size=2000,
+        priority_period=4,
+        target_period=50,
+        learning_rate=4e-4,
+    ),
+    "cluster": R2D2Config(
+        num_groups=128,
+        group_size=16,
+        policy_lag=2,
+        batch_size=256,
+        samples_per_insert=0.5,
+        replay_size=400_000,
+        min_replay_size=16_000,
+        priority_period=4,
+        target_period=50,
+        learning_rate=4e-4,
+    ),
 }
 
 

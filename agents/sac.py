@@ -37,7 +37,25 @@ PRESETS = {
         samples_per_insert=256.0,
         learning_rate=3e-4,
         target_rate=0.005,
-    )
+    ),
+    # docs/gpu.md explains the sizes of these two.
+    "workstation": SACConfig(
+        num_groups=32,
+        group_size=4,
+        batch_size=512,
+        min_replay_size=10_000,
+        target_rate=0.02,
+    ),
+    "cluster": SACConfig(
+        num_groups=128,
+        group_size=8,
+        policy_lag=2,
+        batch_size=2048,
+        samples_per_insert=8.0,
+        replay_size=4_000_000,
+        min_replay_size=80_000,
+        target_rate=0.02,
+    ),
 }
 
 

@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 
 from acmelite import turns
+from acmelite.agents import iql
 from acmelite.agents.common import tables
-from acmelite.agents.iql import ENV_NAME, PAPER, TeamConfig
+from acmelite.agents.iql import ENV_NAME, TeamConfig
 from acmelite.agents.sad import SADBuilder
 from acmelite.config import setting
 from acmelite.errors import SpecError
@@ -24,7 +25,7 @@ class SADAuxConfig(TeamConfig):
     auxiliary_weight: float = setting(0.25, "Weight of predicting one's own cards.", minimum=0)
 
 
-PRESETS = {"paper": SADAuxConfig(**PAPER)}
+PRESETS = {name: SADAuxConfig(**dataclasses.asdict(config)) for name, config in iql.PRESETS.items()}
 
 
 @dataclasses.dataclass(frozen=True)

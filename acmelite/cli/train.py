@@ -15,7 +15,9 @@ from acmelite.runner.settings import RunSettings
 @dataclasses.dataclass(frozen=True)
 class _Task(Config):
     env_name: str | None = setting(None, "An Atari game, a Gymnasium id, or module:Id.")
-    preset: str | None = setting(None, "Published settings to start from. Flags go on top.")
+    preset: str | None = setting(
+        None, "Settings to start from: a paper's, or those for a larger machine. Flags go on top."
+    )
 
 
 class CommandLine(NamedTuple):
