@@ -12,6 +12,7 @@ from acmelite.agents import base
 from acmelite.agents.common import q_learning, tables
 from acmelite.builder import Feed, Learner, Policy
 from acmelite.experience import Array, Batch, Outline, PolicyInput
+from acmelite.networks import pick
 from acmelite.networks.heads import dueling
 from acmelite.specs import EnvironmentSpec
 
@@ -71,9 +72,9 @@ def loss(config: DQNConfig, q_tm1: Array, q_t: Array, target_q_t: Array, batch: 
     import rlax
 
     data = batch.data
-    errors = jax.vmap(rlax.double_q_learning)(
-        q_tm1, data.action, data.reward, data.discount, target_q_t, q_t
-    )
+    # Double Q-learning: the parameters choose the next action, and the target values it.
+    returns_tm1 = data.reward + data.discount * pick(target_q_t, q_t.argmax(axis=-1))
+    errors = jax.lax.stop_gradient(returns_tm1) - pick(q_tm1, data.action)
     total = jnp.mean(tables.importance_weights(config, batch) * rlax.huber_loss(errors))
     return total, (jnp.abs(errors) + tables.LEAST_PRIORITY, {"q": jnp.mean(q_tm1)})
 

@@ -86,7 +86,7 @@ def loss(
 
     config = config.with_defaults(_PLAIN)
     log_pi_tm1 = jax.nn.log_softmax(logits[:, :-1])
-    log_pi_a_tm1 = jnp.take_along_axis(log_pi_tm1, data.action[..., None], axis=-1)[..., 0]
+    log_pi_a_tm1 = networks.pick(log_pi_tm1, data.action)
     # A ratio of zero stops the trace, so an episode that was cut bootstraps from its last value.
     rho_tm1 = jnp.where(data.mask, jnp.exp(log_pi_a_tm1 - data.extras["log_prob"]), 0)
     r_t, discount_t = base.clip_rewards(config, data.reward), config.discount * data.discount

@@ -18,7 +18,7 @@ from acmelite.agents.common import actions, q_learning, tables
 from acmelite.builder import Feed, Learner, Policy, Rollout
 from acmelite.config import setting
 from acmelite.experience import Array, Batch, Outline, PolicyInput
-from acmelite.networks import Linear, heads
+from acmelite.networks import Linear, heads, pick
 from acmelite.specs import EnvironmentSpec
 from acmelite.trees import Tree
 
@@ -117,10 +117,6 @@ def allowed(observation: Tree, players: int) -> Array:
     return jnp.concatenate([moves, ~moves.any(axis=-1, keepdims=True)], axis=-1)
 
 
-def _pick(values: Array, index: Array) -> Array:
-    return jnp.take_along_axis(values, index[..., None], axis=-1)[..., 0]
-
-
 def _best(q: Array, legal: Array) -> Array:
     return jnp.where(legal, q, -jnp.inf).argmax(axis=-1)
 
@@ -206,8 +202,8 @@ class IQLBuilder(q_learning.QBuilder[TeamConfig]):
         """From [B, T + 1, players, ...] outputs: the mean loss, the priorities and the metrics."""
         config, data, q = self.config, batch.data, outputs["q"]
         legal = allowed(data.observation, q.shape[2])
-        best_t = self.combine(_pick(target_q, _best(q, legal)))[:, 1:]
-        q_a_tm1 = self.combine(_pick(q[:, :-1], _everyones(data.action, legal[:, :-1])))
+        best_t = self.combine(pick(target_q, _best(q, legal)))[:, 1:]
+        q_a_tm1 = self.combine(pick(q[:, :-1], _everyones(data.action, legal[:, :-1])))
         returns_tm1 = jax.vmap(lambda v_t: r2d2.n_step_returns(config, data, v_t), 2, 2)(best_t)
         errors = (jax.lax.stop_gradient(returns_tm1) - q_a_tm1) * data.mask[..., None]
         losses = jnp.sum(0.5 * errors**2, axis=1).mean(axis=1)
@@ -277,7 +273,7 @@ class IQLBuilder(q_learning.QBuilder[TeamConfig]):
             action = jnp.where(explores, _best(draws[:, :-1], mask), greedy)
             legal = allowed(observation, q.shape[1])
             taken, best = (
-                self.combine(_pick(q, _everyones(a, legal))).mean(axis=1) for a in (action, greedy)
+                self.combine(pick(q, _everyones(a, legal))).mean(axis=1) for a in (action, greedy)
             )
             return action, {"taken": taken, "best": best, "greedy": greedy}, (greedy, state)
 

@@ -14,7 +14,7 @@ from acmelite.builder import Feed, Learner, Policy
 from acmelite.config import setting
 from acmelite.errors import ConfigError
 from acmelite.experience import Array, Batch, Outline, PolicyInput, Trajectory
-from acmelite.networks import heads
+from acmelite.networks import heads, pick
 from acmelite.specs import EnvironmentSpec
 
 __all__ = ["PRESETS", "R2D2Builder", "R2D2Config"]
@@ -128,7 +128,7 @@ def loss(config: R2D2Config, q: Array, target_q: Array, batch: Batch) -> Any:
     data = batch.data
     best_t = jnp.take_along_axis(target_q, q.argmax(axis=-1)[..., None], -1)[:, 1:, 0]
     returns_tm1 = n_step_returns(config, data, stretch(best_t))
-    q_a_tm1 = jnp.take_along_axis(q[:, :-1], data.action[..., None], -1)[..., 0]
+    q_a_tm1 = pick(q[:, :-1], data.action)
     # An episode's start needs no burn-in, and no other sequence would learn from it.
     mask = data.mask & (data.first[:, :1] | (jnp.arange(best_t.shape[1]) >= config.burn_in))
     errors = (jax.lax.stop_gradient(squash(returns_tm1)) - q_a_tm1) * mask

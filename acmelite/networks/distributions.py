@@ -9,6 +9,7 @@ import numpy as np
 
 from acmelite import trees
 from acmelite.experience import Array
+from acmelite.networks.indexing import pick
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
@@ -47,7 +48,7 @@ class _Choices:
 
     def log_prob(self, outputs: Array, action: Array) -> Array:
         choice = (action.reshape(-1) - self._low).astype(jnp.int32)
-        return jnp.take_along_axis(self._log_probabilities(outputs), choice[:, None], 1).sum()
+        return pick(self._log_probabilities(outputs), choice).sum()
 
     def entropy(self, outputs: Array) -> Array:
         log_p = self._log_probabilities(outputs)
