@@ -16,8 +16,24 @@ def conv2d(x: Array, w: Array, b: Array, stride: int, padding: str, relu: bool) 
 
 
 def max_pool(x: Array, size: int, stride: int) -> Array:
-    window, strides = (1, size, size, 1), (1, stride, stride, 1)
-    return jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, window, strides, "SAME")
+    """The maximum of `size * size` strided slices, one for each place in the window.
+
+    The gradient of `reduce_window` is a scatter, which a GPU makes deterministic by sorting it.
+    Of equal values the first gets the whole gradient, as in `reduce_window` and in oneDNN.
+    """
+    margins = jax.lax.padtype_to_pads(x.shape[1:3], (size, size), (stride, stride), "SAME")
+    padded = jnp.pad(x, [(0, 0), *margins, (0, 0)], constant_values=-jnp.inf)
+    count, height, width, channels = padded.shape
+
+    def at(row: int, column: int) -> Array:
+        stop = count, height - size + row + 1, width - size + column + 1, channels
+        return jax.lax.slice(padded, (0, row, column, 0), stop, (1, stride, stride, 1))
+
+    largest, *others = (at(row, column) for row in range(size) for column in range(size))
+    for other in others:
+        # `jnp.maximum` would split the gradient between equal values.
+        largest = jnp.where((other > largest) | jnp.isnan(other), other, largest)
+    return largest
 
 
 def dense(x: Array, w: Array) -> Array:
