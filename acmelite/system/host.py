@@ -6,6 +6,7 @@ import functools
 import math
 import os
 import platform
+import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,9 +15,11 @@ import psutil
 
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 _CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")
+_CPU_INFO = Path("/proc/cpuinfo")
 
 # mallopt's parameter numbers, from glibc's malloc.h.
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
+_MMAP_THRESHOLD_BYTES = 2**30, 2**25  # glibc 2.34 and older refuse more than the second.
 
 
 def _words(path: Path) -> list[str]:
@@ -69,25 +72,49 @@ def available_memory() -> int:
 
 
 @functools.cache
-def _cpu_facts() -> dict[str, str]:
+def _core_facts() -> list[dict[str, str]]:
+    """What Linux says of each core. Elsewhere there is one core, of which nothing is known."""
     try:
-        first = Path("/proc/cpuinfo").read_text().split("\n\n")[0]
+        blocks = _CPU_INFO.read_text().split("\n\n")
     except OSError:
-        return {}
-    pairs = (line.partition(":") for line in first.splitlines())
-    return {key.strip(): value.strip() for key, _, value in pairs}
+        return [{}]
+    cores = []
+    for block in blocks:
+        pairs = (line.partition(":") for line in block.splitlines())
+        cores.append({key.strip(): value.strip() for key, _, value in pairs})
+    return cores
+
+
+@functools.cache
+def _apple_processor() -> str:
+    command = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
+    with contextlib.suppress(OSError):
+        return subprocess.run(command, capture_output=True, text=True).stdout.strip()
+    return ""
 
 
 def processor() -> str:
-    facts = _cpu_facts()
-    if "model name" not in facts:
-        return platform.processor() or platform.machine()
-    return f"{facts['model name']} (family {facts.get('cpu family')}, model {facts.get('model')})"
+    """A name that differs between kinds of processor."""
+    # An Arm core is known by its maker's number and its part number. A chip may mix several kinds.
+    arm_cores = {
+        f"implementer {core.get('CPU implementer')}, part {core['CPU part']}"
+        for core in _core_facts()
+        if "CPU part" in core
+    }
+    if arm_cores:
+        return f"Arm ({'; '.join(sorted(arm_cores))})"
+    first = _core_facts()[0]
+    if "model name" in first:
+        numbers = f"family {first.get('cpu family')}, model {first.get('model')}"
+        return f"{first['model name']} ({numbers})"
+    if platform.system() == "Darwin" and _apple_processor():
+        return _apple_processor()
+    return platform.processor() or platform.machine()
 
 
 def processor_features() -> frozenset[str]:
-    facts = _cpu_facts()
-    return frozenset((facts.get("flags") or facts.get("Features") or "").split())
+    first = _core_facts()[0]
+    return frozenset((first.get("flags") or first.get("Features") or "").split())
 
 
 def has_bfloat16() -> bool:
@@ -96,11 +123,15 @@ def has_bfloat16() -> bool:
 
 def keep_freed_memory() -> None:
     """Stops glibc from returning each step's large buffers, only to fault them in again."""
-    with contextlib.suppress(AttributeError):  # Other C libraries have no mallopt.
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_MMAP_THRESHOLD, 2**30)
-        mallopt(_TRIM_THRESHOLD, 2**31 - 1)
-        mallopt(_ARENA_MAX, 1)  # A thread's own arena cannot hold a block above 64 MiB.
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
+    if mallopt is None:  # Other C libraries have none.
+        return
+    mallopt(_ARENA_MAX, 1)  # A thread's own arena cannot hold a block above 64 MiB.
+    for threshold in _MMAP_THRESHOLD_BYTES:
+        if mallopt(_MMAP_THRESHOLD, threshold):
+            # Set alone, this would stop glibc from raising the other threshold above 128 KiB.
+            mallopt(_TRIM_THRESHOLD, 2**31 - 1)
+            return
 
 
 def format_bytes(count: float) -> str:

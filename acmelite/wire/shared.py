@@ -3,7 +3,6 @@
 import ctypes
 import mmap
 import os
-import sys
 import tempfile
 import weakref
 from collections.abc import Sequence
@@ -12,6 +11,8 @@ from typing import Any
 from acmelite import trees
 from acmelite.wire import codec
 
+_CLOSE_ON_EXEC = 1  # MFD_CLOEXEC, from Linux's memfd.h.
+
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_ssize_t
 _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
@@ -19,8 +20,12 @@ _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 
 
 def anonymous_file() -> int:
-    if sys.platform == "linux" and hasattr(os, "memfd_create"):
-        return os.memfd_create("acmelite")
+    """A file in memory, or else a temporary one on disk. Either way it has no name."""
+    # Some builds of Python lack `os.memfd_create` although the C library has the function.
+    if hasattr(_libc, "memfd_create"):
+        descriptor = int(_libc.memfd_create(b"acmelite", _CLOSE_ON_EXEC))
+        if descriptor >= 0:
+            return descriptor
     with tempfile.TemporaryFile() as file:
         return os.dup(file.fileno())
 

@@ -1,3 +1,5 @@
+import types
+
 import pytest
 
 from acmelite.system import host
@@ -34,3 +36,39 @@ def test_the_limits_of_a_version_1_container_count(container):
 def test_without_a_limit_affinity_decides(container):
     container("3:cpu:/\n", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"})
     assert host.cores() == 64
+
+
+@pytest.mark.parametrize(
+    ("limit", "expected"),
+    [
+        (2**40, {-8: 1, -3: 2**30, -1: 2**31 - 1}),
+        (2**25, {-8: 1, -3: 2**25, -1: 2**31 - 1}),
+        (0, {-8: 1}),
+    ],
+)
+def test_freed_memory_is_kept_as_far_as_glibc_allows(limit, expected, monkeypatch):
+    accepted = {}
+
+    def mallopt(parameter, value):
+        if parameter == -3 and value > limit:
+            return 0
+        accepted[parameter] = value
+        return 1
+
+    monkeypatch.setattr(host.ctypes, "CDLL", lambda _: types.SimpleNamespace(mallopt=mallopt))
+    host.keep_freed_memory()
+    assert accepted == expected
+
+
+def test_kinds_of_arm_processor_have_different_names(tmp_path, monkeypatch):
+    monkeypatch.setattr(host, "_CPU_INFO", tmp_path / "cpuinfo")
+    monkeypatch.setattr(host, "_core_facts", host._core_facts.__wrapped__)
+
+    def name_of(*cores):
+        block = "model name\t: ARMv8 Processor\nCPU implementer\t: {}\nCPU part\t: {}\n\n"
+        (tmp_path / "cpuinfo").write_text("".join(block.format(*core) for core in cores))
+        return host.processor()
+
+    first, second, third = ("0x41", "0xd0c"), ("0x41", "0xd40"), ("0xc0", "0xd40")
+    assert len({name_of(first), name_of(second), name_of(third), name_of(first, second)}) == 4
+    assert name_of(first) == name_of(first, first) == "Arm (implementer 0x41, part 0xd0c)"
