@@ -2,6 +2,7 @@ import os
 import signal
 import threading
 
+import jax
 import numpy as np
 import psutil
 import pytest
@@ -85,3 +86,34 @@ def test_groups_with_the_same_parameters_share_one_call():
         thread.join()
     assert results == {slot: [2 * (slot + step) for step in range(50)] for slot in (0, 2)}
     assert 50 <= len(calls) < 75 and all(len(call) == 3 for call in calls)
+
+
+class Showing:
+    """A policy that returns the frames that it is given, and notes which frames were uploaded."""
+
+    def __init__(self):
+        self.uploaded = []
+
+    def load(self, array):
+        self.uploaded += [value for value in np.ravel(array).tolist() if value]
+        return jax.device_put(array)
+
+    def __call__(self, params, carry, observations):
+        assert all(isinstance(frame, jax.Array) for frame in observations)
+        return np.concatenate(observations, axis=1)
+
+
+@pytest.mark.parametrize("slots", [1, 2])
+def test_each_frame_is_uploaded_once_and_the_policy_sees_whole_stacks(slots):
+    policy = Showing()
+    batcher = Batcher(policy, slots, group_size=1)
+    # A repeated call, steps, the other slot in between, and a jump as after a restore.
+    calls = [(0, 1), (0, 1), (0, 2), (1, 101), (0, 3), (1, 102), (0, 50), (0, 51), (1, 103)]
+    wanted = set()
+    for slot, oldest in (call for call in calls if call[0] < slots):
+        values = list(range(oldest, oldest + 4))
+        with batcher.unrolling(slot, 0, ()) as act:
+            seen = act((), [np.full((1, 1), value, np.uint8) for value in values])
+        assert seen.tolist() == [values]
+        wanted.update(values)
+    assert sorted(policy.uploaded) == sorted(wanted)
