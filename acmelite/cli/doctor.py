@@ -1,16 +1,23 @@
 """`acmelite doctor`: checks the install, the devices and the cores."""
 
 import os
-import shutil
-import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
-from acmelite.system import host
+from acmelite.system import accelerators, host, variables
 
 _NVIDIA_GPUS = Path("/proc/driver/nvidia/gpus")
 _MARKS = {"ok": "ok     ", "warning": "WARNING", "failed": "FAILED "}
+_EXTRAS = (
+    "Install the cuda extra for CUDA 12 (pip install 'acmelite[cuda]'), or cuda13 for CUDA 13, "
+    "and check the driver"
+)
+_OLD_CARDS = (
+    "cuDNN 9.11 and later no longer run on the V100, the P100 and the GTX 10xx, and neither does "
+    "CUDA 13. For those cards, run pip install 'acmelite[cuda]' 'nvidia-cudnn-cu12<9.11'"
+)
 
 Finding = tuple[str, str]
 
@@ -28,55 +35,86 @@ def _libraries() -> Finding:
 
 def _machine() -> Finding:
     cores, total = host.cores(), os.cpu_count()
-    limited = f" (of {total}: affinity or a container limits this process)" * (cores != total)
+    limited = ""
+    if cores != total:
+        limited = f" (of {total}: affinity or a container limits this process)"
     memory = host.format_bytes(host.available_memory())
     return "ok", f"{cores} cores{limited}, {memory} of memory available, {host.processor()}"
 
 
 def _installed_gpus() -> list[str]:
-    if tool := shutil.which("nvidia-smi"):
-        try:
-            listing = subprocess.run([tool, "-L"], capture_output=True, text=True, timeout=20)
-            return [
-                line.split(" (UUID")[0] for line in listing.stdout.splitlines() if "GPU " in line
-            ]
-        except (OSError, subprocess.TimeoutExpired):
-            pass
-    return [path.name for path in _NVIDIA_GPUS.glob("*")]
+    lines = accelerators.listing()
+    if lines is None:
+        return [path.name for path in _NVIDIA_GPUS.glob("*")]
+    return [line.split(" (UUID")[0] for line in lines]
+
+
+def _convolves_correctly(device: Any) -> bool:
+    """Runs a convolution and its gradients as a learner would. On a GPU, that takes cuDNN."""
+    import jax
+    import numpy as np
+
+    from acmelite.kernels import plain
+    from acmelite.runner import jax_setup
+
+    def total(image: jax.Array, weights: jax.Array, biases: jax.Array) -> jax.Array:
+        return plain.conv2d(image, weights, biases, 1, "VALID", False).sum()
+
+    compute = jax_setup.Compute("xla", "float32", xla_threads=1, jit=True, jax_options={})
+    step = jax_setup.Compiled("a convolution", jax.value_and_grad(total, (0, 1)), compute, device)
+    image, weights = np.ones((2, 8, 8, 4), np.float32), np.ones((3, 3, 4, 16), np.float32)
+    value, gradients = step(image, weights, np.zeros(16, np.float32))
+    # With inputs of one, the total and the sum of each gradient all count the multiplications.
+    multiplications = 2 * 6 * 6 * weights.size
+    sums = [np.asarray(result).sum() for result in (value, *gradients)]
+    return bool(np.allclose(sums, multiplications, rtol=1e-2))
+
+
+def _fault_of(device: Any) -> Finding | None:
+    name = f"{device.platform.upper()} {device.id} ({device.device_kind})"
+    try:
+        if _convolves_correctly(device):
+            return None
+        cause = "its results are wrong"
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        if "RESOURCE_EXHAUSTED" in str(error):
+            return "warning", f"{name} has no memory free for a check. Try again when it has."
+    cure = f"{_EXTRAS}. {_OLD_CARDS}" if device.platform == "gpu" else "Reinstall JAX"
+    return "failed", f"{name} cannot run a convolution and its gradient: {cause}. {cure}."
 
 
 def _devices() -> Finding:
     import jax
 
-    device = jax.devices()[0]
-    if float(jax.jit(lambda x: x + 1)(1.0)) != 2:
-        return "failed", f"{device.device_kind} computes wrongly. Reinstall JAX."
-    if device.platform != "cpu":
-        return "ok", f"the learner will use {device.device_kind}"
+    try:
+        devices = jax.local_devices()
+    except RuntimeError as error:
+        return "failed", f"JAX does not start: {error} {_EXTRAS}."
+    faults = [fault for fault in map(_fault_of, devices) if fault]
+    if faults:
+        has_failed = any(verdict == "failed" for verdict, _ in faults)
+        return "failed" if has_failed else "warning", " ".join(text for _, text in faults)
+    checked = "a convolution and its gradient work"
+    if len(devices) > 1:
+        checked += f" on each of {len(devices)} devices"
+    if devices[0].platform != "cpu":
+        return "ok", f"the learner will use {devices[0].device_kind}; {checked}"
     if not (gpus := _installed_gpus()):
-        return "ok", "no GPU found; the learner will use the CPU"
-    hidden = [
-        f"{n}={os.environ[n]}" for n in ("JAX_PLATFORMS", "CUDA_VISIBLE_DEVICES") if n in os.environ
-    ]
-    cure = "Install the cuda extra (pip install 'acmelite[cuda]'), and check the driver"
-    check = f"; {' and '.join(hidden)} may also hide it" * bool(hidden)
-    return "warning", f"JAX cannot use {gpus[0]}, so the learner will use the CPU. {cure}{check}."
+        return "ok", f"no GPU found; the learner will use the CPU; {checked}"
+    cure = _EXTRAS
+    names = [name for name in ("JAX_PLATFORMS", accelerators.VISIBLE) if name in os.environ]
+    if names:
+        cure += f"; {' and '.join(f'{name}={os.environ[name]}' for name in names)} may also hide it"
+    problem = f"JAX cannot use {gpus[0]}, so the learner will use the CPU"
+    return "warning", f"{problem}. {cure}. {_OLD_CARDS}."
 
 
 def _kernels() -> Finding:
-    import jax
-    import numpy as np
+    from acmelite.kernels import choice, self_check
 
-    from acmelite.kernels import choice, fast, plain
-
-    if problem := choice.onednn_problem():
+    if problem := choice.onednn_problem() or self_check.failure():
         return "warning", f"convolutions on the CPU use XLA, which is slower: {problem}"
-    random = np.random.default_rng(0)
-    inputs = [random.random(shape, np.float32) for shape in ((1, 8, 8, 4), (3, 3, 4, 16), (16,))]
-    with jax.default_device(jax.devices("cpu")[0]):
-        results = [kernels.conv2d(*inputs, 1, "SAME", True) for kernels in (fast, plain)]
-    if not np.allclose(results[0], results[1], rtol=1e-4):
-        return "failed", "oneDNN and XLA disagree. Use --kernels=xla."
     return "ok", f"oneDNN works; bfloat16 is {'' if host.has_bfloat16() else 'not '}available"
 
 
@@ -124,7 +162,9 @@ def main() -> int:
     failed = False
     for name, check in _CHECKS.items():
         try:
-            verdict, text = check()
+            # A job may be running on the GPU, so the checks take only the memory that they use.
+            with variables.set_to(accelerators.MEMORY_ON_DEMAND):
+                verdict, text = check()
         except Exception as error:
             verdict, text = "failed", f"{type(error).__name__}: {error}. Try reinstalling acmelite."
         print(f"{_MARKS[verdict]} {name}: {text}")

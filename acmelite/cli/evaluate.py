@@ -10,6 +10,7 @@ from acmelite.config import Config, setting
 from acmelite.errors import ConfigError
 from acmelite.results import cross_play, evaluation
 from acmelite.results.evaluation import Evaluation, EvaluationSettings
+from acmelite.runner import jax_setup
 from acmelite.runner.evaluation import saved_policy
 
 _USAGE = """\
@@ -57,6 +58,12 @@ def _table(folders: Sequence[str], results: list[list[Evaluation]]) -> str:
 
 
 def main(arguments: Sequence[str]) -> None:
+    """Policies act on the CPU, so the GPU is left to whatever is training on it."""
+    with jax_setup.cpu_only():
+        _evaluate(arguments)
+
+
+def _evaluate(arguments: Sequence[str]) -> None:
     flags = Flags()
     flags.add("Evaluation", EvaluationSettings)
     flags.add("Evaluation", _Output)

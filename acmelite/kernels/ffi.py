@@ -1,7 +1,7 @@
 """An XLA foreign-function handler written with ctypes, so that installing needs no compiler.
 
 The structures mirror the leading fields of those in jaxlib's `xla/ffi/api/c_api.h`, a C interface
-that grows by appending fields.
+that grows by appending fields. They are those of its versions 0.1 to 0.5.
 """
 
 import ctypes
@@ -12,6 +12,9 @@ import jax
 
 Kernel = Callable[[bytes, Sequence[int]], None]
 """Takes the call's one string attribute, and the addresses of its inputs and then its outputs."""
+
+MAJOR_VERSION = 0
+OLDEST_MINOR_VERSION, NEWEST_MINOR_VERSION = 1, 5
 
 _METADATA_EXTENSION = 1
 _INTERNAL_ERROR = 13
@@ -93,10 +96,15 @@ _registered: list[object] = []  # XLA keeps only the address, so the callbacks m
 
 
 def _describe(frame: _CallFrame) -> None:
-    """Answers the question that XLA asks once, at registration."""
+    """Tells XLA, at registration, the newest version that both it and this handler implement.
+
+    An XLA that no longer supports that version refuses the handler, and the self-check fails.
+    """
     metadata = frame.extension[0].metadata[0]
-    minor = frame.api[0].version.minor if frame.api else 1  # JAX 0.6 does not tell, and has 1.
-    metadata.version = _Version(ctypes.sizeof(_Version), None, 0, minor)
+    minor = OLDEST_MINOR_VERSION  # JAX 0.6 does not tell its version, and has this one.
+    if frame.api:
+        minor = min(frame.api[0].version.minor, NEWEST_MINOR_VERSION)
+    metadata.version = _Version(ctypes.sizeof(_Version), None, MAJOR_VERSION, minor)
     metadata.traits = 0
 
 

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 import os
+import platform
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -13,9 +14,9 @@ from typing import Any
 import jax
 
 from acmelite.errors import ConfigError
-from acmelite.kernels import choice
+from acmelite.kernels import choice, self_check
 from acmelite.runner.settings import RunSettings
-from acmelite.system import activity, host, interrupts
+from acmelite.system import accelerators, activity, host, interrupts, variables
 
 # Options that a script may have set in code, and that change results.
 _INHERITED = (
@@ -40,6 +41,7 @@ class Compute:
     jax_options: dict[str, Any]
     deterministic_ops: bool = True
     matmul_precision: str = "auto"
+    checked_installation: str | None = None  # Where `cpu_kernels` are known to work.
 
 
 def _threads_of_running_jax() -> int | None:
@@ -52,14 +54,20 @@ def _threads_of_running_jax() -> int | None:
     return _threads_in_force or default
 
 
+def _onednn_problem() -> str | None:
+    return choice.onednn_problem() or self_check.remembered_failure(cache_directory(threads=1))
+
+
 def choose(settings: RunSettings, notify: Callable[[str], None]) -> Compute:
     """Decides once, for all processes, without starting JAX."""
-    problem = None if settings.kernels == "xla" else choice.onednn_problem()
+    problem = None if settings.kernels == "xla" else _onednn_problem()
     if problem and settings.kernels == "onednn":
         raise ConfigError(f"oneDNN cannot be used: {problem}. Use --kernels=xla.")
     if problem:
         notify(f"Convolutions on the CPU use XLA, which is slower: {problem}.")
     kernels = "xla" if problem or settings.kernels == "xla" else "onednn"
+    if _lacks_precision(kernels, settings.precision):
+        notify("This processor has no bfloat16 instructions, so policies act in float32 on it.")
     threads = _threads_of_running_jax() or settings.xla_threads
     if threads != settings.xla_threads:
         notify(
@@ -76,7 +84,31 @@ def choose(settings: RunSettings, notify: Callable[[str], None]) -> Compute:
         jax_options=options,
         deterministic_ops=settings.deterministic_ops,
         matmul_precision=settings.matmul_precision,
+        checked_installation=self_check.installation(),
     )
+
+
+def _lacks_precision(library: str, precision: str) -> bool:
+    return library == "onednn" and precision == "bfloat16" and not host.has_bfloat16()
+
+
+def _library(compute: Compute, device: Any) -> str:
+    """What computes convolutions on `device`. Another host of a cluster makes its own check."""
+    if device.platform != "cpu" or compute.cpu_kernels == "xla":
+        return "xla"
+    if compute.checked_installation != self_check.installation() and (problem := _onednn_problem()):
+        warnings.warn(
+            f"Convolutions on {platform.node()} use XLA, which is slower: {problem}.", stacklevel=1
+        )
+        return "xla"
+    return "onednn"
+
+
+def for_acting(compute: Compute, device: Any) -> Compute:
+    """How a policy computes. Only the learner's device has to have the run's precision."""
+    if _lacks_precision(_library(compute, device), compute.precision):
+        return dataclasses.replace(compute, precision="float32")
+    return compute
 
 
 def cache_directory(threads: int) -> Path:
@@ -107,27 +139,39 @@ def start(compute: Compute) -> None:
         return
     if (platforms := jax.config.jax_platforms) and "cpu" not in platforms:
         jax.config.update("jax_platforms", f"{platforms},cpu")  # Policies run there.
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Lets runs share a GPU.
+    for name, value in accelerators.MEMORY_ON_DEMAND.items():
+        os.environ.setdefault(name, value)
+    accelerators.silence_unused_plugins()
     # The caller's thread does the work, so threads of ours run in parallel with fixed bits.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
-    before = {name: os.environ.pop(name) for name in _THREAD_VARIABLES if name in os.environ}
-    os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(compute.xla_threads)))
+    threads = dict.fromkeys(_THREAD_VARIABLES, str(compute.xla_threads))
+    with variables.set_to(threads), activity.doing("starting JAX"):
+        jax.devices()
+    _threads_in_force = compute.xla_threads
+
+
+@contextlib.contextmanager
+def cpu_only() -> Iterator[None]:
+    """If JAX starts inside the block, it opens no accelerator, then or later."""
+    platforms = jax.config.jax_platforms
+    jax.config.update("jax_platforms", "cpu")
     try:
-        with activity.doing("starting JAX"):
-            jax.devices()
-        _threads_in_force = compute.xla_threads
+        with variables.set_to(accelerators.HIDDEN):
+            accelerators.silence_unused_plugins()
+            yield
     finally:
-        for name in _THREAD_VARIABLES:
-            del os.environ[name]
-        os.environ.update(before)
+        jax.config.update("jax_platforms", platforms)
 
 
 @contextlib.contextmanager
 def tracing(compute: Compute, device: Any) -> Iterator[None]:
     """Inside, layers use the kernels that suit `device`."""
-    library = compute.cpu_kernels if device.platform == "cpu" else "xla"
-    if library == "onednn" and compute.precision == "bfloat16" and not host.has_bfloat16():
-        raise ConfigError("This processor has no bfloat16 instructions. Use --precision=float32.")
+    library = _library(compute, device)
+    if _lacks_precision(library, compute.precision):
+        raise ConfigError(
+            "The learner runs on the CPU, and this processor has no bfloat16 instructions. Use "
+            "--precision=float32, or a GPU."
+        )
     with contextlib.ExitStack() as stack:
         stack.enter_context(choice.using(choice.Kernels(library, compute.precision)))
         stack.enter_context(jax.default_device(device))

@@ -5,10 +5,16 @@ import numpy as np
 import pytest
 
 from acmelite import environments
+from acmelite.builder import Policy
+from acmelite.errors import ConfigError
+from acmelite.kernels import choice
 from acmelite.runner import jax_setup
+from acmelite.runner.actors.policy import Acting
 from acmelite.runner.settings import RunSettings
 from acmelite.runner.storage import run_directory
-from tests.probes import Probe
+from acmelite.system import host
+from tests.gpus import FakeGPUs
+from tests.probes import PARAMS, Probe
 
 GPU = types.SimpleNamespace(platform="gpu")
 
@@ -43,3 +49,44 @@ def test_the_matmul_precision_reaches_the_program_and_the_config(setting, in_pro
     spec = environment.read_spec()
     config = run_directory.describe(Probe(), environment, spec, settings, compute)
     assert config["platform"]["matmul_precision"] == setting
+
+
+@pytest.mark.skipif(bool(choice.onednn_problem()), reason="needs x86-64 Linux")
+def test_only_the_learners_device_must_have_bfloat16(monkeypatch):
+    monkeypatch.setattr(host, "has_bfloat16", lambda: False)
+    notices = []
+    rough = jax_setup.choose(RunSettings(precision="bfloat16"), notices.append)
+    assert "act in float32" in notices[0]
+    assert jax_setup.for_acting(rough, GPU).precision == "bfloat16"
+    with pytest.raises(ConfigError, match="learner runs on the CPU"):
+        jax_setup.Compiled("a step", abs, rough, cpu())(1.0)
+
+    seen = []
+
+    class Watched(Probe):
+        def make_policy(self, spec):
+            policy = super().make_policy(spec)
+
+            def act(*arguments):
+                seen.append(choice.current())
+                return policy.act(*arguments)
+
+            return Policy(act, policy.initial_carry)
+
+    acting = Acting(Watched(), environments.make("CartPole-v1").read_spec(), rough, size=1)
+    observations = [np.zeros((1, 4), np.float32)]
+    acting(PARAMS, acting.initial_carry, observations, np.zeros((1, 5), np.uint32), np.zeros(1))
+    assert seen == [choice.Kernels("onednn", "float32")]
+
+
+@pytest.mark.slow
+def test_only_the_learner_opens_the_gpu_and_the_others_start_silently(
+    train, command, run_dir, tmp_path
+):
+    gpus = FakeGPUs(tmp_path, 1)
+    flags = "--num_steps=600", "--run_distributed", "--num_actors=1", "--eval_steps=300"
+    output = train(*flags, env=gpus.variables).finish()
+    evaluate = "-m", "acmelite", "evaluate", run_dir, "--episodes=2"
+    output += command(*evaluate, env=gpus.variables).finish()
+    assert "Mean return" in output and "Traceback" not in output
+    assert [reserves for _, reserves in gpus.openings()] == [False]

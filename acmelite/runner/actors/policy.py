@@ -27,9 +27,10 @@ class Acting:
     ) -> None:
         self._policy, self._spec, self._size = builder.make_policy(spec), spec, size
         self._records_carry = builder.make_rollout().record_carry
-        self._compute, self._device = how, device or jax.local_devices(backend="cpu")[0]
-        self._step = jax_setup.Compiled("the policy", self._act, how, self._device)
-        with jax_setup.tracing(how, self._device):
+        self._device = device or jax.local_devices(backend="cpu")[0]
+        self._compute = jax_setup.for_acting(how, self._device)
+        self._step = jax_setup.Compiled("the policy", self._act, self._compute, self._device)
+        with jax_setup.tracing(self._compute, self._device):
             self.initial_carry = jax.tree.map(np.array, self._policy.initial_carry(size))
 
     def _act(
