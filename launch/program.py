@@ -1,7 +1,7 @@
 """The graph: labelled nodes, the handles by which they reach each other, and resources."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from acmelite.errors import ConfigError
@@ -44,6 +44,9 @@ class Resources:
     cpus: float = 1
     gpus: float = 0
     near_launcher: bool = False  # On the launching host, if that has the rest.
+    host: str | None = None  # The identity of a cluster's host to try first.
+    # Environment variables of the node's own process, such as the GPUs that it may see.
+    variables: Mapping[str, str] = dataclasses.field(default_factory=dict, hash=False)
 
 
 @dataclasses.dataclass(frozen=True)

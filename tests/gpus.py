@@ -1,7 +1,8 @@
-"""Stand-ins for NVIDIA's driver and for JAX's CUDA plugin."""
+"""Stand-ins for NVIDIA's driver, for JAX's CUDA plugin and for a Ray cluster with GPUs."""
 
 import os
 
+from acmelite.launch.launchers import ray_cluster
 from tests.conftest import ROOT
 
 # Like the plugin of JAX 0.6, it raises where it sees no GPU. Otherwise it notes that it was opened.
@@ -49,3 +50,18 @@ class FakeGPUs:
         file = self._folder / "opened.txt"
         lines = file.read_text().splitlines() if file.exists() else []
         return sorted((seen, reserves != "false") for seen, reserves in map(str.split, lines))
+
+
+class FakeCluster(ray_cluster.Cluster):
+    """Hosts with these counts of CPUs and GPUs. Other jobs hold `taken_gpus`."""
+
+    def __init__(self, *hosts, taken_gpus=0, variables=None):
+        super().__init__(ray=None, variables=variables or {})
+        self._hosts, self._taken_gpus = hosts, taken_gpus
+
+    def hosts(self):
+        return [ray_cluster.Host(str(i), str(i), *host) for i, host in enumerate(self._hosts)]
+
+    def free(self):
+        cpus, gpus = map(sum, zip(*self._hosts, strict=True))
+        return cpus, gpus - self._taken_gpus

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from acmelite import launch
+from acmelite.errors import ConfigError
 from acmelite.launch.launchers import ray_cluster, ray_launcher
 from acmelite.runner.actors.actor import Actor
 from acmelite.runner.actors.inference import Inference
@@ -15,9 +16,13 @@ from acmelite.runner.experiment import Experiment, Peers, Start
 from acmelite.runner.settings import RunSettings
 from acmelite.runner.training.node import learn
 from acmelite.runner.training.sharding import Follower
-from acmelite.system import host
+from acmelite.system import accelerators, host
 
 Say = Callable[[str], None]
+
+# Of a GPU that inference shares with the learner. The rest is over half, so that Ray cannot put
+# two of the learner's hosts on one GPU.
+_INFERENCE_SHARE = 0.25
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +38,8 @@ def site(settings: RunSettings, groups: int) -> Iterator[Site]:
     if settings.launcher == "ray":
         # As under the local launcher, nodes may outnumber this machine's cores.
         cpus = max(host.cores(), groups + settings.learner_hosts + 2)
-        with ray_cluster.connected(settings.ray_address, cpus) as cluster:
+        passed_on = ray_cluster.names_in(settings.ray_variables)
+        with ray_cluster.connected(settings.ray_address, cpus, passed_on) as cluster:
             yield Site(lambda *arguments: ray_launcher.run_on(cluster, *arguments), cluster)
     elif settings.launcher == "launchpad":
         yield Site(launch.run_launchpad)
@@ -41,20 +47,81 @@ def site(settings: RunSettings, groups: int) -> Iterator[Site]:
         yield Site(launch.run_local if settings.run_distributed else launch.run_inline)
 
 
-def _resources(settings: RunSettings, site: Site) -> dict[str, launch.Resources]:
-    """Of every node but the actors."""
-    gpus = [each.gpus for each in site.cluster.hosts()] if site.cluster else [0]
-    devices, central = settings.learner_devices, settings.inference == "central"
-    learner = max(gpus) if isinstance(devices, str) else devices * (sum(gpus) > 0)
-    inference = min(sum(gpus) - learner * settings.learner_hosts, 1)
-    if central and learner == 1 and not inference:
-        learner = inference = 0.5  # The two share one.
-    nodes = {"learner": launch.Resources(True, settings.learner_cpus, learner, near_launcher=True)}
-    for index in range(1, settings.learner_hosts):
-        nodes[f"learner_host/{index}"] = launch.Resources(True, settings.learner_cpus, learner)
+def _learner_labels(settings: RunSettings) -> list[str]:
+    return ["learner", *(f"learner_host/{index}" for index in range(1, settings.learner_hosts))]
+
+
+def _gpus_per_learner_host(settings: RunSettings, gpus_by_machine: list[int]) -> int:
+    """With `all`, the most that each of the learner's hosts can have."""
+    if not any(gpus_by_machine):
+        return 0
+    if not isinstance(settings.learner_devices, str):
+        return settings.learner_devices
+    for count in range(max(gpus_by_machine), 1, -1):
+        if sum(gpus // count for gpus in gpus_by_machine) >= settings.learner_hosts:
+            return count
+    return 1
+
+
+def _local_gpus(settings: RunSettings) -> dict[str, launch.Resources]:
+    """Each of the learner's hosts sees GPUs of its own, and inference one that is left over."""
+    labels, central = _learner_labels(settings), settings.inference == "central"
+    nodes = dict.fromkeys([*labels, "inference"] if central else labels, launch.Resources(True))
+    if len(nodes) == 1 or not settings.run_distributed or not accelerators.jax_may_use_gpus():
+        return nodes
+    gpus = accelerators.visible_gpus()
+    if not gpus:
+        return nodes
+    count = _gpus_per_learner_host(settings, [len(gpus)])
+    needed = count * len(labels)
+    if needed > len(gpus):
+        raise ConfigError(
+            f"The learner needs {needed} GPUs, {count} for each of its hosts, and this machine "
+            f"offers {len(gpus)}. Lower --learner_hosts or --learner_devices."
+        )
+    for label, share in zip(labels, accelerators.shares(gpus, count), strict=False):
+        nodes[label] = launch.Resources(True, variables=accelerators.only(share))
     if central:
-        nodes["inference"] = launch.Resources(
-            inference > 0 or not site.cluster, 1, max(inference, 0)
+        nodes["inference"] = launch.Resources(True, variables=accelerators.only(gpus[-1:]))
+        if needed == len(gpus):
+            for label in (labels[-1], "inference"):
+                shared = {**nodes[label].variables, **accelerators.MEMORY_ON_DEMAND}
+                nodes[label] = launch.Resources(True, variables=shared)
+    return nodes
+
+
+def _cluster_gpus(
+    settings: RunSettings, cluster: ray_cluster.Cluster, say: Say
+) -> dict[str, launch.Resources]:
+    """What Ray sets aside of its GPUs for the learner's hosts and for inference."""
+    gpus = [int(each.gpus) for each in cluster.hosts()]
+    count = _gpus_per_learner_host(settings, gpus)
+    nodes = dict.fromkeys(_learner_labels(settings), launch.Resources(True, gpus=count))
+    if settings.inference != "central":
+        return nodes
+    if sum(gpus) > count * settings.learner_hosts:
+        nodes["inference"] = launch.Resources(True, gpus=1)
+    elif count == 1:
+        shared = launch.Resources(True, variables=accelerators.MEMORY_ON_DEMAND)
+        nodes["learner"] = dataclasses.replace(shared, gpus=1 - _INFERENCE_SHARE)
+        nodes["inference"] = dataclasses.replace(shared, gpus=_INFERENCE_SHARE)
+    else:
+        nodes["inference"] = launch.Resources(accelerator=False)
+        if count:
+            say(
+                f"Central inference runs on a CPU: the learner takes all {sum(gpus)} GPUs, and Ray "
+                "shares a GPU only between nodes that need no other. To leave it one, use "
+                f"--learner_devices={count - 1}, which changes rounding, or add a GPU."
+            )
+    return nodes
+
+
+def _resources(settings: RunSettings, site: Site, say: Say) -> dict[str, launch.Resources]:
+    """Of every node but the actors."""
+    nodes = _cluster_gpus(settings, site.cluster, say) if site.cluster else _local_gpus(settings)
+    for label in _learner_labels(settings):
+        nodes[label] = dataclasses.replace(
+            nodes[label], cpus=settings.learner_cpus, near_launcher=label == "learner"
         )
     if settings.eval_steps:
         nodes["evaluator"] = launch.Resources(cpus=settings.actor_cpus)
@@ -87,7 +154,7 @@ def _count_actors(
 
 def build(experiment: Experiment, start: Start, site: Site, say: Say) -> launch.Program:
     settings, groups = experiment.settings, experiment.builder.make_rollout().num_groups
-    resources = _resources(settings, site)
+    resources = _resources(settings, site, say)
     count = _count_actors(settings, groups, site, resources, say)
     if site.cluster and settings.ray_address:
         cpus = sum(each.cpus for each in resources.values()) + count * settings.actor_cpus

@@ -110,6 +110,9 @@ class RunSettings(Config):
         "Of float32 products and convolutions on a GPU. auto is TF32 where the GPU has it.",
         choices=("auto", "tensorfloat32", "float32"),
     )
+    ray_variables: str | None = setting(
+        None, "Environment variables that every Ray node gets from this shell, as NAME,NAME."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -129,6 +132,11 @@ class RunSettings(Config):
             (
                 self.ray_address is not None and self.launcher != "ray",
                 "--ray_address has no effect without --launcher=ray. Add that, or leave it out.",
+            ),
+            (
+                self.ray_variables is not None and self.launcher != "ray",
+                "--ray_variables has no effect without --launcher=ray, as local nodes get every "
+                "variable. Add that, or leave it out.",
             ),
             (
                 reverb and self.schedule != "free",

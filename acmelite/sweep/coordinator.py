@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import dataclasses
 import os
 import re
 import subprocess
@@ -13,12 +12,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from acmelite import launch
-from acmelite.config import Config, setting
 from acmelite.errors import ConfigError
 from acmelite.launch.launchers import ray_cluster, ray_launcher
 from acmelite.launch.supervision.supervisor import SAVING
 from acmelite.results.runs import SWEEP, read_json
 from acmelite.runner.storage import atomic, checkpoints, run_directory
+from acmelite.sweep import slots
+from acmelite.sweep.settings import SweepSettings
 from acmelite.system import activity, host, interrupts
 
 OUTPUT = "output.txt"
@@ -32,34 +32,6 @@ if sys.platform == "linux":
 from acmelite.cli.commands import main
 main()
 """
-
-
-@dataclasses.dataclass(frozen=True)
-class SweepSettings(Config):
-    run_dir: str | None = setting(None, "The folder for the runs; the same one resumes the sweep.")
-    parallel: int | str = setting(
-        "auto",
-        "Runs at once. auto is one per core, or one if they are distributed.",
-        minimum=1,
-        choices=("auto",),
-    )
-    launcher: str = setting("local", "Where the runs go.", choices=("local", "ray"))
-    ray_address: str | None = setting(
-        None, "A Ray cluster's host:port, or auto. Default: start one here."
-    )
-    run_cpus: float = setting(1.0, "CPUs that Ray sets aside for each run.", above=0)
-    run_gpus: float = setting(0.0, "GPUs that Ray sets aside for each run.", minimum=0)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not (self.run_dir or "").strip():
-            raise ConfigError("A sweep needs a folder. Add --run_dir=sweeps/name.")
-        if self.launcher != "ray" and (
-            self.ray_address or (self.run_cpus, self.run_gpus) != (1, 0)
-        ):
-            raise ConfigError(
-                "--ray_address, --run_cpus and --run_gpus need --launcher=ray. Add that."
-            )
 
 
 class Job(NamedTuple):
@@ -100,7 +72,7 @@ class Slot:
         return cause or f"It ended with code {process.returncode}."
 
 
-def _coordinate(slots: Sequence[launch.Handle], sweep_dir: str, jobs: Sequence[Job]) -> None:
+def _coordinate(handles: Sequence[launch.Handle], sweep_dir: str, jobs: Sequence[Job]) -> None:
     waiting, running = collections.deque(jobs), dict[int, tuple[Job, launch.Call]]()
     clients, attempts = dict[int, launch.Client](), collections.Counter[str]()
     while (waiting or running) and not interrupts.reason():
@@ -116,7 +88,7 @@ def _coordinate(slots: Sequence[launch.Handle], sweep_dir: str, jobs: Sequence[J
                     else:
                         launch.report(("ended", job.folder, "Its slot was lost each time."))
         time.sleep(interrupts.POLL_SECONDS)
-        for index, slot in enumerate(slots):
+        for index, slot in enumerate(handles):
             if waiting and index not in running:
                 job = waiting.popleft()
                 attempts[job.folder] += 1
@@ -159,22 +131,8 @@ class _Ledger:
         return (folder / run_directory.SUMMARY).exists()
 
 
-def _slots(settings: SweepSettings, cluster: ray_cluster.Cluster | None, distributed: bool) -> int:
-    if not isinstance(settings.parallel, str):
-        return settings.parallel
-    if not (cluster and settings.ray_address):
-        return 1 if distributed else max(int(host.cores() / settings.run_cpus), 1)
-
-    def fitting(cpus: float, gpus: float) -> int:
-        by_gpus = [gpus / settings.run_gpus] if settings.run_gpus else []
-        return int(min([cpus / settings.run_cpus, *by_gpus]))
-
-    seats = sum(fitting(each.cpus, each.gpus) for each in cluster.hosts())
-    return max(min(seats, fitting(*cluster.free())), 1)
-
-
 def run(
-    jobs: Sequence[Job], settings: SweepSettings, distributed: bool, say: Callable[[str], None]
+    jobs: Sequence[Job], settings: SweepSettings, needs: slots.Needs, say: Callable[[str], None]
 ) -> list[str]:
     """Trains the runs that have not finished. Returns the folders of those that failed."""
     sweep_dir, failed = Path(str(settings.run_dir)).expanduser().absolute(), list[str]()
@@ -207,17 +165,20 @@ def run(
 
         cluster = None
         if settings.launcher == "ray":
-            wanted = 0 if isinstance(settings.parallel, str) else settings.parallel
-            cpus = max(host.cores(), int(max(wanted, 1) * settings.run_cpus) + 1)
-            cluster = stack.enter_context(ray_cluster.connected(settings.ray_address, cpus))
-        program, count = launch.Program(), min(_slots(settings, cluster, distributed), len(left))
-        resources = launch.Resources(
-            not cluster or settings.run_gpus > 0, settings.run_cpus, settings.run_gpus
-        )
-        slots = program.add_group(
-            "slot", [launch.Service(Slot, restartable=True)] * count, resources
-        )
-        coordinator = launch.Worker(_coordinate, slots, str(sweep_dir), list(left.values()))
+            wanted = 1 if isinstance(settings.parallel, str) else settings.parallel
+            cpus = max(host.cores(), int(wanted * settings.run_cpus) + 1)
+            passed_on = ray_cluster.names_in(settings.ray_variables)
+            connection = ray_cluster.connected(settings.ray_address, cpus, passed_on)
+            cluster = stack.enter_context(connection)
+            resources = slots.on_cluster(settings, needs, len(left), cluster)
+        else:
+            resources = slots.on_this_machine(settings, needs, len(left))
+        program = launch.Program()
+        handles = [
+            program.add_node(f"slot/{index}", launch.Service(Slot, restartable=True), each)
+            for index, each in enumerate(resources)
+        ]
+        coordinator = launch.Worker(_coordinate, handles, str(sweep_dir), list(left.values()))
         program.add_node("sweep", coordinator, launch.Resources(cpus=0, near_launcher=True))
         supervision = launch.Supervision(
             max_restarts=_ATTEMPTS * len(left), on_report=on_report, on_notice=say

@@ -46,9 +46,11 @@ class CourierRelay(Relay):
         self.kill()
         os._exit(0)
 
-    def start(self, address: str, label: str, payload: bytes, accelerator: bool) -> None:
+    def start(
+        self, address: str, label: str, payload: bytes, accelerator: bool, variables: dict[str, str]
+    ) -> None:
         self._address = address
-        self._launch(label, payload, Resources(accelerator), {})
+        self._launch(label, payload, Resources(accelerator), variables)
 
     def _call(self, peer: str, method: str, *arguments: Any) -> None:
         import courier
@@ -169,6 +171,7 @@ def run_launchpad(program: Program, supervision: Supervision | None = None) -> d
 
         def start(label: str, payload: bytes, resources: Resources, inbox: Inbox) -> RelayedProcess:
             options = {"inbox": inbox, "is_worker": label in program.workers()}
-            return _CourierProcess(*nodes[label], label, payload, resources.accelerator, **options)
+            arguments = label, payload, resources.accelerator, dict(resources.variables)
+            return _CourierProcess(*nodes[label], *arguments, **options)
 
         return Supervisor(program, supervision, start, restarts=False).run()

@@ -8,15 +8,17 @@ import secrets
 import signal
 import socket
 import tempfile
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from acmelite.errors import ConfigError
 from acmelite.launch.program import Resources
-from acmelite.system import activity, extras, interrupts
+from acmelite.system import accelerators, activity, extras, interrupts, variables
 
 _CONNECT_SECONDS = 5.0
+_TRIAL_SECONDS, _SHORTEST_TRIAL_SECONDS = 2.0, 0.05
 _ALWAYS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
@@ -32,13 +34,21 @@ class Host:
     gpus: float
 
     def take(self, wanted: Resources) -> bool:
-        fits = wanted.cpus <= self.cpus + 1e-6 and wanted.gpus <= self.gpus + 1e-6
-        self.cpus, self.gpus = self.cpus - fits * wanted.cpus, self.gpus - fits * wanted.gpus
-        return fits
+        """Subtracts what a node wants, if it fits."""
+        if wanted.cpus > self.cpus + 1e-6 or wanted.gpus > self.gpus + 1e-6:
+            return False
+        self.cpus -= wanted.cpus
+        self.gpus -= wanted.gpus
+        return True
 
 
 def amounts(cpus: float, gpus: float) -> str:
-    return f"{cpus:g} CPU{'s' * (cpus != 1)}" + f" and {gpus:g} GPU{'s' * (gpus != 1)}" * (gpus > 0)
+    def counted(count: float, unit: str) -> str:
+        return f"1 {unit}" if count == 1 else f"{count:g} {unit}s"
+
+    if gpus > 0:
+        return f"{counted(cpus, 'CPU')} and {counted(gpus, 'GPU')}"
+    return counted(cpus, "CPU")
 
 
 @dataclasses.dataclass
@@ -63,26 +73,39 @@ class Cluster:
         """A host for each node, if the cluster were idle: GPUs first, and else in order."""
         hosts, seats = self.hosts(), {}
         for label in sorted(nodes, key=lambda x: (not nodes[x].near_launcher, -nodes[x].gpus)):
-            seats[label] = next((host for host in hosts if host.take(nodes[label])), None)
+            wanted = nodes[label]
+            preferred = [host for host in hosts if host.identity == wanted.host]
+            seats[label] = next((host for host in preferred + hosts if host.take(wanted)), None)
         return seats
+
+    def with_room(
+        self, seats: Mapping[str, Host], nodes: Mapping[str, Resources]
+    ) -> dict[str, Host]:
+        """Those of the seats that other jobs leave free.
+
+        Ray tells only what is free in the whole cluster, so each seat is reserved for a moment.
+        """
+        if self.free() == _amounts_in(self.ray.cluster_resources()):
+            return dict(seats)
+        trials = {}
+        try:
+            for label, host in seats.items():
+                bundle = {"CPU": nodes[label].cpus, "GPU": nodes[label].gpus}
+                bundle[f"node:{host.address}"] = 0.001  # Every host has 1 of this, by its address.
+                trials[label] = self.ray.util.placement_group([bundle])
+            deadline = time.monotonic() + _TRIAL_SECONDS
+            return {
+                label: seats[label]
+                for label, trial in trials.items()
+                if trial.wait(max(deadline - time.monotonic(), _SHORTEST_TRIAL_SECONDS))
+            }
+        finally:
+            for trial in trials.values():
+                self.ray.util.remove_placement_group(trial)
 
 
 def _amounts_in(resources: Mapping[str, float]) -> tuple[float, float]:
     return resources.get("CPU", 0), resources.get("GPU", 0)
-
-
-@contextlib.contextmanager
-def _variables(values: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in values}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value
 
 
 def _private_cluster(home: str) -> dict[str, str]:
@@ -94,7 +117,7 @@ def _private_cluster(home: str) -> dict[str, str]:
     Path(home, "ray_bootstrap_config.yaml").write_text("{}")
     return {
         "HOME": home,
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On any system, this makes Ray use loopback.
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or _TOKEN,
     }
@@ -121,34 +144,53 @@ def _initialise(ray: Any, address: str | None, options: Mapping[str, Any]) -> No
         with activity.doing("connecting to Ray"), interrupts.interruptible():
             ray.init(address or "local", logging_level=logging.ERROR, **options)
     except Exception as error:
-        cure = "Start acmelite on a host of the cluster, with its RAY_AUTH_TOKEN."
-        raise ConfigError(f"Ray did not start: {error} {cure * bool(address)}") from error
+        cure = " Start acmelite on a host of the cluster, with its RAY_AUTH_TOKEN."
+        raise ConfigError(f"Ray did not start: {error}{cure if address else ''}") from error
     finally:
         with contextlib.suppress(ValueError):  # Off the main thread, Ray has set none.
             signal.signal(signal.SIGTERM, handler)
 
 
+def names_in(text: str | None) -> list[str]:
+    """The names in the value of --ray_variables."""
+    return (text or "").replace(",", " ").split()
+
+
+def _values_of(names: Sequence[str]) -> dict[str, str]:
+    for name in names:
+        if name == accelerators.VISIBLE:
+            raise ConfigError(f"Ray sets {name} for each node. Take it out of --ray_variables.")
+        if name not in os.environ:
+            raise ConfigError(
+                f"--ray_variables names {name.partition('=')[0]}, but takes only the names of "
+                "variables that are set here. Export it first, and give its name alone."
+            )
+    return {name: os.environ[name] for name in names}
+
+
 @contextlib.contextmanager
-def connected(address: str | None, local_cpus: int) -> Iterator[Cluster]:
-    """The cluster that this process has joined already, the one at `address`, or a new one."""
+def connected(
+    address: str | None, local_cpus: int, passed_on: Sequence[str] = ()
+) -> Iterator[Cluster]:
+    """The cluster that this process has joined already, the one at `address`, or a new one.
+
+    Every node gets this process's values of the environment variables that `passed_on` names.
+    """
+    for_nodes, for_ray = _values_of(passed_on), dict(_ALWAYS)
+    home = os.path.expanduser("~")
+    options: dict[str, Any] = {}
     with contextlib.ExitStack() as stack:
-        variables, options, own = dict(_ALWAYS), {}, {}
         if address is None:
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="acmelite-"))
-            variables |= _private_cluster(folder)
-            own = {"HOME": os.path.expanduser("~")}
-            options = {
-                "num_cpus": local_cpus,
-                "include_dashboard": False,
-                "_node_ip_address": "127.0.0.1",
-            }
+            for_ray |= _private_cluster(folder)
+            options = {"num_cpus": local_cpus, "include_dashboard": False}
         elif address != "auto":
             _check_reachable(address)
-        with _variables(variables):
+        with variables.set_to(for_ray):
             ray = extras.load("ray", "The Ray launcher", "ray")
-            if ray.is_initialized():
-                own = {}
-            else:
+            if not ray.is_initialized():
                 stack.callback(ray.shutdown)
                 _initialise(ray, address, options)
-        yield Cluster(ray, own)
+                if address is None:
+                    for_nodes["HOME"] = home
+        yield Cluster(ray, for_nodes)

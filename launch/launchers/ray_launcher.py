@@ -2,9 +2,10 @@
 
 import importlib.metadata
 import os
+import sys
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from acmelite.launch.launchers.ray_cluster import Cluster, amounts
 from acmelite.launch.processes.process import Inbox
 from acmelite.launch.processes.relay import Relay
 from acmelite.launch.processes.relayed import RelayedProcess
-from acmelite.launch.program import Program, Resources
+from acmelite.launch.program import Program, Resources, Service
 from acmelite.launch.supervision.stalls import Supervision
 from acmelite.launch.supervision.supervisor import Supervisor
 from acmelite.system import interrupts
@@ -35,6 +36,8 @@ class RayRelay(Relay):
         """Returns the host's address and its version of acmelite."""
         label, payload, resources = node
         self._code = tempfile.TemporaryDirectory(prefix="acmelite-code-")
+        # The node takes its import path from this process, and not from its variables.
+        sys.path[:0] = filter(None, variables.get("PYTHONPATH", "").split(os.pathsep))
         shipping.unpack(code, self._code.name)
         address = self._ray.util.get_node_ip_address()
         self._launch(label, payload, resources, {**variables, context.ADDRESS_VARIABLE: address})
@@ -109,6 +112,7 @@ class _Launcher:
         self.cluster, self.program = cluster, program
         self.code = cluster.ray.put(shipping.pack())
         self._seats, self._relays = cluster.seats(program.resources), cluster.ray.remote(RayRelay)
+        self._unused_seats: dict[str, ray_cluster.Host] = {}
         self.processes: list[_RayProcess] = []
 
     def check(self) -> None:
@@ -135,15 +139,29 @@ class _Launcher:
             interrupts.check()
             time.sleep(interrupts.POLL_SECONDS)
 
+    def assign_seats(self) -> None:
+        """Nodes that start together are sent to their seats, so that each leaves room for the rest.
+
+        Ray places any other wherever there is room: one that starts later, one that is replaced,
+        and one whose seat another job has.
+        """
+        seats = {}
+        for label, seat in self._seats.items():
+            node = self.program.nodes[label]
+            if seat and not (isinstance(node, Service) and node.on_demand):
+                seats[label] = seat
+        self._unused_seats = self.cluster.with_room(seats, self.program.resources)
+
     def relay(self, label: str) -> Any:
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-        resources, seat = self.program.resources[label], self._seats[label]
-        assert seat is not None
-        # Its seat leaves room for the others. If that host is gone or full, any other will do.
-        strategy = NodeAffinitySchedulingStrategy(seat.identity, True, _spill_on_unavailable=True)
-        options = {"num_cpus": resources.cpus, "num_gpus": resources.gpus}
-        return self._relays.options(scheduling_strategy=strategy, **options).remote()
+        resources = self.program.resources[label]
+        options: dict[str, Any] = {"num_cpus": resources.cpus, "num_gpus": resources.gpus}
+        if seat := self._unused_seats.pop(label, None):
+            options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(
+                seat.identity, soft=True
+            )
+        return self._relays.options(**options).remote()
 
     def start(self, label: str, payload: bytes, resources: Resources, inbox: Inbox) -> _RayProcess:
         self.processes.append(_RayProcess(self, label, payload, resources, inbox=inbox))
@@ -154,6 +172,7 @@ def run_on(cluster: Cluster, program: Program, supervision: Supervision) -> dict
     with interrupts.handling_signals():
         launcher = _Launcher(cluster, program)
         launcher.check()
+        launcher.assign_seats()
         try:
             return Supervisor(program, supervision, launcher.start).run()
         finally:
@@ -161,9 +180,15 @@ def run_on(cluster: Cluster, program: Program, supervision: Supervision) -> dict
 
 
 def run_ray(
-    program: Program, supervision: Supervision | None = None, address: str | None = None
+    program: Program,
+    supervision: Supervision | None = None,
+    address: str | None = None,
+    variables: Sequence[str] = (),
 ) -> dict[str, Any]:
-    """Runs on the cluster at `address`, or on one that it starts here. Returns workers' results."""
+    """Runs on the cluster at `address`, or on one that it starts here. Returns workers' results.
+
+    Every node gets this process's values of the environment variables that `variables` names.
+    """
     local_cpus = max(os.cpu_count() or 1, len(program.nodes))
-    with ray_cluster.connected(address, local_cpus) as cluster:
+    with ray_cluster.connected(address, local_cpus, variables) as cluster:
         return run_on(cluster, program, supervision or Supervision())

@@ -18,7 +18,7 @@ from acmelite import errors
 from acmelite.launch import context
 from acmelite.launch.processes import rpc
 from acmelite.launch.program import Service, Worker
-from acmelite.system import activity, interrupts
+from acmelite.system import accelerators, activity, interrupts
 from acmelite.wire.channel import Channel, ChannelClosedError
 from acmelite.wire.shared import Shared
 
@@ -83,6 +83,7 @@ class _Node(context.Context):
 
 def main(label: str, descriptor: int) -> None:
     faulthandler.enable()
+    accelerators.silence_unused_plugins()
     os.set_inheritable(descriptor, False)
     control = Channel(socket.socket(fileno=descriptor))
     this = _Node(label, control)

@@ -14,6 +14,7 @@ from typing import Any
 
 from acmelite.launch.processes.rpc import in_background
 from acmelite.launch.program import Resources
+from acmelite.system import accelerators
 from acmelite.system.activity import Activity
 from acmelite.wire.channel import Channel, ChannelClosedError
 
@@ -26,18 +27,13 @@ sys.path[:] = json.loads(sys.argv.pop())
 from acmelite.launch.processes.node import main
 main(sys.argv[1], int(sys.argv.pop()))
 """
-_NO_ACCELERATOR = {
-    "JAX_PLATFORMS": "cpu",
-    "CUDA_VISIBLE_DEVICES": "",
-    "HIP_VISIBLE_DEVICES": "",
-    "ROCR_VISIBLE_DEVICES": "",
-}
 _DEFAULTS = {
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
     "MALLOC_ARENA_MAX": "1",  # As host.keep_freed_memory, but before any thread has an arena.
     "PYTHONUNBUFFERED": "1",
+    **accelerators.MEMORY_ON_DEMAND,
 }
 
 
@@ -91,11 +87,13 @@ class NodeProcess(Process):
         super().__init__(label)
         ours, theirs = socket.socketpair()
         path = json.dumps([os.path.abspath(folder) for folder in sys.path])
-        hidden = {} if resources.accelerator else _NO_ACCELERATOR
+        environment = {**_DEFAULTS, **os.environ, **(variables or {}), **resources.variables}
+        if not resources.accelerator:
+            environment.update(accelerators.HIDDEN)
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-c", _BOOTSTRAP, label, str(theirs.fileno()), path],
-                env={**_DEFAULTS, **os.environ, **(variables or {}), **hidden},
+                env=environment,
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,  # Ctrl-C reaches the launcher alone, which orders the end.

@@ -2,11 +2,16 @@ import contextlib
 import os
 import re
 import signal
+import subprocess
+import sys
 
+import psutil
 import pytest
 
-from tests.commands import read_csv, read_json, result
-from tests.on_ray.cluster import ADDRESS, WORKER, TwoHosts
+from tests.commands import read_csv, read_json, result, wait_until
+from tests.gpus import FakeGPUs
+from tests.launch import test_slurm_script
+from tests.on_ray.cluster import ADDRESS, HEAD, WORKER, TwoHosts
 
 pytestmark = [pytest.mark.ray, pytest.mark.timeout(600)]
 
@@ -35,6 +40,22 @@ agent = agents.named(sys.argv.pop(1))
 environment, config, settings = cli.read_flags(agent)
 builder = agent.BUILDER(config, encoder=own_network.encoder)
 cli.run_main(lambda: acmelite.run(builder, environment, **settings))
+"""
+BESIDE_ANOTHER_JOB = """
+import sys, ray
+from acmelite import launch
+from acmelite.launch import context
+from acmelite.launch.launchers import ray_cluster
+
+ray.init(sys.argv[1])
+other_job = ray.util.placement_group([{"CPU": 1, "node:" + sys.argv[2]: 0.001}])
+assert other_job.wait(30)
+cluster = ray_cluster.Cluster(ray, {})
+seats = {host.address: host for host in cluster.hosts()}
+print("Room:", *cluster.with_room(seats, dict.fromkeys(seats, launch.Resources())))
+program = launch.Program()
+program.add_node("only", launch.Worker(context.address), launch.Resources(near_launcher=True))
+print(launch.run_ray(program, launch.Supervision(timeout_seconds=30), sys.argv[1]))
 """
 ON_CLUSTER = "--launcher=ray", f"--ray_address={ADDRESS}"
 
@@ -135,3 +156,49 @@ def test_a_sweep_spreads_over_the_hosts_and_brings_its_code(cluster, command, ru
     assert len(re.findall(rf"slot/\d: on Ray host {WORKER}", output)) == 2
     summaries = [read_json(folder, "summary") for folder in run_dir.glob("*/seed*")]
     assert len({summary["params_sha256"] for summary in summaries}) == 3
+
+
+def test_the_variables_that_are_named_reach_every_node_and_no_others(cluster, train, run_dir):
+    shell = cluster.variables | {"FIRST": "a b", "SECOND": "c,d", "THIRD": "e"}
+    flags = "--num_actors=2", "--ray_variables=FIRST,SECOND"
+    run = train(*ON_CLUSTER, *flags, env=shell)
+    run.wait_for_steps(1)
+    nodes = read_json(run_dir, "nodes")
+    for label in ("learner", "actor/0", "actor/1"):
+        found = psutil.Process(nodes[label]).environ()
+        assert [found.get(name) for name in ("FIRST", "SECOND", "THIRD")] == ["a b", "c,d", None]
+    run.process.send_signal(signal.SIGINT)
+    run.finish(130)
+
+
+def test_a_node_whose_host_another_job_fills_goes_to_one_with_room(cluster, command):
+    output = command("-c", BESIDE_ANOTHER_JOB, ADDRESS, HEAD, env=cluster.variables).finish()
+    assert f"Room: {WORKER}\n" in output and str({"only": WORKER}) in output
+
+
+def test_the_slurm_script_counts_hosts_as_ray_lists_them(cluster):
+    definition = re.search(r"all_joined\(\) .*", test_slurm_script.SCRIPT)[0]
+    path = f"{os.path.dirname(sys.executable)}{os.pathsep}{os.defpath}"
+
+    def all_joined(others):
+        shell = cluster.variables | {"PATH": path, "head": HEAD, "others": str(others)}
+        return not subprocess.run(["bash", "-c", f"{definition}; all_joined"], env=shell).returncode
+
+    wait_until(lambda: all_joined(others=1) and not all_joined(others=2))
+
+
+def test_a_sweep_spreads_over_the_gpus_without_being_told(command, run_dir, tmp_path):
+    gpus = FakeGPUs(tmp_path, 2)
+    flags = "--env_name=CartPole-v1", "--num_steps=100", "--seed=0-2", "--parallel=3"
+    sweep = "-m", "acmelite", "sweep", "impala", "--launcher=ray", f"--run_dir={run_dir}", *flags
+    command(*sweep, env=gpus.variables | {"RAY_OVERRIDE_RESOURCES": '{"GPU": 2}'}).finish()
+    assert {seen for seen, _ in gpus.openings()} == {"0", "1"}
+    assert [reserves for _, reserves in gpus.openings()] == [False] * 3
+
+
+def test_central_inference_shares_the_only_gpu_with_the_learner(train, tmp_path):
+    gpus = FakeGPUs(tmp_path, 1)
+    flags = "--launcher=ray", "--inference=central", "--learner_devices=all", "--num_actors=1"
+    shell = gpus.variables | {"RAY_OVERRIDE_RESOURCES": '{"GPU": 1}'}
+    train(*flags, "--num_steps=100", env=shell).finish()
+    assert gpus.openings() == [("0", False), ("0", False)]

@@ -8,6 +8,7 @@ from acmelite import agents
 from acmelite.cli import sweep
 from acmelite.errors import ConfigError
 from tests.commands import contents, read_json, result, wait_until
+from tests.gpus import FakeGPUs
 from tests.results.logs import Report
 from tests.toys import mood
 
@@ -60,11 +61,19 @@ def test_it_resumes_where_it_stopped(fault, start, train, run_dir, tmp_path):
     assert result(folder) == result(tmp_path / "alone")
 
 
+@pytest.mark.slow
+def test_runs_spread_over_the_gpus_and_those_that_share_one_reserve_no_memory(start, tmp_path):
+    gpus = FakeGPUs(tmp_path, 2)
+    flags = "--env_name=CartPole-v1", "--num_steps=100", "--seed=0-2", "--parallel=3"
+    start(*flags, env=gpus.variables | {"XLA_PYTHON_CLIENT_PREALLOCATE": "true"}).finish()
+    assert gpus.openings() == [("0", False), ("0", False), ("1", False)]
+
+
 @pytest.fixture
 def planned(monkeypatch):
     def plan(*flags):
         jobs = []
-        monkeypatch.setattr(sweep.sweep, "run", lambda given, *_: jobs.extend(given))
+        monkeypatch.setattr(sweep.coordinator, "run", lambda given, *_: jobs.extend(given))
         sweep.main(agents.named("impala"), ["--run_dir=unused", *flags])
         return jobs
 
@@ -87,6 +96,7 @@ def test_lists_ranges_and_the_suite_are_axes(planned):
         ("--seeds=0,1", "Did you mean --seed"),
         ("--seed=3-1", "a whole number"),
         ("--run_gpus=1", "need --launcher=ray"),
+        ("--ray_variables=A,B", "need --launcher=ray"),
     ],
 )
 def test_a_mistake_in_any_run_is_found_before_the_first_starts(flag, message, planned):

@@ -1,0 +1,133 @@
+"""How many runs of a sweep go at once, and which CPUs and GPUs each of them gets."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from acmelite import launch
+from acmelite.launch.launchers import ray_cluster
+from acmelite.runner.settings import RunSettings
+from acmelite.sweep.settings import SweepSettings
+from acmelite.system import accelerators, host
+
+_FINEST_SHARE = 10_000  # Ray counts resources in ten-thousandths.
+
+
+class Needs(NamedTuple):
+    """What the most demanding run of a sweep asks for."""
+
+    distributed: bool
+    gpus: int | None  # None stands for all of a machine's.
+
+    @classmethod
+    def of(cls, runs: Sequence[RunSettings]) -> "Needs":
+        distributed = any(run.run_distributed for run in runs)
+        if any(run.learner_devices == "all" for run in runs):
+            return cls(distributed, None)
+        return cls(distributed, max(int(run.learner_devices) * run.learner_hosts for run in runs))
+
+
+def on_this_machine(settings: SweepSettings, needs: Needs, runs: int) -> list[launch.Resources]:
+    """The slots take the GPUs in turn."""
+    gpus = accelerators.visible_gpus()
+    shares = accelerators.shares(gpus, min(needs.gpus or len(gpus), len(gpus))) if gpus else []
+    if not isinstance(settings.parallel, str):
+        count = settings.parallel
+    elif not needs.distributed:
+        count = host.cores()
+    elif shares and accelerators.jax_may_use_gpus():
+        count = min(len(shares), host.cores())
+    else:
+        count = 1
+    count = min(count, runs)
+    slots = []
+    for index in range(count):
+        variables = accelerators.only(shares[index % len(shares)]) if shares else {}
+        if count > max(len(shares), 1):
+            variables |= accelerators.MEMORY_ON_DEMAND
+        slots.append(launch.Resources(accelerator=True, variables=variables))
+    return slots
+
+
+@dataclasses.dataclass
+class _Offer:
+    """What one host of a cluster has for the sweep, and how many slots it was given."""
+
+    identity: str
+    gpus: int
+    gpus_per_run: int
+    room: int
+    slots: int = 0
+
+    def crowding(self) -> float:
+        """The runs per GPU that one more slot would make."""
+        return (self.slots + 1) * self.gpus_per_run / self.gpus if self.gpus else math.inf
+
+    def resources(self, cpus: float) -> launch.Resources:
+        if not self.gpus:
+            return launch.Resources(cpus=cpus, host=self.identity)
+        sharing = math.ceil(self.slots / self.gpus)
+        if sharing == 1 or self.gpus_per_run > 1:
+            return launch.Resources(True, cpus, self.gpus_per_run, host=self.identity)
+        # Ray fills one GPU before it begins the next, so this share is what spreads the runs.
+        share = (_FINEST_SHARE // sharing) / _FINEST_SHARE
+        variables = accelerators.MEMORY_ON_DEMAND
+        return launch.Resources(True, cpus, share, host=self.identity, variables=variables)
+
+
+def _offers(settings: SweepSettings, needs: Needs, cluster: ray_cluster.Cluster) -> list[_Offer]:
+    offers, free_gpus = [], int(cluster.free()[1])
+    if cluster.variables.get("JAX_PLATFORMS") == "cpu":
+        free_gpus = 0
+    for each in cluster.hosts():
+        gpus = min(int(each.gpus), free_gpus)
+        wanted = needs.gpus or max(gpus, 1)
+        if gpus < wanted:
+            gpus = 0
+        free_gpus -= gpus
+        room = int(each.cpus / settings.run_cpus)
+        if gpus and wanted > 1:  # Ray shares a GPU only between nodes that need no other.
+            room = min(room, gpus // wanted)
+        offers.append(_Offer(each.identity, gpus, wanted, room))
+    if needs.gpus != 1 and any(offer.gpus for offer in offers):
+        return [offer for offer in offers if offer.gpus]
+    return offers
+
+
+def _count_on_cluster(
+    settings: SweepSettings, needs: Needs, cluster: ray_cluster.Cluster, offers: Sequence[_Offer]
+) -> int:
+    if not isinstance(settings.parallel, str):
+        return settings.parallel
+
+    def fitting(cpus: float, gpus: float) -> int:
+        count = cpus / settings.run_cpus
+        return int(min(count, gpus / settings.run_gpus) if settings.run_gpus else count)
+
+    if settings.run_gpus:
+        room = sum(fitting(each.cpus, each.gpus) for each in cluster.hosts())
+    else:
+        room = sum(offer.room for offer in offers)
+    if settings.ray_address:
+        return min(room, fitting(*cluster.free()))
+    if needs.distributed:  # The cluster is this machine, so runs go as under the local launcher.
+        return min(room, sum(offer.gpus // offer.gpus_per_run for offer in offers))
+    return min(room, int(host.cores() / settings.run_cpus))
+
+
+def on_cluster(
+    settings: SweepSettings, needs: Needs, runs: int, cluster: ray_cluster.Cluster
+) -> list[launch.Resources]:
+    """Without `run_gpus`, the slots share the cluster's free GPUs evenly."""
+    offers = _offers(settings, needs, cluster)
+    count = min(max(_count_on_cluster(settings, needs, cluster, offers), 1), runs)
+    if settings.run_gpus:
+        variables = accelerators.MEMORY_ON_DEMAND if settings.run_gpus < 1 else {}
+        slot = launch.Resources(True, settings.run_cpus, settings.run_gpus, variables=variables)
+        return [slot] * count
+    for _ in range(count):
+        # A slot too many goes anywhere, and the launcher then says what the cluster lacks.
+        with_room = [offer for offer in offers if offer.slots < offer.room]
+        min(with_room or offers, key=_Offer.crowding).slots += 1
+    return [offer.resources(settings.run_cpus) for offer in offers for _ in range(offer.slots)]
