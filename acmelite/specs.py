@@ -114,6 +114,25 @@ def write(spec: trees.Tree, value: Any, target: trees.Tree, row: int, name: str)
         target[row] = _conforming(spec, value, name)
 
 
+def write_all(spec: trees.Tree, values: Any, target: trees.Tree) -> bool:
+    """Copies a batch of arrays in one go. False if it does not plainly keep to `spec`."""
+    if isinstance(spec, dict):
+        has_keys = isinstance(values, dict) and values.keys() == spec.keys()
+        return has_keys and all(write_all(spec[key], values[key], target[key]) for key in spec)
+    if isinstance(spec, (list, tuple)):
+        has_length = isinstance(values, (list, tuple)) and len(values) == len(spec)
+        return has_length and all(map(write_all, spec, values, target))
+    if not (isinstance(values, np.ndarray) and values.shape == target.shape):
+        return False
+    if isinstance(spec, specs.DiscreteArray):
+        fits = values.dtype.kind in "iu" and 0 <= values.min() <= values.max() < spec.num_values
+    else:
+        fits = values.dtype == spec.dtype or values.dtype.kind == spec.dtype.kind == "f"
+    if fits:
+        target[...] = values
+    return bool(fits)
+
+
 def _conforming(spec: specs.Array, value: Any, name: str) -> np.ndarray:
     try:
         array = np.asarray(value)

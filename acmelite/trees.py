@@ -11,7 +11,17 @@ def like(node: list[Any] | tuple[Any, ...], children: Sequence[Any]) -> Any:
     return type(node)(*children) if hasattr(node, "_fields") else type(node)(children)
 
 
+def _map_one(function: Callable[[Any], Any], tree: Tree) -> Tree:
+    if isinstance(tree, (list, tuple)):
+        return like(tree, [_map_one(function, child) for child in tree])
+    if isinstance(tree, dict):
+        return {key: _map_one(function, tree[key]) for key in sorted(tree)}
+    return None if tree is None else function(tree)
+
+
 def map_leaves(function: Callable[..., Any], tree: Tree, *rest: Tree) -> Tree:
+    if not rest:  # Replay does this for every batch, and it takes half the time without `zip`.
+        return _map_one(function, tree)
     if isinstance(tree, dict):
         return {k: map_leaves(function, tree[k], *(r[k] for r in rest)) for k in sorted(tree)}
     if isinstance(tree, (list, tuple)):

@@ -1,6 +1,7 @@
 """DQN in the style of Ape-X (Horgan et al., 2018): double, dueling, n-step and prioritised."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import haiku as hk
@@ -24,6 +25,7 @@ class DQNConfig(q_learning.QConfig):
     batch_size: int = 64
     priority_exponent: float = 0.6
     importance_exponent: float = 0.4
+    priority_period: int | None = dataclasses.field(default=None, kw_only=True)  # type: ignore[assignment]
 
 
 PRESETS = {
@@ -89,6 +91,7 @@ class DQNBuilder(q_learning.QBuilder[DQNConfig]):
         "min_replay_size": 10_000,
         "target_period": 500,
         "learning_rate": 1.5e-4,
+        "priority_period": 1,
     }
     vector_defaults: ClassVar = {
         "samples_per_insert": 4.0,
@@ -96,7 +99,12 @@ class DQNBuilder(q_learning.QBuilder[DQNConfig]):
         "min_replay_size": 1000,
         "target_period": 100,
         "learning_rate": 5e-4,
+        "priority_period": 16,  # Steps on vectors are small, so one call should take many.
     }
+
+    def resuming(self, hyperparameters: Mapping[str, Any]) -> "DQNBuilder":
+        stored = {"priority_period": hyperparameters.get("priority_period")}
+        return dataclasses.replace(self, config=self.config.with_defaults(stored))
 
     def make_feeds(self, spec: EnvironmentSpec) -> list[Feed]:
         config = self.config

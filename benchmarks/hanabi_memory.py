@@ -10,7 +10,6 @@ import psutil
 from acmelite import environments, replay, trees, turns
 from acmelite.agents.sad import SADBuilder
 from acmelite.experience import Records
-from acmelite.replay.store import Store
 from acmelite.system import host
 from benchmarks import playing, watching
 
@@ -44,8 +43,8 @@ def main() -> None:
 
     (feed,) = builder.make_feeds(game.read_spec())
     rules = feed.table.sampler, feed.table.remover, size, replay.rate_limiters.MinSize(1)
-    table, record = replay.Table("replay", *rules), trees.map_leaves(lambda x: x[0, 0], unrolls[0])
-    store = Store([feed._replace(table=table)], record, 1, seed=0)
+    table = replay.Table("replay", *rules)
+    store = playing.store_for([feed._replace(table=table)], unrolls[0], "compressed")
     before, start = process.memory_info().rss, time.perf_counter()
     # The games repeat, but each time they are compressed and stored anew.
     for index, records in itertools.cycle(enumerate(unrolls)):
@@ -54,14 +53,16 @@ def main() -> None:
         if len(table) == size:
             break
     inserted, held = table.inserts / (time.perf_counter() - start), process.memory_info().rss
-    lengths = [window.length for window in table.spread(size)]
+    lengths = table.spread(size).length
     print(
         f"{len(lengths):,} episodes of {min(lengths)} to {max(lengths)} moves grew the process by "
         f"{(held - before) / 1e6:,.0f} MB, to {held / 1e6:,.0f} MB"
     )
     start = time.perf_counter()
     for _ in range(300):
-        store.update_priorities(store.sample().keys, random.random(feed.batch_size))
+        draw = store.draw()
+        store.assemble(draw)
+        store.update_priorities(draw.keys, random.random(draw.keys.shape))
     sampled = 300 * feed.batch_size / (time.perf_counter() - start)
     print(f"On one core: {inserted:,.0f} episodes/s inserted, {sampled:,.0f} episodes/s sampled")
 

@@ -1,12 +1,15 @@
 """Real experience from seeded random play, as actors would send it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from acmelite import trees
-from acmelite.environments import EnvironmentFactory
+from acmelite.environments import EnvironmentFactory, make
 from acmelite.experience import Records
+from acmelite.replay import frames
+from acmelite.replay.pages import Layout
+from acmelite.replay.store import Feed, Store
 from acmelite.runner.actors.group import Group
 from acmelite.system import host
 
@@ -32,3 +35,18 @@ def unrolls(
                 action = choose(group.observations[-1], random).astype(np.int32)
             group.step(action)
         yield trees.map_leaves(lambda *leaves: np.stack(leaves, axis=1), *ticks)
+
+
+def atari_tape(folder: str) -> str:
+    """Saves 1,000 consecutive frames of MsPacman for `stand_ins.Playback`, and returns the path."""
+    path = f"{folder}/frames.npy"
+    np.save(path, next(unrolls(make("MsPacman"), range(1), 1000)).observation[0])
+    return path
+
+
+def store_for(feeds: Sequence[Feed], unroll: Records, storage: str, frame_stack: int = 1) -> Store:
+    """A store for unrolls like this one, whose frames are "raw" or "compressed"."""
+    record = trees.map_leaves(lambda leaf: np.asarray(leaf[0, 0]), unroll)
+    layout = Layout(page_steps=unroll.last.shape[1], history=frame_stack - 1)
+    kind = frames.RawFrames if storage == "raw" else frames.CompressedFrames
+    return Store(feeds, record, layout, kind(record.observation, layout.page_steps), seed=0)

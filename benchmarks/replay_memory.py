@@ -7,7 +7,7 @@ import time
 import numpy as np
 import psutil
 
-from acmelite import adders, environments, replay, trees
+from acmelite import adders, environments, replay
 from acmelite.experience import Records
 from acmelite.replay.store import Feed, Store
 from acmelite.system import host
@@ -19,8 +19,8 @@ _ENVIRONMENTS, _UNROLL, _BATCH = range(32), 20, 32
 def _store(size: int, records: Records) -> Store:
     selectors, limiter = replay.selectors, replay.rate_limiters.MinSize(1)
     table = replay.Table("transitions", selectors.Prioritized(0.6), selectors.Fifo(), size, limiter)
-    record = trees.map_leaves(lambda leaf: leaf[0, 0], records)
-    return Store([Feed(table, adders.Transitions(3, 0.99), _BATCH)], record, 4, seed=0)
+    feed = Feed(table, adders.Transitions(3, 0.99), _BATCH)
+    return playing.store_for([feed], records, "compressed", frame_stack=4)
 
 
 def _insert(store: Store, records: Records) -> float:
@@ -34,7 +34,9 @@ def _insert(store: Store, records: Records) -> float:
 def _sample(store: Store, random: np.random.Generator) -> float:
     """Seconds per item, with decompression and the update of its priority."""
     start = time.perf_counter()
-    store.update_priorities(store.sample().keys, random.random(_BATCH))
+    draw = store.draw()
+    store.assemble(draw)
+    store.update_priorities(draw.keys, random.random((1, _BATCH)))
     return (time.perf_counter() - start) / _BATCH
 
 

@@ -10,7 +10,6 @@ import jax
 from acmelite import environments
 from acmelite.agents import impala
 from acmelite.experience import Batch
-from acmelite.replay.store import Store
 from acmelite.runner import jax_setup
 from acmelite.runner.actors.actor import Actor
 from acmelite.runner.actors.journal import Bookmark
@@ -21,6 +20,7 @@ from acmelite.seeding import Purpose, key_data
 from acmelite.system import host
 from acmelite.wire.channel import Channel
 from acmelite.wire.shared import Shared
+from benchmarks import playing
 
 
 def _seconds_per_call(work: Callable[[], object], seconds: float) -> float:
@@ -61,15 +61,15 @@ def measure(torso: str, seconds: float) -> tuple[dict[str, float], bool]:
                 ours.send(message)
                 theirs.receive()
 
-    record = jax.tree.map(lambda leaf: leaf[0, 0], first.records)
-    store, draws = Store(feeds, record, spec.frame_stack, seed=0), []
+    store, batches = playing.store_for(feeds, unroll.records, "raw", spec.frame_stack), []
     store.add(rollout.environments(0), first.records, fresh=True)
 
     def replay_an_unroll() -> None:
         store.add(rollout.environments(0), unroll.records, fresh=False)
         store.insert()
         while store.can_sample():
-            draws[:] = [store.sample()]
+            draw = store.draw()
+            batches[:] = [(store.assemble(draw), draw.probability, draw.table_size)]
 
     stages = {
         "environment": sum(effort.environment for effort in efforts) / len(efforts) / steps,
@@ -77,7 +77,9 @@ def measure(torso: str, seconds: float) -> tuple[dict[str, float], bool]:
         "transport": _seconds_per_call(transport_a_round, seconds / 4) / steps / rollout.num_groups,
         "replay": _seconds_per_call(replay_an_unroll, seconds / 4) / steps,
     }
-    batch = Batch(*draws[0][1:], key_data(0, Purpose.LEARNER, range(feeds[0].batch_size)))
+    batch = learning.load(
+        Batch(*batches[0], key_data(0, Purpose.LEARNER, range(feeds[0].batch_size)))
+    )
     step = _seconds_per_call(lambda: jax.block_until_ready(learning.step(batch)), seconds)
     return stages | {"learner": step / batch_steps}, learning.on_cpu
 

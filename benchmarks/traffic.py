@@ -11,10 +11,9 @@ import jax
 import numpy as np
 import psutil
 
-from acmelite import environments, launch, trees
+from acmelite import environments, launch
 from acmelite.agents.impala import IMPALABuilder
 from acmelite.experience import Records
-from acmelite.replay.store import Store
 from benchmarks import playing, watching
 
 _ENVIRONMENTS, _UNROLL, _UNROLLS, _PUBLICATIONS = range(8), 20, 600, 40
@@ -41,13 +40,13 @@ def _receive(actor: launch.Handle, feeds: Any, size: int) -> list[np.ndarray]:
     client, params = actor.connect(), np.random.default_rng(0).random(size // 4, np.float32)
     shared = launch.share(params)
     records = client.call("unroll", shared).result()
-    store = Store(feeds, trees.map_leaves(lambda leaf: leaf[0, 0], records), 4, seed=0)
+    store = playing.store_for(feeds, records, "raw", frame_stack=4)
     start = _cpu_seconds()
     for index in range(_UNROLLS - 1):
         store.add(_ENVIRONMENTS, client.call("unroll", shared).result(), fresh=not index)
         store.insert()
         while store.can_sample():
-            store.sample()
+            store.assemble(store.draw())
     middle = _cpu_seconds()
     for _ in range(_PUBLICATIONS):
         client.call("offer", launch.share(params)).result()

@@ -12,7 +12,10 @@ import tempfile
 import threading
 import time
 from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import psutil
 
 from acmelite.runner.storage.run_directory import library_versions
@@ -21,14 +24,28 @@ from acmelite.system import host
 # Both sides get these. acmelite would set the same by itself.
 _ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**31)}
 _STEPS = re.compile(r"^([\d,]+)(?:/[\d,]+)? steps")
+_LEARNER = re.compile(r"^learner: process (\d+)")
 _FIRST_STEP = "The learner has taken its first step"
 _LONGEST_SILENCE_SECONDS = 300
 _MEMORY_SECONDS = 2.0
 
 
+class CpuSeconds(NamedTuple):
+    learner_thread: float = 0.0
+    learner_process: float = 0.0
+    all_processes: float = 0.0
+
+
+class _Count(NamedTuple):
+    seconds: float
+    steps: int
+    cpu: CpuSeconds
+
+
 @dataclasses.dataclass
 class Measurement:
     steps_per_second: float = 0.0
+    cpu_per_step: CpuSeconds = dataclasses.field(default_factory=CpuSeconds)  # Of acmelite's runs.
     first_step_seconds: float = 0.0
     memory: list[tuple[float, int]] = dataclasses.field(default_factory=list)  # Seconds, bytes.
     output: list[str] = dataclasses.field(default_factory=list)
@@ -65,35 +82,51 @@ def _memory(pid: int) -> int:
     return total
 
 
-def measure(command: Sequence[str], warm_steps: int, seconds: float) -> Measurement:
+def _cpu_seconds(root: int, learner: int | None) -> CpuSeconds:
+    with contextlib.suppress(psutil.Error):
+        if learner:
+            process = psutil.Process(learner)
+            own = next(t.user_time + t.system_time for t in process.threads() if t.id == learner)
+            everyone = sum(sum(each.cpu_times()[:2]) for each in _family(root))
+            return CpuSeconds(own, sum(process.cpu_times()[:2]), everyone)
+    return CpuSeconds()
+
+
+def measure(
+    command: Sequence[str], warm_steps: int, seconds: float, folder: Path | None = None
+) -> Measurement:
     """The command prints lines that start with "<n> steps". The rate counts from `warm_steps`."""
-    result, counts, start = Measurement(), list[tuple[float, int]](), time.monotonic()
+    result, counts, start = Measurement(), list[_Count](), time.monotonic()
     process = subprocess.Popen(
         command,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
+        cwd=folder,
         env=os.environ | _ALLOCATOR,
     )
 
     def read() -> None:
+        learner = None
         for line in process.stdout or ():
+            if named := _LEARNER.match(line):
+                learner = int(named[1])
             now, match = time.monotonic() - start, _STEPS.match(line)
             if _FIRST_STEP in line:
                 result.first_step_seconds = now
             if not match:
                 result.output.append(line.rstrip())
-            elif (steps := int(match[1].replace(",", ""))) > (counts[-1][1] if counts else 0):
-                counts.append((now, steps))
+            elif (steps := int(match[1].replace(",", ""))) > (counts[-1].steps if counts else 0):
+                counts.append(_Count(now, steps, _cpu_seconds(process.pid, learner)))
 
     reader = threading.Thread(target=read, daemon=True)
     reader.start()
     try:
         while True:
-            warm = [count for count in counts if count[1] >= warm_steps]
-            if warm and warm[-1][0] - warm[0][0] >= seconds:
+            warm = [count for count in counts if count.steps >= warm_steps]
+            if warm and warm[-1].seconds - warm[0].seconds >= seconds:
                 break
-            silence = time.monotonic() - start - (counts[-1][0] if counts else 0)
+            silence = time.monotonic() - start - (counts[-1].seconds if counts else 0)
             if process.poll() is not None or silence > _LONGEST_SILENCE_SECONDS:
                 tail = "\n".join(result.output[-20:])
                 sys.exit(f"{' '.join(command)} ended or fell silent:\n{tail}")
@@ -105,7 +138,9 @@ def measure(command: Sequence[str], warm_steps: int, seconds: float) -> Measurem
         for survivor in psutil.wait_procs(family, timeout=5)[1]:
             survivor.kill()
         reader.join(5)
-    result.steps_per_second = (warm[-1][1] - warm[0][1]) / (warm[-1][0] - warm[0][0])
+    steps = warm[-1].steps - warm[0].steps
+    result.steps_per_second = steps / (warm[-1].seconds - warm[0].seconds)
+    result.cpu_per_step = CpuSeconds(*np.subtract(warm[-1].cpu, warm[0].cpu) / steps)
     return result
 
 

@@ -11,11 +11,13 @@ import numpy as np
 
 from acmelite import adders, environments, replay, trees
 from acmelite.builder import Builder, Feed, Learner, Policy, Rollout
+from acmelite.replay.pages import Layout
 from acmelite.replay.store import Store
 from acmelite.runner import jax_setup, stacking
 from acmelite.runner.actors.actor import Actor
 from acmelite.runner.actors.journal import Bookmark
 from acmelite.runner.experiment import Experiment
+from acmelite.runner.planning import frame_storage
 from acmelite.runner.settings import RunSettings
 
 
@@ -93,15 +95,30 @@ def actor_for(factory, builder, seed=0):
     return Actor(Experiment(builder, factory, spec, settings, how, {})), spec
 
 
-def items(factory, adder, count, unroll_length=4):
+def store_for(feeds, records, page_steps, frame_stack=1, storage="raw", threaded=False):
+    record = trees.map_leaves(lambda leaf: np.asarray(leaf[0, 0]), records)
+    layout, settings = Layout(page_steps, frame_stack - 1), RunSettings(frame_storage=storage)
+    device = jax.devices()[0]
+    frames = frame_storage.make(settings, record.observation, layout, 2, device, None)
+    return Store(feeds, record, layout, frames, 0, threaded)
+
+
+def next_batch(store, most=1):
+    draw = store.draw(most)
+    return draw, store.assembler.submit(store.assemble, draw).result()
+
+
+def items(factory, adder, count, unroll_length=4, storage="raw"):
     """The first `count` items of one environment, as one batch with its frames stacked."""
     builder = Probe(adder=adder, batch_size=count, rollout=Rollout(1, 1, unroll_length, 0))
-    (actor, spec), store = actor_for(factory, builder), None
+    actor, spec = actor_for(factory, builder)
     actor.open(0, Bookmark())
-    while not (store and store.can_sample()):
-        unroll = actor.unroll(0, 0, PARAMS)
-        record = trees.map_leaves(lambda leaf: leaf[0, 0], unroll.records)
-        store = store or Store(builder.make_feeds(spec), record, spec.frame_stack, 0)
+    unroll = actor.unroll(0, 0, PARAMS)
+    store = store_for(
+        builder.make_feeds(spec), unroll.records, unroll_length, spec.frame_stack, storage
+    )
+    while not store.can_sample():
         store.add(range(1), unroll.records, unroll.fresh)
         store.insert()
-    return jax.tree.map(np.asarray, stacking.expand(store.sample().data))
+        unroll = actor.unroll(0, 0, PARAMS, storage == "compressed")
+    return jax.tree.map(np.asarray, stacking.expand(next_batch(store)[1]))

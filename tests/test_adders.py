@@ -2,11 +2,12 @@ import functools
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from acmelite import adders, environments
 from acmelite.errors import ConfigError, RunError
-from acmelite.replay import store
 from tests import toys
 from tests.probes import items
 
@@ -77,16 +78,51 @@ def test_a_period_that_would_skip_steps_is_refused():
         adders.Sequences(4, 5)
 
 
-@pytest.mark.parametrize("compress", [False, True])
+@pytest.mark.parametrize("storage", ["raw", "compressed", "device"])
 @pytest.mark.parametrize("adder", [adders.Unrolls(5), adders.Transitions(2, 1.0)])
-def test_stacks_rebuilt_from_single_frames_are_those_that_the_policy_saw(
-    adder, compress, monkeypatch
-):
-    monkeypatch.setattr(store, "LARGEST_UNCOMPRESSED", 0 if compress else 2**40)
+def test_stacks_rebuilt_from_single_frames_are_those_that_the_policy_saw(adder, storage):
     short = environments.make("Pong", environments.AtariProtocol(max_episode_frames=120))
-    batch = items(short, adder, 12 if adder.steps_per_item > 1 else 50, unroll_length=3)
+    batch = items(short, adder, 12 if adder.steps_per_item > 1 else 50, 3, storage)
     stacks = batch.observation[:, :-1] if adder.steps_per_item > 1 else batch.observation
     assert_array_equal(stacks, batch.extras["seen"])
     lit = stacks.reshape(-1, 84 * 84, 4).any(axis=1).tolist()
     assert lit[:4] == [[0, 0, 0, 1], [0, 0, 1, 1], [0, 1, 1, 1], [1, 1, 1, 1]]
     assert lit.count([0, 0, 0, 1]) > 1  # A later episode starts blank too.
+
+
+def outcome_of(cut_all, adder, last, starts):
+    try:
+        return cut_all(adder, last, starts)
+    except RunError:
+        return "an episode outgrew it"
+
+
+@given(st.integers(0, 2**32), st.integers(1, 7), st.integers(1, 7), st.integers(1, 25))
+def test_cutting_a_whole_unroll_at_once_follows_the_rule_for_one_item(seed, a, b, ticks):
+    random, length, period = np.random.default_rng(seed), max(a, b), min(a, b)
+    last = random.random((4, ticks)) < random.choice([0.05, 0.3, 0.7])
+    starts = random.integers(ticks, size=4)
+    for adder in (
+        adders.Unrolls(length),
+        adders.Sequences(length, period),
+        adders.Episodes(length),
+        adders.Transitions(length, 0.9),
+    ):
+        assert type(adder).cut_all is not adders.Adder.cut_all
+        np.testing.assert_equal(
+            outcome_of(type(adder).cut_all, adder, last, starts),
+            outcome_of(adders.Adder.cut_all, adder, last, starts),
+        )
+
+
+def test_an_adder_of_ones_own_is_cut_by_its_rule_and_sees_real_observations():
+    class EveryOther(adders.Transitions):
+        def cut(self, last):
+            cut = super().cut(last)
+            return cut and cut._replace(advance=2)
+
+        def finish(self, batch):
+            return super().finish(batch._replace(observation=batch.observation * 10))
+
+    batch = items(counting(50), EveryOther(2, 1.0), 4, unroll_length=3)
+    assert batch.observation[:, 1].tolist() == [0, 20, 40, 60]

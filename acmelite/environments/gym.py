@@ -49,6 +49,17 @@ def to_action(space: Any, value: trees.Tree) -> Any:
     return np.asarray(value + getattr(space, "start", 0), space.dtype)
 
 
+def to_actions(space: Any, values: trees.Tree) -> Any:
+    """`to_action` for a batch, in the form that a vector environment takes."""
+    if isinstance(space, spaces.Discrete):
+        return values.astype(space.dtype) + space.start
+    if isinstance(space, spaces.Dict):
+        return {key: to_actions(child, values[key]) for key, child in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(to_actions(*pair) for pair in zip(space, values, strict=True))
+    return to_action(space, values)
+
+
 def from_observation(space: Any, value: Any) -> trees.Tree:
     """Shifts discrete values to count from 0. What does not fit is left for the spec check."""
     with contextlib.suppress(TypeError, ValueError, KeyError, AttributeError):

@@ -44,11 +44,14 @@ class _NextStep(base.VectorEnvironment):
             with activity.doing(f"resetting {self._name}"):
                 observations, _ = vector.reset(seed=[resets[row] for row in range(size)])
         else:
-            rows = [trees.map_leaves(lambda x, row=row: x[row], actions) for row in range(size)]
-            batch = _batch(vector, [gym.to_action(vector.single_action_space, a) for a in rows])
+            batch = gym.to_actions(vector.single_action_space, actions)
             with activity.doing(f"stepping {self._name}"):
                 observations, step.reward[:], terminated, truncated, _ = vector.step(batch)
             step.discount[terminated], step.last[:] = 0, terminated | truncated
+        shifted = gym.from_observation(vector.single_observation_space, observations)
+        if specs.write_all(self.spec.observation, shifted, step.observation):
+            return step
+        # One at a time, other forms are converted, and a fault is named.
         for row, value in enumerate(utils.iterate(vector.observation_space, observations)):
             value = gym.from_observation(vector.single_observation_space, value)
             specs.write(self.spec.observation, value, step.observation, row, "observation")

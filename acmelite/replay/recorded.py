@@ -9,8 +9,7 @@ from dm_env import specs as dm_specs
 from acmelite import specs, trees
 from acmelite.errors import ConfigError
 from acmelite.experience import Episode, Records
-
-_CHUNK_STEPS = 20
+from acmelite.replay import columns
 
 
 def _write(
@@ -20,10 +19,9 @@ def _write(
         specs.write(spec, value, target, start + step, f"{name}[{step}]")
 
 
-def to_records(
+def _each_episode(
     episodes: Sequence[Episode], spec: specs.EnvironmentSpec, record: Records
 ) -> Iterator[Records]:
-    """Pieces with the shapes of `record`. The policy's carry and extras are zero."""
     for index, (observations, actions, rewards, terminated) in enumerate(episodes):
         length, name = len(observations), f"episodes[{index}]"
         if not length - 1 == len(actions) == len(rewards) >= 1:
@@ -39,5 +37,17 @@ def to_records(
             raise ConfigError(f"{name} has a reward that is not finite. Correct it, or drop it.")
         records.episode_step[:], records.discount[:] = np.arange(length), 1
         records.last[-1], records.discount[-1] = True, not terminated
-        for start in range(0, length, _CHUNK_STEPS):
-            yield trees.map_leaves(lambda x, start=start: x[start : start + _CHUNK_STEPS], records)
+        yield records
+
+
+def to_records(
+    episodes: Sequence[Episode], spec: specs.EnvironmentSpec, record: Records, unroll_length: int
+) -> Iterator[Records]:
+    """The episodes as [1, unroll_length] unrolls of one environment. The first may be shorter.
+
+    They have the shapes of `record`. The policy's carry and extras are zero.
+    """
+    records = columns.joined(list(_each_episode(episodes, spec, record)))
+    for stop in reversed(range(len(records.last), 0, -unroll_length)):
+        steps = slice(max(stop - unroll_length, 0), stop)
+        yield trees.map_leaves(lambda leaf, steps=steps: leaf[None, steps], records)

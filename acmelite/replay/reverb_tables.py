@@ -4,15 +4,17 @@ import collections
 import contextlib
 import dataclasses
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from acmelite.errors import ConfigError
-from acmelite.replay import selectors
-from acmelite.replay.chunks import Chunk, Window
-from acmelite.replay.table import Sample, Table
+from acmelite.replay import columns, selectors
+from acmelite.replay.frames import Compressed
+from acmelite.replay.pages import Items
+from acmelite.replay.store import Store
+from acmelite.replay.table import Samples, Table
 from acmelite.system import activity, extras
 from acmelite.wire import codec
 
@@ -21,7 +23,7 @@ WARNING = (
     "Warning: Reverb listens on every network interface, with no authentication, and whoever "
     "reaches its port can read and change the replay. Use it only behind a firewall."
 )
-_CHUNKS_KEPT = 4096  # An item that needs an older chunk sends it again.
+_PAGES_KEPT = 4096  # An item that needs an older page sends it again.
 
 
 def _selector(reverb: Any, selector: selectors.Selector) -> Any:
@@ -48,19 +50,22 @@ def to_reverb(table: Table) -> Any:
 
 
 class ReverbTable(Table):
-    """Takes and gives windows. Each chunk is one step of a column, which its items share."""
+    """Takes and gives the items of a store, whose pages it sends to Reverb and fetches back.
 
-    def __init__(
-        self, rules: Table, table: Any, client: Any, compressed: Callable[[Chunk], bytes]
-    ) -> None:
+    Each page is one step of a column, which its items share. Reverb's client takes one item at a
+    time, so this table does Python work per item.
+    """
+
+    def __init__(self, rules: Table, table: Any, client: Any, store: Store) -> None:
         parts = rules.sampler, rules.remover, rules.max_size, rules.rate_limiter
         super().__init__(rules.name, *parts, rules.max_times_sampled)
-        self._table, self._client, self._compressed = table, client, compressed
+        self._table, self._client, self._store = table, client, store
         self._column = extras.load_reverb("reverb", USER).TrajectoryColumn
-        self._writer = client.trajectory_writer(_CHUNKS_KEPT, validate_items=False)
-        self._writer.configure(("chunk",), num_keep_alive_refs=_CHUNKS_KEPT, max_chunk_length=1)
-        self._writer.configure(("window",), num_keep_alive_refs=1, max_chunk_length=1)
-        self._cells: collections.OrderedDict[Chunk, Any] = collections.OrderedDict()
+        self._writer = client.trajectory_writer(_PAGES_KEPT, validate_items=False)
+        self._writer.configure(("page",), num_keep_alive_refs=_PAGES_KEPT, max_chunk_length=1)
+        self._writer.configure(("item",), num_keep_alive_refs=1, max_chunk_length=1)
+        # By their content, because a page's number is used again.
+        self._cells: collections.OrderedDict[bytes, Any] = collections.OrderedDict()
 
     def close(self) -> None:
         self._writer.close()
@@ -81,56 +86,73 @@ class ReverbTable(Table):
         self._writer.append({column: np.array(data, object)})
         return next(iter(self._writer.history[column][-1]))
 
-    def _cell(self, chunk: Chunk) -> Any:
-        if chunk not in self._cells:
-            self._cells[chunk] = self._append("chunk", self._compressed(chunk))
-            if len(self._cells) > _CHUNKS_KEPT // 2:
+    def _cell(self, page: bytes) -> Any:
+        if page not in self._cells:
+            self._cells[page] = self._append("page", page)
+            if len(self._cells) > _PAGES_KEPT // 2:
                 self._cells.popitem(last=False)
-        return self._cells[chunk]
+        return self._cells[page]
 
-    def insert(self, item: Window, priority: float = 1.0) -> int:
+    def _encoded_pages(self, pages: np.ndarray) -> dict[int, bytes]:
+        self._store.assembler.finish()
+        outcomes, frames = self._store.steps.export(pages)
+        encoded = (b"".join(codec.encode(p)) for p in zip(outcomes, frames.split(), strict=True))
+        return dict(zip(pages.tolist(), encoded, strict=True))
+
+    def insert_many(self, items: Items, priorities: Any) -> np.ndarray:
         """Reverb does not tell an item's key before it is sampled, so this returns its number."""
-        priority = self._check_priority(priority)
-        facts = item.start, item.length, item.carry, [chunk.length for chunk in item.chunks]
+        priorities = self._checked(priorities)
+        encoded = self._encoded_pages(np.unique(items.pages))
         with activity.doing("inserting into Reverb"):
-            chunks = self._column([self._cell(chunk) for chunk in item.chunks])
-            window = self._column([self._append("window", b"".join(codec.encode(facts)))])
-            self._writer.create_item(self.name, priority, [chunks, window])
-            self._writer.flush()  # The limiter's next answer must count this item.
-        self.inserts += 1
-        return self.inserts - 1
+            for row, priority in enumerate(priorities.tolist()):
+                item = columns.rows_of(items, slice(row, row + 1))
+                cells = [self._cell(encoded[page]) for page in item.pages[item.pages > 0].tolist()]
+                facts = self._append("item", b"".join(codec.encode(item)))
+                content = [self._column(cells), self._column([facts])]
+                self._writer.create_item(self.name, priority, content)
+            self._writer.flush()  # The limiter's next answer must count these items.
+        self.inserts += len(priorities)
+        return np.arange(self.inserts - len(priorities), self.inserts)
 
-    def sample(self, count: int = 1) -> list[Sample]:
+    def sample_many(self, count: int) -> Samples:
         with activity.doing("sampling from Reverb"):
             drawn = list(self._client.sample(self.name, count, emit_timesteps=False))
         self.samples += count
-        samples = []
-        for info, (chunks, (facts,)) in drawn:
-            start, length, carry, lengths = codec.decode(facts)
-            window = Window(tuple(map(Chunk, lengths, chunks)), start, length, carry)
-            samples.append(Sample(info.key, window, *info[1:]))
-        return samples
+        items = columns.joined([codec.decode(facts) for _, (_, (facts,)) in drawn])
+        outcomes, frames = zip(
+            *(codec.decode(page) for _, (pages, _) in drawn for page in pages), strict=True
+        )
+        store, pages = self._store, np.zeros_like(items.pages)
+        numbers = pages[items.pages > 0] = store.pages.allocate(len(frames))
+        store.assembler.write(
+            store.steps.load, numbers, np.stack(outcomes), Compressed.joining(frames)
+        )
+        keys, probabilities, sizes, *_ = zip(*(info for info, _ in drawn), strict=True)
+        signed_keys = np.array(keys, np.uint64).view(np.int64)
+        return Samples(
+            signed_keys, items._replace(pages=pages), np.array(probabilities), np.array(sizes)
+        )
 
-    def update_priorities(self, priorities: Mapping[int, float]) -> None:
-        checked = {key: self._check_priority(value) for key, value in priorities.items()}
+    def update_many(self, keys: np.ndarray, priorities: np.ndarray) -> None:
+        unsigned_keys, values = keys.view(np.uint64).tolist(), self._checked(priorities).tolist()
         with activity.doing("updating priorities in Reverb"):
-            self._client.mutate_priorities(self.name, checked)
+            self._client.mutate_priorities(self.name, dict(zip(unsigned_keys, values, strict=True)))
 
 
 @contextlib.contextmanager
-def serving(
-    tables: Sequence[Table], compressed: Callable[[Chunk], bytes]
-) -> Iterator[tuple[list[ReverbTable], int]]:
-    """Starts a server in this process. Gives tables that stand for `tables`, and its port."""
+def serving(store: Store) -> Iterator[int]:
+    """Starts a server in this process, and moves the store's tables there. Gives its port."""
+    tables = [feed.table for feed in store.feeds]
     with contextlib.ExitStack() as stack:
         with activity.doing("starting Reverb"):
             real = [to_reverb(table) for table in tables]
             server = extras.load_reverb("reverb", USER).Server(real)
         stack.callback(server.stop)
         served = [
-            ReverbTable(rules, table, server.localhost_client(), compressed)
+            ReverbTable(rules, table, server.localhost_client(), store)
             for rules, table in zip(tables, real, strict=True)
         ]
         for table in served:
             stack.callback(table.close)
-        yield served, server.port
+        store.move_to(served)
+        yield server.port

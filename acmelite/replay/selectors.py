@@ -12,15 +12,16 @@ __all__ = ["Fifo", "Lifo", "MaxHeap", "MinHeap", "Prioritized", "Uniform"]
 
 class Selector(abc.ABC):
     @abc.abstractmethod
-    def new_index(self) -> indexes.Index: ...
+    def new_index(self, max_size: int = 1) -> indexes.Index:
+        """An empty index that suits a table of that size."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Uniform(Selector):
     """Every item is equally likely."""
 
-    def new_index(self) -> indexes.Index:
-        return indexes.Even()
+    def new_index(self, max_size: int = 1) -> indexes.Index:
+        return indexes.Even(max_size)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,15 +34,15 @@ class Prioritized(Selector):
         if not 0 <= self.exponent < math.inf:
             raise ConfigError(f"exponent={self.exponent} is not valid. It must be 0 or more.")
 
-    def new_index(self) -> indexes.Index:
-        return indexes.Weighted(self.exponent)
+    def new_index(self, max_size: int = 1) -> indexes.Index:
+        return indexes.Weighted(max_size, self.exponent)
 
 
 @dataclasses.dataclass(frozen=True)
 class Fifo(Selector):
     """The oldest item."""
 
-    def new_index(self) -> indexes.Index:
+    def new_index(self, max_size: int = 1) -> indexes.Index:
         return indexes.Arrival(newest=False)
 
 
@@ -49,7 +50,7 @@ class Fifo(Selector):
 class Lifo(Selector):
     """The newest item."""
 
-    def new_index(self) -> indexes.Index:
+    def new_index(self, max_size: int = 1) -> indexes.Index:
         return indexes.Arrival(newest=True)
 
 
@@ -57,13 +58,13 @@ class Lifo(Selector):
 class MaxHeap(Selector):
     """The item with the highest priority."""
 
-    def new_index(self) -> indexes.Index:
-        return indexes.Heap(sign=-1)
+    def new_index(self, max_size: int = 1) -> indexes.Index:
+        return indexes.Heap(max_size, sign=-1)
 
 
 @dataclasses.dataclass(frozen=True)
 class MinHeap(Selector):
     """The item with the lowest priority."""
 
-    def new_index(self) -> indexes.Index:
-        return indexes.Heap(sign=1)
+    def new_index(self, max_size: int = 1) -> indexes.Index:
+        return indexes.Heap(max_size, sign=1)

@@ -1,8 +1,12 @@
-"""A run's experience: from the actors' records, through the tables, to the learner's batches."""
+"""A run's experience: from the actors' records, through the tables, to the learner's batches.
+
+The caller's thread decides everything: which items there are, and which are drawn. It handles
+only their page numbers. The assembler moves the steps themselves.
+"""
 
 import collections
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,13 +15,15 @@ from acmelite import seeding, trees
 from acmelite.adders import Adder
 from acmelite.errors import ConfigError, RunError
 from acmelite.experience import Episode, Records
-from acmelite.replay.chunks import ChunkFormat
+from acmelite.replay import columns, steps
+from acmelite.replay.assembler import Assembler
+from acmelite.replay.frames import FrameStorage
+from acmelite.replay.pages import Items, Layout, PageNumbers
 from acmelite.replay.recorded import to_records
-from acmelite.replay.streams import Item, Priority, Stream
-from acmelite.replay.table import Table
+from acmelite.replay.streams import NewItems, Priority, Stream
+from acmelite.replay.table import NO_KEY, Samples, Table
 from acmelite.specs import EnvironmentSpec
-
-LARGEST_UNCOMPRESSED = 256 * 2**20
+from acmelite.trees import Tree
 
 
 class Feed(NamedTuple):
@@ -35,12 +41,12 @@ class Feed(NamedTuple):
 
 
 class Draw(NamedTuple):
-    """One batch: the samples of every feed, joined."""
+    """The items of one or more batches. Within a batch, the feeds' rows follow one another."""
 
-    keys: list[int]
-    data: trees.Tree
-    probability: np.ndarray
-    table_size: np.ndarray
+    keys: np.ndarray  # [batches, B]
+    probability: np.ndarray  # [batches * B]
+    table_size: np.ndarray  # [batches * B]
+    items: list[Items]  # For each feed.
 
 
 def steps_held(feed: Feed) -> int:
@@ -53,28 +59,45 @@ def is_paced(feeds: Sequence[Feed]) -> bool:
     return any(math.isfinite(t.rate_limiter.min_diff) or t.max_times_sampled for t in tables)
 
 
-def _joined(parts: Sequence[trees.Tree]) -> trees.Tree:
-    return parts[0] if len(parts) == 1 else trees.map_leaves(lambda *x: np.concatenate(x), *parts)
-
-
 class Store:
     """Items wait in `pending` until their table's limiter admits them."""
 
-    def __init__(self, feeds: Sequence[Feed], record: Records, frame_stack: int, seed: int) -> None:
+    def __init__(
+        self,
+        feeds: Sequence[Feed],
+        record: Records,
+        layout: Layout,
+        frames: FrameStorage,
+        seed: int,
+        threaded: bool = False,
+    ) -> None:
         self.feeds, self.is_embedded = feeds, True
-        raw = sum(map(steps_held, feeds)) * trees.nbytes(record._replace(carry=None))
-        self.format = ChunkFormat(record, frame_stack, compress=raw > LARGEST_UNCOMPRESSED)
-        self._live = [feed for feed in feeds if not feed.episodes]
-        self.streams: dict[int, list[Stream]] = {}  # By environment, then by live feed.
-        self.pending: list[collections.deque[Item]] = [collections.deque() for _ in self._live]
+        self.batch_size = sum(feed.batch_size for feed in feeds)
+        self.steps, self.pages = steps.Steps(record, layout, frames), PageNumbers()
+        self.assembler = Assembler(threaded)
+        self.streams: dict[int, list[Stream]] = {}  # By a group's first environment, then by feed.
+        self.pending = [collections.deque[NewItems]() for _ in self.live_feeds]
         self.largest_priority = 1.0
         for index, feed in enumerate(feeds):
             feed.table.reset(seeding.integer(seed, seeding.Purpose.TABLE, index))
+        self.uses_priorities = any(feed.table.uses_priorities for feed in feeds)
+        self.inserts_use_priorities = self.uses_priorities and not all(
+            feed.priority and feed.table.inserts_ignore_priorities for feed in self.live_feeds
+        )
+
+    @property
+    def live_feeds(self) -> list[Feed]:
+        """Those that the actors fill."""
+        return [feed for feed in self.feeds if not feed.episodes]
+
+    def close(self) -> None:
+        self.assembler.close()
+        self.steps.frames.close()
 
     def move_to(self, tables: Sequence[Table]) -> None:
         """Uses these empty tables of another server, which a snapshot does not hold."""
         self.feeds = [feed._replace(table=t) for feed, t in zip(self.feeds, tables, strict=True)]
-        self._live, self.is_embedded = [feed for feed in self.feeds if not feed.episodes], False
+        self.is_embedded = False
 
     def load_episodes(self, spec: EnvironmentSpec) -> None:
         """Fills the tables of the feeds that bring their own episodes."""
@@ -83,46 +106,78 @@ class Store:
                 self._fill(feed, spec)
 
     def _fill(self, feed: Feed, spec: EnvironmentSpec) -> None:
-        stream = Stream(feed.adder, self.format.history)
-        for records in to_records(feed.episodes, spec, self.format.record):
-            for window, _ in stream.extend(self.format.write(records), records):
-                feed.table.insert(window)
+        layout = self.steps.layout
+        stream = Stream(feed.adder, layout)
+        for records in to_records(feed.episodes, spec, self.steps.record, layout.page_steps):
+            if new := stream.extend(self._write(records), records):
+                feed.table.insert_many(new.items, np.ones(len(new.items.length)))
         if not feed.table.can_sample(feed.batch_size):
             raise ConfigError(
                 f"The episodes for table {feed.table.name!r} make {len(feed.table)} items of "
                 f"{feed.adder}, which is too few to sample. Give more or longer episodes."
             )
 
-    def start_stream(self, environment: int) -> list[Stream]:
-        """Forgets the environment's unfinished items, so that none joins two episodes."""
-        self.streams[environment] = [
-            Stream(feed.adder, self.format.history, feed.priority) for feed in self._live
-        ]
-        return self.streams[environment]
+    def start_streams(self, first_environment: int) -> list[Stream]:
+        """Forgets the group's unfinished items, so that none joins two episodes."""
+        streams = [Stream(f.adder, self.steps.layout, f.priority) for f in self.live_feeds]
+        self.streams[first_environment] = streams
+        return streams
+
+    def pages_outside_tables(self) -> Iterator[np.ndarray]:
+        for pending in self.pending:
+            yield from (new.items.pages for new in pending)
+        for streams in self.streams.values():
+            yield from (stream.unfinished.pages for stream in streams if stream.unfinished)
+
+    def _sweep_if_due(self) -> None:
+        if self.pages.is_due_for_sweep():
+            in_tables = (feed.table.items_by_slot() for feed in self.feeds)
+            references = [items.pages for items in in_tables if items]
+            free = self.pages.sweep([*references, *self.pages_outside_tables()])
+            self.assembler.write(self.steps.frames.release, free)
+
+    def _write(self, records: Records) -> np.ndarray:
+        """Returns the [E, n] pages of [E, T] records."""
+        size, length = records.last.shape
+        pages = self.pages.allocate(size * math.ceil(length / self.steps.layout.page_steps))
+        self.assembler.write(self.steps.write, pages, records)
+        return pages.reshape(size, -1)
 
     def add(self, environments: range, records: Records, fresh: bool) -> None:
-        """Takes [environments, T] records. If `fresh`, they do not follow the ones before."""
-        leaves = trees.leaves(records)
-        for row, environment in enumerate(environments):
-            own = trees.unflatten(records, [leaf[row] for leaf in leaves])
-            chunk = self.format.write(own)
-            streams = self.start_stream(environment) if fresh else self.streams[environment]
-            for stream, pending in zip(streams, self.pending, strict=True):
-                pending += stream.extend(chunk, own)
+        """Takes a group's [E, T] records, whose observations may be `Compressed`.
+
+        T is the length of a page. `fresh` records follow no others, and may have any length.
+        """
+        self._sweep_if_due()
+        first, pages = environments.start, self._write(records)
+        streams = self.start_streams(first) if fresh else self.streams[first]
+        for stream, pending in zip(streams, self.pending, strict=True):
+            if new := stream.extend(pages, records):
+                pending.append(new)
 
     def insert(self) -> int:
         """Inserts what the limiters admit. Returns the count for the first table."""
         before = self.feeds[0].table.inserts
-        for feed, pending in zip(self._live, self.pending, strict=True):
-            while pending and feed.table.can_insert():
-                window, priority = pending.popleft()
-                if priority is not None and not math.isfinite(priority):
-                    raise RunError(
-                        f"Item {feed.table.inserts} of table {feed.table.name!r} got priority "
-                        f"{priority} from the actors. An observation or the policy is not finite."
-                    )
-                feed.table.insert(window, self.largest_priority if priority is None else priority)
+        for feed, pending in zip(self.live_feeds, self.pending, strict=True):
+            while pending and (count := feed.table.inserts_admitted(len(pending[0].items.length))):
+                new = pending.popleft()
+                if count < len(new.items.length):
+                    pending.appendleft(columns.rows_of(new, slice(count, None)))
+                    new = columns.rows_of(new, slice(count))
+                feed.table.insert_many(new.items, self._first_priorities(feed.table, new))
         return self.feeds[0].table.inserts - before
+
+    def _first_priorities(self, table: Table, new: NewItems) -> np.ndarray:
+        if new.priorities is None:
+            return np.full(len(new.items.length), self.largest_priority)
+        if not (is_finite := np.isfinite(new.priorities)).all():
+            row = is_finite.argmin()
+            raise RunError(
+                f"Item {table.inserts + row} of table {table.name!r} got priority "
+                f"{new.priorities[row]} from the actors. An observation or the policy is not "
+                "finite."
+            )
+        return new.priorities
 
     def is_paced(self) -> bool:
         """Whether the learner runs out of batches when no items arrive."""
@@ -131,12 +186,15 @@ class Store:
     def is_blocked(self) -> bool:
         return any(self.pending)
 
-    def has_room(self, steps: int) -> bool:
+    def has_room(self, step_count: int) -> bool:
         """Whether the limiters would admit the items of that many more steps, as of now."""
-        return all(
-            feed.table.can_insert(len(pending) - (-steps // feed.adder.steps_per_item))
-            for feed, pending in zip(self._live, self.pending, strict=True)
-        )
+        for feed, pending in zip(self.live_feeds, self.pending, strict=True):
+            waiting = sum(len(new.items.length) for new in pending)
+            if not feed.table.can_insert(
+                waiting + math.ceil(step_count / feed.adder.steps_per_item)
+            ):
+                return False
+        return True
 
     def can_sample(self) -> bool:
         return all(feed.table.can_sample(feed.batch_size) for feed in self.feeds)
@@ -144,31 +202,48 @@ class Store:
     def status(self) -> str:
         return "; ".join(feed.table.status() for feed in self.feeds)
 
-    def sample(self) -> Draw:
-        samples, parts = [], []
-        for table, adder, batch_size, *_ in self.feeds:
-            drawn = table.sample(batch_size)
-            parts.append(adder.finish(self.format.read([s.data for s in drawn], adder.length)))
-            samples += drawn
+    def _batches_admitted(self, most: int) -> int:
+        return min(feed.table.batches_admitted(feed.batch_size, most) for feed in self.feeds)
+
+    def draw(self, most: int = 1) -> Draw:
+        """From 1 to `most` batches: the same as that many draws of one. Ask `can_sample` first."""
+        self._sweep_if_due()
+        if self.is_blocked():
+            most = 1  # Any batch may make room for an item, which the next batch could then draw.
+        batches, parts = 0, list[list[Samples]]()
+        while batches < most and (count := self._batches_admitted(most - batches)):
+            parts.append([feed.table.sample_many(count * feed.batch_size) for feed in self.feeds])
+            batches += count
+        by_feed = columns.joined(parts)
+        facts = [(each.keys, each.probabilities, each.table_sizes) for each in by_feed]
+        keys, probabilities, sizes = steps.interleaved(facts, batches)
         return Draw(
-            [sample.key for sample in samples],
-            _joined(parts),
-            np.array([sample.probability for sample in samples], np.float32),
-            np.array([sample.table_size for sample in samples], np.int32),
+            keys.reshape(batches, -1),
+            probabilities.astype(np.float32),
+            sizes.astype(np.int32),
+            [each.data for each in by_feed],
         )
 
-    def blank(self) -> Draw:
-        """A batch of zeros with the shapes of a real one."""
-        parts = []
-        for _, adder, batch_size, *_ in self.feeds:
-            parts.append(adder.finish(self.format.blank(batch_size, adder.length)))
-        size = sum(feed.batch_size for feed in self.feeds)
-        return Draw([], _joined(parts), np.ones(size, np.float32), np.ones(size, np.int32))
+    def blank_draw(self) -> Draw:
+        """One batch that reads only zeros, for its shapes."""
+        carry, items = trees.leaves(self.steps.record.carry), []
+        for _, adder, size, *_ in self.feeds:
+            pages = np.zeros((size, self.steps.layout.span(adder.length)), np.int32)
+            zeros = [np.zeros((size, *leaf.shape), leaf.dtype) for leaf in carry]
+            items.append(Items(pages, pages[:, 0], np.full(size, adder.length), zeros))
+        keys, ones = np.full((1, self.batch_size), NO_KEY), np.ones(self.batch_size)
+        return Draw(keys, ones.astype(np.float32), ones.astype(np.int32), items)
 
-    def update_priorities(self, keys: Sequence[int], priorities: np.ndarray) -> None:
-        values, start = priorities.tolist(), 0
+    def assemble(self, draw: Draw, room: int | None = None) -> Tree:
+        """The draw's data, with zeros up to `room` batches. This is a task for the assembler."""
+        adders, batches = [feed.adder for feed in self.feeds], len(draw.keys)
+        return self.steps.assemble(adders, draw.items, batches, room or batches)
+
+    def update_priorities(self, keys: np.ndarray, priorities: np.ndarray) -> None:
+        """Both are [batches, B]. Later batches overrule earlier ones."""
+        start = 0
         for feed in self.feeds:
             rows = slice(start, start + feed.batch_size)
-            feed.table.update_priorities(dict(zip(keys[rows], values[rows], strict=True)))
+            feed.table.update_many(keys[:, rows].ravel(), priorities[:, rows].ravel())
             start = rows.stop
-        self.largest_priority = max(self.largest_priority, *values)
+        self.largest_priority = max(self.largest_priority, float(priorities.max()))

@@ -1,21 +1,23 @@
 """A table of items, with a sampler, a remover and a rate limiter."""
 
-import array
+import bisect
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from acmelite import trees
 from acmelite.errors import ConfigError, RunError
+from acmelite.replay import columns, indexes
 from acmelite.replay.rate_limiters import RateLimiter
 from acmelite.replay.selectors import Selector
+from acmelite.trees import Tree
 
 # A key is its insert's serial number above its slot, so no map from keys to slots is needed.
 _SLOT_BITS = 28
 _SLOT_MASK = 2**_SLOT_BITS - 1
-_EMPTY = -1
-_COLUMNS = {"keys": "q", "priorities": "d", "times_sampled": "q", "touched": "q"}
+NO_KEY = -1
 
 
 class BlockedError(RunError):
@@ -31,11 +33,36 @@ class Sample(NamedTuple):
     times_sampled: int
 
 
+class Samples(NamedTuple):
+    """The first fields of `Sample` as columns, with a row for each draw."""
+
+    keys: np.ndarray
+    data: Tree
+    probabilities: np.ndarray
+    table_sizes: np.ndarray
+
+
+class _Slots(NamedTuple):
+    """What a table knows of the item in each slot."""
+
+    keys: np.ndarray
+    priorities: np.ndarray
+    times_sampled: np.ndarray
+    touched: np.ndarray  # When the priority was last set, by a clock that counts such changes.
+
+
+def _as_column(objects: list[Any]) -> np.ndarray:
+    return np.fromiter(objects, object, len(objects))
+
+
 class Table:
     """Reverb's table, for one thread. It never waits: ask `can_insert` and `can_sample` first.
 
-    Items are kept as given, not copied. An item is deleted once it has been sampled
-    `max_times_sampled` times; 0 means never. `Server` adds waiting, threads and processes.
+    An item is deleted once it has been sampled `max_times_sampled` times; 0 means never. `Server`
+    adds waiting, threads and processes.
+
+    Items are rows of columns. `insert` keeps any object, uncopied, in a column of objects.
+    `insert_many` takes columns of your own. A table holds one of these two kinds.
     """
 
     def __init__(
@@ -66,17 +93,15 @@ class Table:
         self.inserts = self.samples = 0
         self._clock = self._draws_used = 0
         self._rng = np.random.default_rng(seed)
-        self._items: list[Any] = []
+        self._slots = _Slots(*(np.zeros(0, kind) for kind in (np.int64, float, np.int64, np.int64)))
+        self._slot_count = 0  # The columns may have room for more.
         self._free: list[int] = []
-        self._use_columns({name: array.array(code) for name, code in _COLUMNS.items()})
-        self._indexes = self.sampler.new_index(), self.remover.new_index()
-
-    def _use_columns(self, columns: "dict[str, array.array[Any]]") -> None:
-        self._columns = columns
-        self._keys, self._priorities, self._times_sampled, self._touched = columns.values()
+        self._items: Tree = None
+        self._indexes = self.sampler.new_index(self.max_size), self.remover.new_index(self.max_size)
+        self._largest_priority = min(index.largest_priority for index in self._indexes)
 
     def __len__(self) -> int:
-        return len(self._items) - len(self._free)
+        return self._slot_count - len(self._free)
 
     def __repr__(self) -> str:
         parts = self.sampler, self.remover, self.max_size, self.rate_limiter, self.max_times_sampled
@@ -132,107 +157,224 @@ class Table:
                 "for a queue, make max_size equal to the limiter's size."
             )
 
-    def _check_priority(self, priority: float) -> float:
-        priority = float(priority)
-        if not 0 <= priority < math.inf:
+    @property
+    def uses_priorities(self) -> bool:
+        return any(index.uses_priorities for index in self._indexes)
+
+    @property
+    def inserts_ignore_priorities(self) -> bool:
+        """Whether an insert and an update of priorities give one result in either order."""
+        sampler, remover = self._indexes
+        return not (sampler.reorders_on_update or remover.uses_priorities)
+
+    def inserts_admitted(self, most: int) -> int:
+        """How many inserts in a row the limiter admits now, up to `most`."""
+        if self.can_insert(most):
+            return most
+        return bisect.bisect(range(1, most), False, key=lambda count: not self.can_insert(count))
+
+    def batches_admitted(self, batch_size: int, most: int) -> int:
+        """How many batches, up to `most`, one call can draw as separate calls would."""
+        if self.max_times_sampled:
+            if isinstance(self._indexes[0], indexes.Random):
+                most = 1  # Which draws are rejected depends on how many are made at once.
+            # The table must still be large enough to sample from when the last batch is drawn.
+            spare = len(self) - self.rate_limiter.min_size_to_sample
+            most = min(most, max(spare, 0) // batch_size + 1)
+        if self.can_sample(most * batch_size):
+            return most
+        sizes = range(batch_size, most * batch_size, batch_size)
+        return bisect.bisect(sizes, False, key=lambda count: not self.can_sample(count))
+
+    def _checked(self, priorities: Any) -> np.ndarray:
+        values = np.asarray(priorities, np.float64)
+        if not len(values) or (values.min() >= 0 and values.max() <= self._largest_priority):
+            return values
+        priority = values[np.argmin((values >= 0) & (values <= self._largest_priority))]
+        if 0 <= priority < math.inf:
             raise ConfigError(
-                f"Table {self.name!r} refuses priority {priority}. Priorities must be finite and "
-                "not negative."
+                f"Priority {priority} would overflow. Keep below {self._largest_priority:g}."
             )
-        for index in self._indexes:
-            index.check(priority)
-        return priority
+        raise ConfigError(
+            f"Table {self.name!r} refuses priority {priority}. Priorities must be finite and "
+            "not negative."
+        )
 
     def insert(self, item: Any, priority: float = 1.0) -> int:
         """Adds an item and returns its key. If the table overflows, the remover picks a victim."""
-        priority = self._check_priority(priority)
-        if not self.can_insert():
+        return int(self.insert_many(_as_column([item]), [float(priority)])[0])
+
+    def insert_many(self, items: Tree, priorities: Any) -> np.ndarray:
+        """Adds the rows of a tree of columns, and returns their keys.
+
+        The remover picks its victims once they are all in.
+        """
+        priorities = self._checked(priorities)
+        count = len(priorities)
+        if self.inserts_admitted(count) < count:
             raise BlockedError(f"Cannot insert: {self.status()}. Sample first.")
-        if self._free:
-            slot = self._free.pop()
+        if 0 < count <= self.max_size:
+            return self._insert(items, priorities)
+        parts = [slice(start, start + self.max_size) for start in range(0, count, self.max_size)]
+        keys = [self._insert(columns.rows_of(items, part), priorities[part]) for part in parts]
+        return np.concatenate([np.zeros(0, np.int64), *keys])
+
+    def _insert(self, items: Tree, priorities: np.ndarray) -> np.ndarray:
+        if self._items is None:
+            self._items = trees.map_leaves(lambda column: column[:0].copy(), items)
+        count, remover = len(priorities), self._indexes[1]
+        overflow = len(self) + count - self.max_size
+        if overflow > 0 and isinstance(remover, indexes.Arrival) and not remover.newest:
+            # The victims are known already, so each but the last leaves its slot to a new item.
+            victims = remover.first(overflow)
+            slots = np.concatenate([self._claim_slots(count - overflow + 1), victims[:-1]])
+            self._forget(victims)
+            self._free.append(int(victims[-1]))
         else:
-            slot = len(self._items)
-            self._items.append(None)
-            for column in self._columns.values():
-                column.append(0)
-        key = self.inserts << _SLOT_BITS | slot
-        self.inserts += 1
-        self._items[slot], self._keys[slot], self._times_sampled[slot] = item, key, 0
-        self._set_priority(slot, priority)
+            slots = self._claim_slots(count)
+        keys = np.arange(self.inserts, self.inserts + count) << _SLOT_BITS | slots
+        self.inserts += count
+        for column, rows in zip(trees.leaves(self._items), trees.leaves(items), strict=True):
+            column[slots] = rows
+        self._slots.keys[slots] = keys
+        self._slots.times_sampled[slots] = 0
+        self._set_priorities(slots, priorities)
         for index in self._indexes:
-            index.add(slot, priority)
-        if len(self) > self.max_size:
-            self._delete(self._indexes[1].draw(1, self._rng)[0][0])
-        return key
+            index.add(slots, priorities)
+        while len(self) > self.max_size:
+            victims, _ = remover.draw_limited(len(self) - self.max_size, np.ones_like, self._rng)
+            self._delete(victims)
+        return keys
 
-    def _set_priority(self, slot: int, priority: float) -> None:
-        self._priorities[slot], self._touched[slot] = priority, self._clock
-        self._clock += 1
+    def _claim_slots(self, count: int) -> np.ndarray:
+        """The slots that were freed last, and then new ones."""
+        kept = max(len(self._free) - count, 0)
+        reused = np.array(self._free[kept:], np.int64)[::-1]
+        del self._free[kept:]
+        new = np.arange(self._slot_count, self._slot_count + count - len(reused))
+        self._slot_count += len(new)
+        if self._slot_count > len(self._slots.keys):
+            doubled = 2 * self._slot_count
+            rows = min(doubled, self.max_size + 1) if len(self) <= self.max_size + 1 else doubled
+            rows = max(rows, self._slot_count)
+            self._slots, self._items = trees.map_leaves(
+                lambda column: columns.grown(column, rows), (self._slots, self._items)
+            )
+        return np.concatenate([reused, new])
 
-    def _delete(self, slot: int) -> None:
+    def _set_priorities(self, slots: np.ndarray, priorities: np.ndarray) -> None:
+        self._slots.priorities[slots] = priorities
+        self._slots.touched[slots] = np.arange(self._clock, self._clock + len(slots))
+        self._clock += len(slots)
+
+    def _forget(self, slots: np.ndarray) -> None:
         for index in self._indexes:
-            index.remove(slot)
-        self._draws_used -= self._times_sampled[slot]
-        self._items[slot], self._keys[slot] = None, _EMPTY
-        self._free.append(slot)
+            index.remove(slots)
+        if self.max_times_sampled:
+            self._draws_used -= int(self._slots.times_sampled[slots].sum())
+        self._slots.keys[slots] = NO_KEY
+        for column in trees.leaves(self._items):
+            if column.dtype.hasobject:
+                column[slots] = None
+
+    def _delete(self, slots: np.ndarray) -> None:
+        self._forget(slots)
+        self._free += slots.tolist()
 
     def sample(self, count: int = 1) -> list[Sample]:
+        samples = self.sample_many(count)
+        slots = samples.keys & _SLOT_MASK  # They keep their counts until they are filled again.
+        later_draws = columns.earlier_occurrences(slots[::-1])[::-1]
+        times_sampled = self._slots.times_sampled[slots] - later_draws
+        fields = *samples, self._slots.priorities[slots], times_sampled
+        return [Sample(*row) for row in zip(*(column.tolist() for column in fields), strict=True)]
+
+    def sample_many(self, count: int) -> Samples:
         if count < 1:
             raise ConfigError(f"Cannot sample {count} items. Ask for 1 or more.")
         if not self.can_sample(count):
             raise BlockedError(f"Cannot sample {count}: {self.status()}. Insert first.")
         self.samples += count
-        samples: list[Sample] = []
-        while len(samples) < count:
-            # A draw that may delete its item changes the odds of the next one.
-            draws = self._indexes[0].draw(1 if self.max_times_sampled else count, self._rng)
-            samples += map(self._take, *draws)
-        return samples
+        sampler = self._indexes[0]
+        if not self.max_times_sampled:
+            return self._take(sampler.draw(count, self._rng))
+        parts = []
+        while count:
+            parts.append(self._take(sampler.draw_limited(count, self._uses_left, self._rng)))
+            count -= len(parts[-1].keys)
+        return columns.joined(parts)
 
-    def _take(self, slot: int, probability: float) -> Sample:
-        self._times_sampled[slot] += 1
-        self._draws_used += 1
-        key, item, times = self._keys[slot], self._items[slot], self._times_sampled[slot]
-        sample = Sample(key, item, probability, len(self), self._priorities[slot], times)
-        if times == self.max_times_sampled:
-            self._delete(slot)
-        return sample
+    def _uses_left(self, slots: np.ndarray) -> np.ndarray:
+        return self.max_times_sampled - self._slots.times_sampled[slots]
+
+    def _take(self, picks: indexes.Picks) -> Samples:
+        slots, sizes = picks.slots, np.full(len(picks.slots), len(self))
+        keys, items = self._slots.keys.take(slots), columns.rows_of(self._items, slots)
+        if self.max_times_sampled:
+            is_last_use = self._uses_left(slots) - columns.earlier_occurrences(slots) == 1
+        np.add.at(self._slots.times_sampled, slots, 1)
+        if self.max_times_sampled:
+            sizes -= is_last_use.cumsum() - is_last_use
+            self._draws_used += len(slots)
+            self._delete(slots[is_last_use])
+        return Samples(keys, items, picks.probabilities, sizes)
 
     def update_priorities(self, priorities: Mapping[int, float]) -> None:
         """Sets all of them, or none if one is refused. Keys that are gone are ignored."""
-        checked = [(int(key), self._check_priority(value)) for key, value in priorities.items()]
-        for key, priority in checked:
-            slot = key & _SLOT_MASK
-            if slot < len(self._keys) and self._keys[slot] == key:
-                self._set_priority(slot, priority)
-                for index in self._indexes:
-                    index.update(slot, priority)
+        self.update_many(np.fromiter(priorities, np.int64), np.fromiter(priorities.values(), float))
 
-    def spread(self, count: int) -> list[Any]:
+    def update_many(self, keys: np.ndarray, priorities: np.ndarray) -> None:
+        """`update_priorities` for two columns. Where a key occurs twice, the later one holds."""
+        priorities = self._checked(priorities)
+        if not self._slot_count:
+            return
+        slots = keys & _SLOT_MASK
+        is_present = (self._slots.keys.take(slots, mode="clip") == keys) & (
+            slots < self._slot_count
+        )
+        slots, priorities = slots[is_present], priorities[is_present]
+        self._set_priorities(slots, priorities)
+        for index in self._indexes:
+            index.update(slots, priorities)
+
+    def items_by_slot(self) -> Tree:
+        """Views of the items' columns, or None. An empty slot may still show its last item."""
+        return columns.rows_of(self._items, slice(self._slot_count))
+
+    def spread(self, count: int) -> Tree:
         """About that many items, evenly spaced. This is no draw: nothing changes."""
-        items = self._items[:: max(len(self._items) // count, 1)]
-        return [item for item in items if item is not None]
+        slots = np.arange(0, self._slot_count, max(self._slot_count // count, 1))
+        return _listed(columns.rows_of(self._items, slots[self._slots.keys[slots] != NO_KEY]))
 
-    def save(self) -> tuple[dict[str, Any], list[Any]]:
-        """The bookkeeping as plain data, and the items by slot, with None in empty slots."""
+    def save(self) -> tuple[dict[str, Any], Tree]:
+        """The bookkeeping as plain data, and the items by slot: a list, or views of the columns."""
         state = {
-            "columns": {name: np.array(column) for name, column in self._columns.items()},
+            "columns": {n: x[: self._slot_count].copy() for n, x in self._slots._asdict().items()},
             "free": np.array(self._free, np.int64),
             "counts": [self.inserts, self.samples, self._clock, self._draws_used],
             "rng": self._rng.bit_generator.state,
         }
-        return state, list(self._items)
+        return state, _listed(self.items_by_slot())
 
-    def restore(self, state: Mapping[str, Any], items: list[Any]) -> None:
+    def restore(self, state: Mapping[str, Any], items: Tree) -> None:
         """Undoes `save`. Every later draw is the one that the saved table would have made."""
         self.reset()
-        columns = state["columns"]
-        self._use_columns({n: array.array(c, columns[n].tobytes()) for n, c in _COLUMNS.items()})
-        self._items, self._free = items, state["free"].tolist()
+        self._slots = _Slots(**{name: np.array(x) for name, x in state["columns"].items()})
+        self._slot_count, self._free = len(self._slots.keys), state["free"].tolist()
+        if self._slot_count:
+            is_list = isinstance(items, list)
+            self._items = _as_column(items) if is_list else trees.map_leaves(np.array, items)
         self.inserts, self.samples, self._clock, self._draws_used = state["counts"]
         self._rng.bit_generator.state = state["rng"]
-        live = np.flatnonzero(columns["keys"] != _EMPTY)
+        live = np.flatnonzero(self._slots.keys != NO_KEY)
         for index in self._indexes:
-            order = columns["touched" if index.reorders_on_update else "keys"][live].argsort()
-            for slot in live[order].tolist():
-                index.add(slot, self._priorities[slot])
+            times = self._slots.touched if index.reorders_on_update else self._slots.keys
+            slots = live[times[live].argsort()]
+            index.add(slots, self._slots.priorities[slots])
+
+
+def _listed(items: Tree) -> Tree:
+    """A column of objects as a list. Other columns stay as they are."""
+    if items is None:
+        return []
+    return items.tolist() if isinstance(items, np.ndarray) and items.dtype.hasobject else items

@@ -14,7 +14,7 @@ from acmelite.results import tables
 from acmelite.runner.monitoring import csv_logs
 from acmelite.runner.monitoring.csv_logs import SHARES
 from acmelite.runner.monitoring.meters import RECENT_EPISODES
-from acmelite.runner.storage import checkpoints
+from acmelite.runner.storage import versions
 from acmelite.runner.storage.run_directory import CONFIG, LOCK, SUMMARY
 
 SWEEP = "sweep.json"
@@ -97,7 +97,7 @@ def _read(folder: Path, name: str, notes: list[str]) -> Run | None:
     if not config:
         notes.append(f"{name} is left out: it has no {CONFIG}. Has its run started?")
         return None
-    checkpoints.refuse_newer(folder / CONFIG, config.get("format_version"))
+    versions.refuse_newer(folder / CONFIG, config.get("format_version"), versions.RUN_FORMAT)
     fits = all(isinstance(config.get(key), kind) for key, kind in _NEEDED.items())
     if not (fits and "name" in config["environment"]):
         raise ConfigError(f"{folder / CONFIG} is not as acmelite wrote it. Put the original back.")
@@ -116,7 +116,7 @@ def _read(folder: Path, name: str, notes: list[str]) -> Run | None:
     elif not count:
         notes.append(f"{name} has not finished an episode.")
     curves = _recent_means(episodes), _batch_means(evaluations)
-    return Run(name, config, summary, count, *curves, progress)
+    return Run(name, versions.upgraded_config(config), summary, count, *curves, progress)
 
 
 def _folders(root: Path, seen: set[Path], notes: list[str]) -> Iterator[Path]:

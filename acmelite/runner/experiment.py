@@ -24,6 +24,7 @@ class Experiment:
     compute: Compute
     config: dict[str, Any]  # The content of config.json.
     cluster_cores: int | None = None  # What a cluster sets aside for the whole run.
+    available_cluster_cores: int | None = None  # What it has free, whether the run uses it or not.
 
     def cores(self) -> int:
         return self.cluster_cores or host.cores()

@@ -158,7 +158,11 @@ def build(experiment: Experiment, start: Start, site: Site, say: Say) -> launch.
     count = _count_actors(settings, groups, site, resources, say)
     if site.cluster and settings.ray_address:
         cpus = sum(each.cpus for each in resources.values()) + count * settings.actor_cpus
-        experiment = dataclasses.replace(experiment, cluster_cores=max(round(cpus), 1))
+        experiment = dataclasses.replace(
+            experiment,
+            cluster_cores=max(round(cpus), 1),
+            available_cluster_cores=round(site.cluster.free()[0]),
+        )
     graph, central = launch.Program(), settings.inference == "central"
     code = (Stepper, experiment.environment) if central else (Actor, experiment)
     later = settings.num_actors == "auto" and not central

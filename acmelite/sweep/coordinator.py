@@ -16,7 +16,7 @@ from acmelite.errors import ConfigError
 from acmelite.launch.launchers import ray_cluster, ray_launcher
 from acmelite.launch.supervision.supervisor import SAVING
 from acmelite.results.runs import SWEEP, read_json
-from acmelite.runner.storage import atomic, checkpoints, run_directory
+from acmelite.runner.storage import atomic, run_directory, versions
 from acmelite.sweep import slots
 from acmelite.sweep.settings import SweepSettings
 from acmelite.system import activity, host, interrupts
@@ -107,12 +107,12 @@ class _Ledger:
     def __init__(self, sweep_dir: Path) -> None:
         self._path, content = sweep_dir / SWEEP, read_json(sweep_dir / SWEEP)
         if content:
-            checkpoints.refuse_newer(self._path, content.get("format_version"))
+            versions.refuse_newer(self._path, content.get("format_version"), versions.SWEEP_FORMAT)
         self.runs: dict[str, dict[str, Any]] = content.get("runs", {})
 
     def save(self) -> None:
         atomic.replace_json(
-            self._path, {"format_version": checkpoints.FORMAT_VERSION, "runs": self.runs}
+            self._path, {"format_version": versions.SWEEP_FORMAT, "runs": self.runs}
         )
 
     def place(self, jobs: Sequence[Job]) -> list[Job]:

@@ -25,8 +25,8 @@ class ReplayConfig(AgentConfig):
     priority_exponent: float = setting(0.0, "0 samples uniformly.", minimum=0)
     importance_exponent: float = setting(0.0, "1 undoes prioritisation.", minimum=0, maximum=1)
     _: dataclasses.KW_ONLY
-    priority_period: int | None = setting(
-        None, "Learner steps whose priorities reach replay together.", minimum=1
+    priority_period: int = setting(
+        1, "Learner steps whose priorities reach replay together.", minimum=1
     )
 
 

@@ -12,7 +12,7 @@ from acmelite.agents import base, d4pg, dqn, ppo, r2d2, sac
 from acmelite.agents.common import q_learning
 from acmelite.experience import Batch, Outline, PolicyInput, Trajectory, Transition
 from acmelite.networks.distributions import ActionDistribution
-from acmelite.replay.store import Feed, Store
+from acmelite.replay.store import Feed
 from acmelite.runner.actors.journal import Bookmark
 from tests import probes, toys
 
@@ -178,7 +178,7 @@ def test_a_new_item_gets_its_priority_from_what_the_actor_made_of_its_last_obser
     actor.open(0, Bookmark())
     unrolls = [actor.unroll(0, 0, probes.PARAMS) for _ in range(2)]
     feed = Feed(probes.queue(), adders.Transitions(2, 1.0), 1, priority)
-    store = Store([feed], jax.tree.map(lambda x: x[0, 0], unrolls[0].records), 1, 0)
+    store = probes.store_for([feed], unrolls[0].records, page_steps=4)
     for unroll in unrolls:
         store.add(range(1), unroll.records, unroll.fresh)
     store.insert()

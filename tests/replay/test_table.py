@@ -1,4 +1,5 @@
 import collections
+import sys
 
 import numpy as np
 import pytest
@@ -7,9 +8,9 @@ from hypothesis import strategies as st
 
 from acmelite import replay
 from acmelite.errors import ConfigError
-from acmelite.replay import sum_tree
-from acmelite.replay.rate_limiters import MinSize, Queue, Stack
+from acmelite.replay.rate_limiters import MinSize, Queue, SampleToInsertRatio, Stack
 from acmelite.replay.selectors import Fifo, Lifo, MaxHeap, MinHeap, Prioritized, Uniform
+from acmelite.replay.slot_trees import SumTree
 
 SELECTORS = [Fifo(), Lifo(), MaxHeap(), MinHeap(), Uniform(), Prioritized(0.7)]
 
@@ -109,29 +110,143 @@ def test_a_restored_table_draws_what_the_saved_one_would(sampler, remover, uses,
     assert exercise(twin) == exercise(table)
 
 
-@given(st.dictionaries(st.integers(0, 40_000), st.integers(0, 1000), min_size=1, max_size=40))
-def test_the_sum_tree_inverts_the_cumulative_sum(weights):
-    tree, dense = sum_tree.SumTree(), np.zeros(40_002)
+@given(
+    st.dictionaries(st.integers(0, 40_000), st.integers(0, 1000), min_size=1, max_size=40),
+    st.sampled_from([1, 40_000, 10**7]),
+)
+def test_the_sum_tree_inverts_the_cumulative_sum(weights, slots):
+    tree, dense = SumTree(slots), np.zeros(40_002)
     for slot, weight in [*weights.items(), (40_001, 1)]:
-        tree.set(slot, weight)
+        tree.set(np.array([slot]), weight)
         dense[slot] = weight
+        assert tree.total() == dense.sum()
     quantiles = (np.arange(0, dense.sum(), 37) + 0.5) / dense.sum()
     expected = np.searchsorted(dense.cumsum(), quantiles * dense.sum())
     np.testing.assert_array_equal(tree.draw(quantiles)[0], expected)
 
 
-def test_an_update_and_a_draw_touch_a_logarithmic_number_of_sums():
-    class Counted(np.ndarray):
+def test_the_sum_trees_rounding_follows_from_its_weights_alone():
+    random = np.random.default_rng(0)
+    weights = random.lognormal(0, 8, 3000) * (random.random(3000) < 0.7)
+    at_once, piecemeal = SumTree(10**7), SumTree(10**7)
+    at_once.set(np.arange(3000), weights)
+    for slots in np.split(random.permutation(3000), [*range(1, 200), 900, 2999]):
+        piecemeal.set(slots, weights[slots])
+        piecemeal.total()
+    quantiles = np.array([0, *random.random(1000), np.nextafter(1, 0)])
+    np.testing.assert_equal(piecemeal.draw(quantiles), at_once.draw(quantiles))
+    assert weights[at_once.draw(quantiles)[0]].all()
+
+
+def test_an_update_recomputes_a_logarithmic_number_of_sums():
+    class Counted(SumTree):
         touched = 0
 
-        def cumsum(self, *arguments, **options):
-            Counted.touched += self.size
-            return np.asarray(self).cumsum(*arguments, **options)
+        def _parents(self, children):
+            self.touched += children.size
+            return super()._parents(children)
 
-    tree = sum_tree.SumTree()
-    tree.set(2**20, 1.0)
+    tree = Counted(2**20)
+    tree.set(np.array([2**20 - 1]), 1.0)
     tree.total()
-    tree._levels = [level.view(Counted) for level in tree._levels]
-    tree.set(12345, 2.0)
+    tree.touched = 0
+    tree.set(np.array([12345]), 2.0)
     assert tree.draw(np.array([0.1]))[0] == [12345]
-    assert 0 < Counted.touched < 20 * np.log2(2**20)
+    assert 0 < tree.touched < 20 * np.log2(2**20)
+
+
+ORDERED = st.sampled_from(SELECTORS[:4])
+
+
+@given(ORDERED, ORDERED, st.integers(0, 3), st.integers(0, 2**32))
+def test_many_items_in_one_call_do_what_they_do_one_by_one(sampler, remover, uses, seed):
+    random = np.random.default_rng(seed)
+    many, single = (replay.Table("t", sampler, remover, 7, MinSize(1), uses) for _ in range(2))
+    for _ in range(6):
+        priorities = random.integers(4, size=random.integers(1, 20))
+        many.insert_many(many.inserts + np.arange(len(priorities)), priorities)
+        for priority in priorities:
+            single.insert(single.inserts, priority)
+        count = int(random.integers(1, len(many) + 1))
+        expected = [single.sample()[0] for _ in range(count)]
+        drawn = many.sample(count)
+        assert [sample[1:] for sample in drawn] == [sample[1:] for sample in expected]
+        many.update_priorities({drawn[-1].key: 2})
+        single.update_priorities({expected[-1].key: 2})
+
+
+@pytest.mark.parametrize(
+    ("sampler", "weights"), [(Uniform(), [1, 1, 1]), (Prioritized(1), [1, 2, 5])]
+)
+def test_a_batch_that_uses_items_up_has_the_odds_of_one_draw_after_another(sampler, weights):
+    counts, turns = collections.Counter(), 1500
+    table = replay.Table("t", sampler, Fifo(), 3, MinSize(1), max_times_sampled=1)
+    for _ in range(turns):
+        table.insert_many(np.arange(3), [1, 2, 5])  # It pushes out the one that is left.
+        drawn = table.sample_many(2)
+        first, second = drawn.data.tolist()
+        odds = weights[first] / sum(weights), weights[second] / (sum(weights) - weights[first])
+        assert drawn.probabilities == pytest.approx(odds) and drawn.table_sizes.tolist() == [3, 2]
+        counts[first, second, odds[0] * odds[1]] += 1
+    assert len(counts) == 6
+    for (*_, chance), count in counts.items():
+        assert count / turns == pytest.approx(chance, abs=0.035)
+
+
+def test_a_prioritised_remover_evicts_many_items_by_their_priorities():
+    table = replay.Table("t", Fifo(), Prioritized(1), 1000, MinSize(1))
+    table.insert_many(np.arange(1000) % 2, np.arange(1000) % 2)
+    table.insert_many(np.full(400, 2), np.zeros(400))
+    assert np.bincount(table.spread(2000)).tolist() == [500, 100, 400]
+
+
+def python_lines_run_by(work):
+    count = 0
+
+    def trace(frame, event, argument):
+        nonlocal count
+        count += event == "line"
+        return trace
+
+    sys.settrace(trace)
+    try:
+        work()
+    finally:
+        sys.settrace(None)
+    return count
+
+
+@pytest.mark.parametrize("uses", [0, 2])
+@pytest.mark.parametrize("remover", SELECTORS, ids=repr)
+@pytest.mark.parametrize("sampler", SELECTORS, ids=repr)
+def test_no_selector_does_python_work_per_item(sampler, remover, uses):
+    table = replay.Table("t", sampler, remover, 8000, SampleToInsertRatio(1, 8000, 9000), uses)
+    priorities = np.random.default_rng(0).uniform(1, 2, 8000)
+    table.insert_many(np.arange(8000), priorities)
+
+    def cycle():
+        table.insert_many(np.arange(4000), priorities[:4000])
+        table.update_many(table.sample_many(4000).keys, priorities[4000:])
+
+    assert python_lines_run_by(cycle) < 3000 and table.samples == 4000
+
+
+@given(st.sampled_from([0.3, 1, 2.5]), st.integers(0, 2), st.lists(st.integers(1, 9), max_size=30))
+def test_the_limiter_says_in_advance_what_it_would_say_item_by_item(ratio, uses, wishes):
+    many, single = (
+        replay.Table("t", Fifo(), Fifo(), 12, SampleToInsertRatio(ratio, 4, 7), uses)
+        for _ in range(2)
+    )
+    for wish in wishes:
+        many.insert_many(np.zeros(count := many.inserts_admitted(wish)), np.ones(count))
+        left = wish
+        while left and (batches := many.batches_admitted(2, left)):
+            many.sample_many(2 * batches)
+            left -= batches
+        for _ in range(wish):
+            if single.can_insert():
+                single.insert(0)
+        for _ in range(wish):
+            if single.can_sample(2):
+                single.sample(2)
+        assert many.status() == single.status()

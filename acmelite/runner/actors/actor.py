@@ -15,6 +15,7 @@ from acmelite import seeding, trees
 from acmelite.environments import EnvironmentFactory
 from acmelite.errors import RunError
 from acmelite.experience import Records
+from acmelite.replay import frames, pages
 from acmelite.runner import jax_setup
 from acmelite.runner.actors.group import Group
 from acmelite.runner.actors.journal import Bookmark, Cursor
@@ -25,9 +26,11 @@ from acmelite.system import activity, host
 from acmelite.trees import Tree
 
 
-class Ending(NamedTuple):
-    score: float
-    length: int
+class Endings(NamedTuple):
+    """The episodes that ended in an unroll, in the order in which they did."""
+
+    scores: np.ndarray
+    lengths: np.ndarray
 
 
 class Effort(NamedTuple):
@@ -42,11 +45,11 @@ class Effort(NamedTuple):
 
 
 class Unroll(NamedTuple):
-    records: Records  # [environments, ticks]
+    records: Records  # [environments, ticks]. The observations may be `frames.Compressed`.
     fresh: bool  # The records start with new episodes, and are one tick longer.
     problem: str | None  # Why the group could not go on from its bookmark.
     cursor: Cursor
-    episodes: list[Ending]
+    episodes: Endings
     version: int  # The learner steps behind the parameters.
     effort: Effort
     foreign: str | None = None  # How this host differs from the launching one, if it does.
@@ -128,12 +131,16 @@ class Actor:
     def unroll(self, index: int, version: int, params: Tree, compress: bool = False) -> Unroll:
         version, params = max((version, params), self._newest, key=lambda pair: pair[0])
         with self._policy(index, version, params) as act:
-            return self._unroll(index, version, act)
+            unroll = self._unroll(index, version, act)
+        if not compress:
+            return unroll
+        leaves = pages.paginated(unroll.records.observation, self._rollout.unroll_length)
+        return unroll._replace(records=unroll.records._replace(observation=frames.compress(leaves)))
 
     def _unroll(self, index: int, version: int, act: Callable[..., Any]) -> Unroll:
         playing = self._groups[index]
         group, carry, kept = playing.group, playing.carry, self._acting.recorded
-        ticks, episodes, numbers = [], [], self._numbers(group)
+        ticks, returns, numbers = [], [], self._numbers(group)
         if not playing.warm:  # Compiles outside the time that placement goes by.
             _, extras, _ = act(carry, group.observations, numbers[0], group.reward)
             if playing.fresh:
@@ -148,12 +155,11 @@ class Actor:
                 group.step(action)
                 ticks.append(_record(group, kept(carry), action, extras))
                 carry = self._restarted(new, restarting) if restarting.any() else new
-                episodes += [
-                    Ending(float(group.episode_return[i]), int(group.episode_step[i]))
-                    for i in group.last.nonzero()[0]
-                ]
+                returns.append(group.episode_return)
             records = trees.map_leaves(lambda *x: np.stack(x, axis=1), *ticks)
             _check_rewards(group, records.reward)
+            ended, lengths = (x.T[-len(numbers) :] for x in (records.last, records.episode_step))
+            episodes = Endings(np.array(returns)[ended], lengths[ended])
             cursor = group.cursor(carry)
         stepping, cpu = time.perf_counter() - start - policy_seconds, self._cpu_seconds()
         effort = Effort(stepping, policy_seconds, cpu - start_cpu, cpu, os.getpid(), playing.memory)

@@ -28,6 +28,7 @@ class _Request:
 class ActorPool:
     def __init__(self, handles: Sequence[launch.Handle], journals: Sequence[Journal]) -> None:
         self._handles, self._journals = handles, journals
+        self.compress = False  # Whether the actors compress their observations for replay.
         self.placement = Placement(1, 1)  # It may change while only group 0 is open.
         self._clients: dict[int, launch.Client] = {}
         self._offers: dict[int, launch.Call] = {}
@@ -47,9 +48,12 @@ class ActorPool:
         if group not in self._openings:
             self._openings[group] = self._call(group, "open", self._journals[group].bookmark())
 
+    def _unroll(self, group: int, published: Published) -> launch.Call:
+        return self._call(group, "unroll", *published, self.compress)
+
     def request(self, group: int, published: Published) -> None:
         self.open(group)
-        self._requests[group].append(_Request(published, self._call(group, "unroll", *published)))
+        self._requests[group].append(_Request(published, self._unroll(group, published)))
 
     def offer(self, published: Published) -> None:
         for actor, client in self._clients.items():
@@ -60,6 +64,10 @@ class ActorPool:
     def outstanding(self, group: int) -> int:
         return len(self._requests[group])
 
+    def has_unroll(self, group: int) -> bool:
+        """Whether the group's next unroll has come, or its actor is gone."""
+        return bool(self._requests[group]) and self._requests[group][0].call.done()
+
     def _replace(self, actor: int) -> None:
         """The successor repeats whatever the learner has not taken, from the journals."""
         time.sleep(interrupts.POLL_SECONDS)
@@ -69,7 +77,7 @@ class ActorPool:
             del self._openings[group]
             self.open(group)
             for request in self._requests[group]:
-                request.call = self._call(group, "unroll", *request.published)
+                request.call = self._unroll(group, request.published)
 
     def peek(self, group: int) -> Unroll:
         """Waits for the group's next unroll."""

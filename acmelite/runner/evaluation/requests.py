@@ -53,7 +53,9 @@ class Evaluations:
         before, self._steps = self._steps, progress.actor_steps
         if not period or before // period == self._steps // period:
             return
-        params = self._trainer.share(*self._trainer.snapshot()).params
+        while self._trainer.advance():  # The parameters are those after every batch so far.
+            interrupts.check()
+        params = self._trainer.share(self._trainer.snapshot()).params
         when = self._steps, progress.learner_steps, round(progress.seconds, 3)
         self._pending.append(_Request(when, params, self._ask(self._steps, params)))
         if len(self._pending) > _MOST_PENDING and not self._has_waited:

@@ -71,9 +71,11 @@ class Display:
     def _on_notice(self, text: str) -> None:
         self.say(text)
 
-    def _on_learner(self, device: str, pid: int) -> None:
+    def _on_learner(self, device: str, pid: int, frames: str) -> None:
         own = " (this one)" if pid == os.getpid() else ""
+        kept = "on the device" if frames == "device" else frames
         self.say(f"learner: process {pid}{own}, on {device}; replay shares its process")
+        self.say(f"replay: observations are kept {kept}")
 
     def _on_placement(self, actors: int, lanes: int, groups: int, central: bool) -> None:
         if self._distributed:

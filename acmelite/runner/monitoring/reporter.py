@@ -84,7 +84,8 @@ class Reporter:
         """Follows `Trainer.accept`."""
         trainer = self._trainer
         when = trainer.progress.actor_steps, self._seconds()
-        self._logs[csv_logs.EPISODES].append((*when, *episode) for episode in unroll.episodes)
+        episodes = zip(*(column.tolist() for column in unroll.episodes), strict=True)
+        self._logs[csv_logs.EPISODES].append((*when, *episode) for episode in episodes)
         self._unrolls[group] += 1
         # By then every environment is built, and what the actors had made ahead is used up.
         if not self._warm and min(self._unrolls) > min(trainer.rollout.policy_lag, 8):
@@ -94,7 +95,7 @@ class Reporter:
 
     def _status(self, period: Totals) -> dict[str, Any]:
         progress, unrolls = self._trainer.progress, period.get("unrolls", 0)
-        metrics = self._trainer.metrics.items()
+        metrics = self._trainer.pipeline.metrics.items()
         return {
             "actor_steps": progress.actor_steps,
             "seconds": self._seconds(),

@@ -39,6 +39,15 @@ def learner_threads(settings: RunSettings, cores: int, slices: int) -> int:
     return _even(cores if isinstance(wanted, str) else wanted, slices)
 
 
+def prefetch_depth(settings: RunSettings, learner_on_cpu: bool) -> int:
+    """How many calls' batches may wait for the learner. With 0, its own thread assembles them."""
+    if not isinstance(settings.prefetch, str):
+        return settings.prefetch
+    if not learner_on_cpu:
+        return 3
+    return 2 if settings.run_distributed else 0
+
+
 def place(
     settings: RunSettings,
     costs: Costs,

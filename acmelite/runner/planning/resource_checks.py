@@ -5,12 +5,12 @@ import shutil
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from acmelite import trees
 from acmelite.errors import ConfigError
 from acmelite.experience import Records
-from acmelite.replay.store import LARGEST_UNCOMPRESSED, Feed, Store
+from acmelite.replay import frames, pages
+from acmelite.replay.store import Feed, Store
+from acmelite.runner.planning import frame_storage
 from acmelite.runner.settings import RunSettings
 from acmelite.runner.storage import checkpoints
 from acmelite.system import host
@@ -19,39 +19,54 @@ from acmelite.wire import shared
 LARGEST_AUTOMATIC_REPLAY = 2**30  # In a checkpoint.
 
 _ACTOR_BYTES = 250 * 2**20  # Python, JAX and a compiled policy.
-_ITEM_BYTES = 260  # A window, its slot and its place in the indexes.
-_ARRAY_BYTES = 128  # NumPy's own, per array.
+_SLOT_BYTES = 110  # A table's columns and indexes, per item, with their room to grow.
+_BLOB_BYTES = 64  # Python's own, per compressed page.
 _OVERRIDE = "To start all the same, add --nocheck_resources."
 # The first frames of a game hardly move, and compress far better than play does.
 _LEAST_COMPRESSION = 1 / 24
 
 
 def compression(store: Store, records: Records) -> float:
-    """A cautious guess at stored bytes per raw byte, from one unroll."""
-    own = trees.map_leaves(lambda x: np.ascontiguousarray(x[0]), records._replace(carry=None))
-    stored = len(store.format.compressed(store.format.write(own)))
-    return min(max(1.25 * stored / trees.nbytes(own), _LEAST_COMPRESSION), 1.0)
+    """A cautious guess at the observations' compressed bytes per raw byte, from one unroll."""
+    content, steps = records.observation, store.steps
+    if not isinstance(content, frames.Compressed):
+        first_environment = trees.map_leaves(lambda leaf: leaf[:1], content)
+        content = frames.compress(pages.paginated(first_environment, steps.layout.page_steps))
+        records = records._replace(last=records.last[:1])
+    raw = records.last.size * trees.nbytes(steps.record.observation)
+    return min(max(1.25 * content.data.nbytes / raw, _LEAST_COMPRESSION), 1.0)
 
 
 class Needs(NamedTuple):
     store: Store
     compression: float
-    unroll_length: int
+    is_automatic: bool  # The storage of frames follows from their size.
     new_actors: int  # Those that are yet to start.
     new_group_bytes: int
     shared_bytes: int
     state_bytes: int  # A checkpoint without the replay contents.
 
+    def _bytes(self, feed: Feed, items: int, storage: str) -> int:
+        record, layout = self.store.steps.record, self.store.steps.layout
+        frame = trees.nbytes(record.observation)
+        outcome = trees.nbytes(record._replace(carry=None, observation=None))
+        compressed = frame * self.compression + _BLOB_BYTES / layout.page_steps
+        step = outcome + {"raw": frame, "compressed": compressed, "device": 0}[storage]
+        page_count = pages.most_in_use(items * feed.adder.steps_per_item // layout.page_steps)
+        item = _SLOT_BYTES + 4 * layout.span(feed.adder.length) + trees.nbytes(record.carry)
+        return int(page_count * layout.page_steps * step + items * item)
+
     def table_bytes(self, feed: Feed, size: int | None = None) -> int:
-        """At its full size, or if that were `size`."""
-        record, items = self.store.format.record, size or feed.table.max_size
-        step, steps = trees.nbytes(record._replace(carry=None)), items * feed.adder.steps_per_item
-        if step * steps > LARGEST_UNCOMPRESSED:
-            stored = steps * (step * self.compression + _ARRAY_BYTES / self.unroll_length)
-        else:
-            stored = steps * (step + 3 * _ARRAY_BYTES / self.unroll_length)
-        carry = trees.nbytes(record.carry) + _ARRAY_BYTES * len(trees.leaves(record.carry))
-        return int(stored + items * (_ITEM_BYTES + carry))
+        """The host's memory for the table at its full size, or if that were `size`."""
+        items, storage = size or feed.table.max_size, self.store.steps.frames.name
+        raw = items * feed.adder.steps_per_item * trees.nbytes(self.store.steps.record.observation)
+        if self.is_automatic and storage == "compressed" and raw <= frame_storage.ALWAYS_RAW_BYTES:
+            storage = "raw"
+        return self._bytes(feed, items, storage)
+
+    def stored_bytes(self, feed: Feed) -> int:
+        """What the full table adds to a checkpoint."""
+        return self._bytes(feed, feed.table.max_size, "compressed")
 
     def replay_to_come(self) -> int:
         feeds = self.store.feeds
@@ -74,6 +89,8 @@ def _check_memory(needs: Needs) -> None:
         if size >= feed.table.rate_limiter.min_size_to_sample
         else "Lower --num_actors, --num_groups or --group_size."
     )
+    if needs.store.steps.frames.name == "raw" and not needs.is_automatic:
+        cure = f"Leave out --frame_storage=raw, which changes no result. Or: {cure}"
     raise ConfigError(
         f"This run would need about {host.format_bytes(replay + others)} more memory: "
         f"{host.format_bytes(replay)} for replay at full size and {host.format_bytes(others)} for "
@@ -97,7 +114,7 @@ def _check_shared_memory(size: int) -> None:
 
 
 def _check_disk(needs: Needs, settings: RunSettings, run_dir: Path) -> None:
-    replay = sum(map(needs.table_bytes, needs.store.feeds))
+    replay = sum(map(needs.stored_bytes, needs.store.feeds))
     limit = {"auto": LARGEST_AUTOMATIC_REPLAY, "always": replay, "never": 0}
     each = needs.state_bytes + min(replay, limit[settings.checkpoint_replay])
     held = sum(f.stat().st_size for path in checkpoints.stored(run_dir) for f in path.glob("*"))

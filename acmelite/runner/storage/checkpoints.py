@@ -12,12 +12,11 @@ import numpy as np
 import safetensors.numpy
 
 from acmelite.errors import ConfigError
-from acmelite.runner.storage import atomic
+from acmelite.runner.storage import atomic, versions
 from acmelite.system import activity, interrupts
 from acmelite.trees import Tree
 from acmelite.wire import codec
 
-FORMAT_VERSION = 1
 FOLDER = "checkpoints"
 
 MANIFEST = "manifest.json"
@@ -53,14 +52,6 @@ def _seal(manifest: dict[str, Any]) -> str:
     return _digest(json.dumps(content, sort_keys=True).encode())
 
 
-def refuse_newer(path: Path, version: Any) -> None:
-    if isinstance(version, int) and version > FORMAT_VERSION:
-        raise ConfigError(
-            f"{path} has format version {version}, and this acmelite reads up to {FORMAT_VERSION}. "
-            "Upgrade acmelite to open it. Nothing was changed."
-        )
-
-
 @dataclasses.dataclass(frozen=True)
 class Checkpoint:
     path: Path
@@ -83,7 +74,7 @@ class _DamagedError(Exception):
 def _open(path: Path) -> Checkpoint:
     try:
         manifest = json.loads((path / MANIFEST).read_bytes())
-        refuse_newer(path, manifest["format_version"])
+        versions.refuse_newer(path, manifest["format_version"], versions.RUN_FORMAT)
     except ConfigError:
         raise
     except (OSError, ValueError, TypeError, KeyError) as error:
@@ -104,7 +95,7 @@ def _open(path: Path) -> Checkpoint:
             )
         if _digest(data) != facts["sha256"]:
             raise _DamagedError(f"{name} fails its checksum")
-    return Checkpoint(path, manifest)
+    return Checkpoint(path, manifest | {"config": versions.upgraded_config(manifest["config"])})
 
 
 def stored(run_dir: Path) -> list[Path]:
@@ -144,7 +135,7 @@ class Writer:
         """The checkpoint appears whole, by one rename, or not at all."""
         number = max((int(path.name) + 1 for path in stored(self._run_dir)), default=0)
         path, partial = self._folder / f"{number:06}", self._folder / _PARTIAL
-        manifest = {"format_version": FORMAT_VERSION, **facts, "ancestors": self._lineage}
+        manifest = {"format_version": versions.RUN_FORMAT, **facts, "ancestors": self._lineage}
         manifest["parts"] = {}
         with atomic.writing(path):
             shutil.rmtree(partial, ignore_errors=True)

@@ -5,17 +5,17 @@ import hashlib
 from collections.abc import Iterator
 from typing import Any
 
+import jax
 import numpy as np
 
 from acmelite import specs, trees
 from acmelite.replay import snapshots
-from acmelite.replay.store import Draw
 from acmelite.runner.actors.journal import Bookmark, Journal
 from acmelite.runner.experiment import Experiment
-from acmelite.runner.monitoring.meters import Progress
 from acmelite.runner.planning import resource_checks
+from acmelite.runner.storage import migrations
 from acmelite.runner.storage.checkpoints import Checkpoint
-from acmelite.runner.training.trainer import Trainer
+from acmelite.runner.training.trainer import Snapshot, Trainer
 from acmelite.trees import Tree
 from acmelite.wire import codec
 
@@ -45,7 +45,7 @@ def _layout(experiment: Experiment, trainer: Trainer) -> list[Any]:
             ]
             for t, adder, batch_size, *_ in trainer.store.feeds
         ],
-        [[leaf.dtype.name, leaf.shape] for leaf in trees.leaves(trainer.store.format.record)],
+        [[leaf.dtype.name, leaf.shape] for leaf in trees.leaves(trainer.store.steps.record)],
     ]
 
 
@@ -53,13 +53,13 @@ def _check_finite(trainer: Trainer, state: dict[str, np.ndarray], params: Tree) 
     bad = [f"state{name}" for name, x in state.items() if (x != x).any()]
     bad += [name for name, x in trees.named_leaves(params, "params") if np.isinf(x).any()]
     if bad:
-        raise trainer.not_finite(bad, [])
+        raise trainer.pipeline.not_finite(bad, [], trainer.progress.learner_steps)
 
 
 def parts(
     experiment: Experiment, trainer: Trainer, extra: dict[str, Any]
 ) -> Iterator[tuple[str, Tree]]:
-    """The parts of a checkpoint, made one at a time. The trainer must be settled."""
+    """The parts of a checkpoint, made one at a time. The learner's outcomes must have been read."""
     state, spec, store = trainer.learning.save(), experiment.spec, trainer.store
     params = trainer.learning.params()
     _check_finite(trainer, state, params)
@@ -72,9 +72,10 @@ def parts(
             "progress": dataclasses.asdict(trainer.progress),
             "layout": _layout(experiment, trainer),
             "bookmarks": [journal.bookmark() for journal in trainer.journals],
-            "rounds": trainer.rounds,
-            "drawn": trainer.drawn,
-            "delayed": trainer.delayed,
+            "rounds": {key: tuple(jax.device_get(x)) for key, x in trainer.rounds.items()},
+            "drawn": trainer.pipeline.waiting_batches(),
+            "delayed": [tuple(update) for update in trainer.pipeline.delayed],
+            "loss_allows_slices": trainer.learning.loss_allows_slices,
             **extra,
         },
     )
@@ -87,10 +88,16 @@ def parts(
         yield f"replay-{index:06}", piece
 
 
-def restore(experiment: Experiment, trainer: Trainer, checkpoint: Checkpoint) -> dict[str, Any]:
-    """Returns the `extra` of `parts`, and `kept`: whether the stored experience still fits."""
-    saved = checkpoint.read("run")
-    trainer.progress = progress = Progress(**saved["progress"])
+def restore(
+    experiment: Experiment, trainer: Trainer, checkpoint: Checkpoint, saved: dict[str, Any]
+) -> bool:
+    """`saved` is the checkpoint's run part. Returns whether the stored experience still fits."""
+    progress = trainer.progress
+    is_same_loss = (
+        checkpoint.manifest["config"]["hyperparameters"] == experiment.config["hyperparameters"]
+    )
+    if is_same_loss and saved["loss_allows_slices"] is not None:
+        trainer.learning.loss_allows_slices = saved["loss_allows_slices"]
     groups = trainer.rollout.num_groups
     if saved["layout"] != _layout(experiment, trainer):
         tick = max(bookmark.tick for bookmark in saved["bookmarks"])
@@ -100,14 +107,15 @@ def restore(experiment: Experiment, trainer: Trainer, checkpoint: Checkpoint) ->
             "The stored experience does not fit the new settings",
             "Replay starts empty, with new episodes. ",
         )
-        return saved | {"kept": False}
+        return False
     trainer.journals[:] = [Journal(Bookmark(*bookmark)) for bookmark in saved["bookmarks"]]
-    trainer.rounds = saved["rounds"]
-    if snapshots.restore(trainer.store, checkpoint.pieces("replay")):
-        trainer.drawn, trainer.delayed = saved["drawn"] and Draw(*saved["drawn"]), saved["delayed"]
-    elif progress.inserts:
+    trainer.rounds = {key: Snapshot(*snapshot) for key, snapshot in saved["rounds"].items()}
+    pieces = migrations.replay_pieces(checkpoint, trainer.store, trainer.rollout)
+    has_tables = snapshots.restore(trainer.store, pieces)
+    trainer.pipeline.restore(saved["drawn"], saved["delayed"], has_tables)
+    if progress.inserts and not has_tables:
         trainer.lose_reproducibility(
             "The checkpoint was saved without the replay contents",
             "Replay fills again, and its limiter counts from zero. ",
         )
-    return saved | {"kept": True}
+    return True

@@ -21,7 +21,7 @@ from acmelite.errors import ConfigError
 from acmelite.runner.jax_setup import Compute
 from acmelite.runner.monitoring import csv_logs
 from acmelite.runner.settings import RunSettings
-from acmelite.runner.storage import checkpoints
+from acmelite.runner.storage import checkpoints, versions
 from acmelite.system import host, interrupts
 
 CONFIG, SUMMARY, NODES = "config.json", "summary.json", "nodes.json"
@@ -89,11 +89,11 @@ def _lock(descriptor: int) -> bool:
 
 
 def library_versions() -> dict[str, str]:
-    versions = {"python": platform.python_version()}
+    found = {"python": platform.python_version()}
     for name in _LIBRARIES + _NATIVE_LIBRARIES:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            versions[name] = importlib.metadata.version(name)
-    return versions
+            found[name] = importlib.metadata.version(name)
+    return found
 
 
 def _arrangement(settings: RunSettings, groups: int) -> dict[str, Any]:
@@ -114,7 +114,7 @@ def as_stored(builder: Builder, run_dir: str | None) -> Builder:
         with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
             config = json.loads((folder / checkpoints.MANIFEST).read_bytes())["config"]
             if config["agent"] == builder.name:
-                return builder.resuming(config["hyperparameters"])
+                return builder.resuming(versions.upgraded_config(config)["hyperparameters"])
     return builder
 
 
@@ -128,7 +128,7 @@ def describe(
     """The content of config.json."""
     spaces = {"observation": spec.agent_observation, "action": spec.action}
     config = {
-        "format_version": checkpoints.FORMAT_VERSION,
+        "format_version": versions.RUN_FORMAT,
         "agent": builder.name,
         "seed": settings.seed,
         "num_steps": settings.num_steps,
@@ -177,10 +177,10 @@ def _check_own(path: Path, has_checkpoint: bool) -> None:
     try:
         version = json.loads((path / CONFIG).read_bytes())["format_version"]
     except FileNotFoundError:
-        version = checkpoints.FORMAT_VERSION
+        version = versions.RUN_FORMAT
     except (OSError, ValueError, TypeError, KeyError):
         version = None
-    checkpoints.refuse_newer(path / CONFIG, version)
+    versions.refuse_newer(path / CONFIG, version, versions.RUN_FORMAT)
     if has_checkpoint:
         return  # Each checkpoint has a copy of the config.
     taken = [

@@ -1,30 +1,29 @@
 """A builder's learner, compiled for its device, with its state."""
 
 import concurrent.futures
+import functools
 import time
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from acmelite import seeding, trees
-from acmelite.builder import Metrics, SlicedStep
+from acmelite import launch, seeding
+from acmelite.builder import LearnerOutput, SlicedStep
 from acmelite.errors import ConfigError
 from acmelite.experience import Array, Batch
-from acmelite.runner import jax_setup, stacking
+from acmelite.replay import columns
+from acmelite.runner import jax_setup
 from acmelite.runner.experiment import Experiment
 from acmelite.runner.planning import placement
+from acmelite.runner.training import slices, steps
+from acmelite.runner.training.steps import Outcome
 from acmelite.system import activity, host, interrupts
 from acmelite.trees import Tree
 
-
-def _on_device(batch: Batch) -> Batch:
-    return batch._replace(data=stacking.expand(batch.data), key=jax_setup.keys_from(batch.key))
-
-
-def _mean(parts: list[Tree]) -> Tree:
-    return jax.tree.map(lambda *x: sum(x[1:], x[0]) / len(x), *parts)
+_LONGEST_CALL_SECONDS = 0.1  # A signal is answered between calls, and parameters are published.
 
 
 def _is_cpu(device: Any) -> bool:
@@ -36,29 +35,55 @@ def _is_key(leaf: Any) -> bool:
 
 
 class Learning:
+    """A call takes the rows of `room` batches, and steps on as many of them as it is told."""
+
     def __init__(self, experiment: Experiment, batch_size: int) -> None:
         self._learner = learner = experiment.builder.make_learner(experiment.spec)
         self._compute, self.device = experiment.compute, jax.local_devices()[0]
         self._key = seeding.key_data(experiment.settings.seed, seeding.Purpose.PARAMETERS)
         self.on_cpu = _is_cpu(self.device)
-        self._batch_size, self._slices, self._state = batch_size, 1, None
+        self._batch_size, self._state = batch_size, None
+        self.room, self._slices, self._step_seconds = 1, 1, 0.0
+        # None until it has been checked, on the run's first batch.
+        self.loss_allows_slices: bool | None = None
+        if slices.has_only_built_in_code(experiment.builder):
+            self.loss_allows_slices = True
         if isinstance(learner.step, SlicedStep) and self.on_cpu:
-            sizes = range(min(learner.step.slice_size, batch_size), 0, -1)
-            self._slices = batch_size // next(size for size in sizes if batch_size % size == 0)
+            self._slices = slices.count(learner.step, batch_size)
+            self._slice_gradient = functools.partial(slices.gradient, learner.step)
+            self._gradient = self._compiled("the gradient", self._slice_gradient)
+            apply_mean = functools.partial(slices.apply_mean, learner.step)
+            self._apply = self._compiled("the optimiser", apply_mean, donate=True)
         self.threads = placement.learner_threads(experiment.settings, host.cores(), self._slices)
         self._pool = concurrent.futures.ThreadPoolExecutor(self.threads)
+        self._whole = self._compiled_step(functools.partial(steps.one_step, learner))
+        self._export = self._compiled("the export of parameters", self._copied_params)
+        self._init = self._compiled("the initial parameters", self._initial_state, once=True)
 
-        def compiled(
-            name: str, function: Any, *donate: int, once: bool = False
-        ) -> jax_setup.Compiled:
-            return jax_setup.Compiled(name, function, self._compute, self.device, donate, once)
+    def _compiled(
+        self, name: str, function: Callable[..., Any], donate: bool = False, once: bool = False
+    ) -> jax_setup.Compiled:
+        donated = [0] if donate else []
+        return jax_setup.Compiled(name, function, self._compute, self.device, donated, once)
 
+    def _compiled_step(self, function: Callable[..., Any]) -> jax_setup.Compiled:
         # A CPU step keeps its input, so that it can be abandoned and the state still be saved.
-        self._whole = compiled("the learner's step", self._step, *([] if self.on_cpu else [0]))
-        self._gradient = compiled("the gradient", self._slice_gradient)
-        self._apply = compiled("the optimiser", self._apply_mean, 0)
-        self._export = compiled("the export of parameters", self._copied_params)
-        self._init = compiled("the initial parameters", self._initial_state, once=True)
+        return self._compiled("the learner's step", function, donate=not self.on_cpu)
+
+    def make_room(self, batches: int) -> None:
+        """Before the first step: lets one call take up to that many steps, if it can."""
+        if batches > 1 and self._slices == 1 and self._compute.jit:
+            self.room = batches
+            self._whole = self._compiled_step(
+                functools.partial(steps.many_steps, self._learner, batches)
+            )
+
+    def steps_per_call(self) -> int:
+        """The most that the next call should take. It changes no result."""
+        if not self.on_cpu:
+            return self.room
+        in_time = int(_LONGEST_CALL_SECONDS / self._step_seconds) if self._step_seconds else 1
+        return max(min(in_time, self.room), 1)
 
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
@@ -69,25 +94,19 @@ class Learning:
     def _copied_params(self, state: Tree) -> Tree:
         return jax.tree.map(jnp.copy, self._learner.policy_params(state))
 
-    def _step(self, state: Tree, batch: Batch) -> Any:
-        return self._learner.step(state, _on_device(batch))
-
-    def _slice_gradient(self, state: Tree, batch: Batch) -> Any:
-        assert isinstance(self._learner.step, SlicedStep)
-        return self._learner.step.gradient(state, _on_device(batch))
-
-    def _apply_mean(self, state: Tree, parts: list[Any]) -> Any:
-        assert isinstance(self._learner.step, SlicedStep)
-        gradients, priorities, metrics = map(list, zip(*parts, strict=True))
-        joined = None if priorities[0] is None else jnp.concatenate(priorities)
-        # Without the barrier, XLA sums the slices anew for each use of the gradient.
-        gradient = jax.lax.optimization_barrier(_mean(gradients))
-        return self._learner.step.apply(state, gradient), joined, _mean(metrics)
+    @property
+    def device_kind(self) -> str:
+        return str(self.device.device_kind)
 
     def describe(self) -> str:
         if not self.on_cpu:
-            return f"{self.device.platform.upper()} {self.device.id} ({self.device.device_kind})"
+            return f"{self.device.platform.upper()} {self.device.id} ({self.device_kind})"
         return f"the CPU with {self.threads} thread{'s' * (self.threads > 1)}"
+
+    def free_device_bytes(self) -> int:
+        """What an accelerator could still hold for this process, or 0 if that is not known."""
+        statistics = self.device.memory_stats() or {}
+        return int(statistics.get("bytes_limit", 0) - statistics.get("bytes_in_use", 0))
 
     def state_bytes(self) -> int:
         return sum(leaf.nbytes for leaf in jax.tree.leaves(self._state))
@@ -95,55 +114,87 @@ class Learning:
     def initialise(self) -> None:
         self._state = self._init(self._key)
 
-    def params(self) -> Tree:
-        """What the policy needs, as NumPy arrays that later steps leave alone."""
-        return jax.tree.map(np.asarray, self._export(self._state))
+    def start_export(self) -> Tree:
+        """What the policy needs, as arrays that later steps leave alone. It does not wait."""
+        params = self._export(self._state)
+        return params if self.on_cpu else jax.copy_to_host_async(params)
 
-    def _sliced(self, batch: Batch) -> list[Batch]:
-        size = self._batch_size // self._slices
-        starts = range(0, self._batch_size, size)
-        return [trees.map_leaves(lambda x, i=i: x[i : i + size], batch) for i in starts]
+    def params(self) -> Tree:
+        """What the policy needs, as NumPy arrays."""
+        return jax.tree.map(np.asarray, self.start_export())
+
+    def load(self, batch: Batch) -> Batch:
+        """Starts to copy the batch to the device. Any thread may call it."""
+        return batch if self.on_cpu else jax.device_put(batch, self.device)
+
+    def _arguments(self, batch: Batch, count: int) -> tuple[Any, ...]:
+        return (batch,) if self.room == 1 else (batch, np.int32(count))
+
+    def _is_sliced(self) -> bool:
+        return self._slices > 1 and self.loss_allows_slices is not False
 
     def rehearse(self, batch: Batch) -> float:
         """Compiles the step on a batch whose result is dropped. Returns its time on one thread."""
         if not self._compute.jit:  # A breakpoint in the loss must meet real data.
             return 0.0
-        function, piece = self._whole, batch
-        if self._slices > 1:
-            function, piece = self._gradient, self._sliced(batch)[0]
-        function.prepare(self._state, piece)
+        function, arguments, calls = self._whole, self._arguments(batch, 1), 1
+        if self._is_sliced():
+            function, calls = self._gradient, self._slices
+            arguments = (slices.split(batch, calls)[0],)
+        function.prepare(self._state, *arguments)
         with activity.doing("trying a learner step"), interrupts.interruptible():
             for _ in range(2):
                 state = self._state if self.on_cpu else jax.tree.map(jnp.copy, self._state)
                 start = time.perf_counter()
-                result = jax.block_until_ready(function(state, piece))
+                result = jax.block_until_ready(function(state, *arguments))
                 seconds = time.perf_counter() - start
-        if self._slices > 1:
+        if self._is_sliced():
             self._apply.prepare(self._state, [result] * self._slices)
-        return seconds * self._slices
+        return seconds * calls
 
-    def step(self, batch: Batch) -> tuple[Array | None, Metrics]:
+    def step(self, batch: Batch, count: int = 1) -> Outcome:
         """If this raises, the state is as before. An accelerator may still be at work after it."""
         if not self.on_cpu:
-            result = self._whole(self._state, jax.device_put(batch, self.device))
-        elif self._slices == 1:
-            with interrupts.interruptible():
-                result = jax.block_until_ready(self._whole(self._state, batch))
-        else:
-            with interrupts.interruptible():
-                parts = self._gradients(self._sliced(batch))
-            result = self._apply(self._state, parts)
-        self._state, priorities, metrics = result
-        return priorities, metrics
+            self._state, outcome = self._whole(self._state, *self._arguments(batch, count))
+            return jax.copy_to_host_async(outcome)
+        start = time.perf_counter()
+        with interrupts.interruptible():
+            parts = self._slice_gradients(batch) if self._is_sliced() else None
+            if not parts:
+                result = self._whole(self._state, *self._arguments(batch, count))
+                jax.block_until_ready(result)
+        self._state, outcome = self._apply(self._state, parts) if parts else result
+        self._step_seconds = (time.perf_counter() - start) / count
+        return outcome
 
-    def _gradients(self, slices: list[Batch]) -> list[Any]:
-        def gradient(piece: Batch) -> Any:
+    def _slice_gradients(self, batch: Batch) -> list[LearnerOutput] | None:
+        """None if the loss turns out not to allow slices."""
+
+        def gradient(piece: Batch) -> LearnerOutput:
             interrupts.check()
             return jax.block_until_ready(self._gradient(self._state, piece))
 
+        pieces = slices.split(batch, self._slices)
         if self.threads == 1 or not self._compute.jit:
-            return [gradient(piece) for piece in slices]
-        return [interrupts.wait(f) for f in [self._pool.submit(gradient, s) for s in slices]]
+            parts = [gradient(piece) for piece in pieces]
+        else:
+            futures = [self._pool.submit(gradient, piece) for piece in pieces]
+            parts = [interrupts.wait(future) for future in futures]
+        if self.loss_allows_slices is None:
+            self._check_slices(pieces[:2], parts[:2])
+        return parts if self.loss_allows_slices else None
+
+    def _check_slices(self, pieces: list[Batch], parts: list[LearnerOutput]) -> None:
+        """An accelerator takes the batch whole, and a CPU must arrive at the same loss."""
+        gradient = self._compiled("the check of the loss", self._slice_gradient)
+        together = gradient(self._state, columns.joined(pieces))
+        self.loss_allows_slices = slices.agree(together, parts, self._compute.precision)
+        if not self.loss_allows_slices:
+            notice = (
+                "The loss is no mean over items: slices of a batch give another gradient than the "
+                "whole. The learner takes each batch whole, as on a GPU, and so uses one core."
+            )
+            launch.report(("notice", notice))
 
     def save(self) -> dict[str, np.ndarray]:
         """The state's arrays by their paths."""

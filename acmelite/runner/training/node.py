@@ -1,11 +1,13 @@
 """The learner node: drives a run's schedule, and saves the run however it ends."""
 
 import contextlib
+import dataclasses
 import time
 from typing import Any
 
 from acmelite import launch
 from acmelite.launch.supervision import watchdog
+from acmelite.replay.frames import CompressedFrames
 from acmelite.runner.actors.journal import Bookmark, Journal
 from acmelite.runner.actors.pool import ActorPool
 from acmelite.runner.evaluation.requests import Evaluations
@@ -14,10 +16,23 @@ from acmelite.runner.monitoring.reporter import Reporter, notify
 from acmelite.runner.planning import placement
 from acmelite.runner.storage import atomic, checkpoints, contents, run_directory
 from acmelite.runner.training import preparation, schedules
-from acmelite.runner.training.trainer import NotFiniteError
+from acmelite.runner.training.pipeline import NotFiniteError
 from acmelite.system import activity, interrupts
 
 _LONG_REPLAY_STEPS = 10_000
+
+
+def _on_device(experiment: Experiment, device: str) -> Experiment:
+    """Only this node knows the learner's device, so it completes the config."""
+    platform = experiment.config["platform"] | {"device": device}
+    return dataclasses.replace(experiment, config=experiment.config | {"platform": platform})
+
+
+def _change_of_device(start: Start, experiment: Experiment) -> list[str]:
+    now = experiment.config["platform"]["device"]
+    stored = start.checkpoint.manifest["config"] if start.checkpoint else experiment.config
+    then = stored["platform"].get("device", now)
+    return [] if then == now else [f"platform.device: was {then!r}, now {now!r}"]
 
 
 class _Run:
@@ -27,7 +42,7 @@ class _Run:
         self, experiment: Experiment, peers: Peers, start: Start, stack: contextlib.ExitStack
     ) -> None:
         settings, run_dir, checkpoint = experiment.settings, start.run_dir, start.checkpoint
-        self._experiment, self._settings, self._run_dir = experiment, settings, run_dir
+        self._settings, self._run_dir = settings, run_dir
         groups = experiment.builder.make_rollout().num_groups
         journals = [Journal(Bookmark()) for _ in range(groups)]
         self.actors = actors = ActorPool(peers.unrollers, journals)
@@ -35,6 +50,9 @@ class _Run:
             actors.open(0)  # The first environments are built while the learner compiles.
         trainer, saved = preparation.make_trainer(experiment, peers, start, journals, stack)
         self.trainer, self._has_learned = trainer, False
+        preparation.advise_on_shape(experiment, trainer)
+        actors.compress = isinstance(trainer.store.steps.frames, CompressedFrames)
+        self._experiment = _on_device(experiment, trainer.learning.device_kind)
         self._writer = checkpoints.Writer(run_dir, settings.keep_checkpoints, checkpoint)
         self._saved_at, self._saved_counts = time.monotonic(), self._counts()
         if saved.get("kept"):
@@ -44,6 +62,7 @@ class _Run:
         actors.placement, setup = preparation.place(experiment, peers, trainer, self._costs)
         self._reporter = Reporter(trainer, settings, setup, run_dir, saved.get("log_rows", {}))
         stack.callback(self._reporter.close)
+        changes = start.changes + _change_of_device(start, self._experiment)
         goes_on = trainer.progress.actor_steps < settings.num_steps
         if goes_on and settings.check_resources:
             preparation.check_resources(experiment, start, trainer, self._costs, setup.actors)
@@ -51,9 +70,9 @@ class _Run:
             launch.report(
                 ("placement", setup.actors, actors.placement.lanes, groups, setup.central)
             )
-            self._announce(start.changes)
-        if goes_on or not start.changes:  # Or the file would name settings that were never used.
-            atomic.replace_json(run_dir / run_directory.CONFIG, experiment.config)
+            self._announce(changes)
+        if goes_on or not changes:  # Or the file would name settings that were never used.
+            atomic.replace_json(run_dir / run_directory.CONFIG, self._experiment.config)
         if not checkpoint:
             self._write_checkpoint()
         self._reporter.open_logs()
@@ -73,6 +92,8 @@ class _Run:
             trainer.lose_reproducibility(f"The run was resumed with changes ({'; '.join(changes)})")
         if self._settings.schedule == "free" and not trainer.progress.not_reproducible_because:
             trainer.progress.not_reproducible_because.append("The schedule is free")
+        if not self._experiment.compute.deterministic_ops:
+            trainer.lose_reproducibility("Deterministic operations are off")
 
     def pause(self) -> None:
         interrupts.check()
@@ -112,7 +133,7 @@ class _Run:
     def save(self, finished: bool = False) -> dict[str, Any]:
         """Writes a checkpoint, unless nothing has happened since the last one, and the summary."""
         with self.trainer.meter.timing("checkpoints"):
-            self.trainer.settle()
+            self.trainer.pipeline.read_outcomes()
             self._reporter.measure_speed()
             if self._counts() != self._saved_counts:
                 self._write_checkpoint()
@@ -131,13 +152,16 @@ class _Run:
         try:
             with watchdog.rescue(self._save_on_the_way_out):
                 schedule(self, self._settings.num_steps)
+                while self.trainer.advance():
+                    self.pause()
             if self._counts() != self._saved_counts:
                 self._reporter.update(final=True)
         except (NotFiniteError, atomic.WriteError):
             raise
         except BaseException as error:
             # A failure to save outranks a signal, but not the error that stopped the run.
-            with contextlib.suppress(*[Exception] * isinstance(error, Exception)):
+            outranked = [Exception] if isinstance(error, Exception) else []
+            with contextlib.suppress(*outranked):
                 if self.trainer.is_whole:
                     self._save_on_the_way_out()
             raise

@@ -2,23 +2,29 @@
 
 import contextlib
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from acmelite import launch, trees
 from acmelite.errors import ConfigError
+from acmelite.experience import Records
 from acmelite.replay import reverb_tables
-from acmelite.replay.store import Store
+from acmelite.replay.pages import Layout
+from acmelite.replay.store import Feed, Store
 from acmelite.runner.actors.journal import Journal
 from acmelite.runner.actors.policy import Acting
 from acmelite.runner.actors.pool import ActorPool
 from acmelite.runner.experiment import Experiment, Peers, Start
 from acmelite.runner.monitoring import bottleneck
+from acmelite.runner.monitoring.meters import Progress
 from acmelite.runner.monitoring.reporter import notify
-from acmelite.runner.planning import placement, resource_checks
-from acmelite.runner.storage import contents, run_directory
+from acmelite.runner.planning import frame_storage, placement, resource_checks, shapes
+from acmelite.runner.storage import contents, migrations, run_directory
 from acmelite.runner.training import sharding
+from acmelite.runner.training.learner import Learning
+from acmelite.runner.training.pipeline import Pipeline
 from acmelite.runner.training.trainer import Trainer
-from acmelite.system import activity, interrupts
+from acmelite.system import activity, host, interrupts
 
 
 def check_visible(start: Start) -> None:
@@ -29,6 +35,32 @@ def check_visible(start: Start) -> None:
         )
 
 
+def _make_store(
+    experiment: Experiment,
+    feeds: Sequence[Feed],
+    record: Records,
+    learning: Learning,
+    stack: contextlib.ExitStack,
+) -> Store:
+    settings, rollout = experiment.settings, experiment.builder.make_rollout()
+    layout = Layout(rollout.unroll_length, history=experiment.spec.frame_stack - 1)
+    pages = frame_storage.pages_needed(feeds, layout, rollout)
+    accelerator_bytes = None if learning.on_cpu else learning.free_device_bytes()
+    frames = frame_storage.make(
+        settings, record.observation, layout, pages, learning.device, accelerator_bytes
+    )
+    threaded = placement.prefetch_depth(settings, learning.on_cpu) > 0
+    store = Store(feeds, record, layout, frames, settings.seed, threaded)
+    stack.callback(store.close)
+    if settings.replay == "reverb":
+        import rlax  # noqa: F401  After TensorFlow, its import would fail.
+
+        port = stack.enter_context(reverb_tables.serving(store))
+        notify(f"Reverb serves the tables on port {port}. {reverb_tables.WARNING}")
+    store.load_episodes(experiment.spec)
+    return store
+
+
 def make_trainer(
     experiment: Experiment,
     peers: Peers,
@@ -36,7 +68,7 @@ def make_trainer(
     journals: list[Journal],
     stack: contextlib.ExitStack,
 ) -> tuple[Trainer, dict[str, Any]]:
-    """Returns the trainer, and what `saving.restore` does if there is a checkpoint."""
+    """Returns the trainer, and the checkpoint's run part, with `kept` if its experience fits."""
     builder, spec, seed = experiment.builder, experiment.spec, experiment.settings.seed
     rollout, checkpoint = builder.make_rollout(), start.checkpoint
     with activity.doing("building the learner"), interrupts.interruptible():
@@ -44,31 +76,29 @@ def make_trainer(
         batch_size = sum(feed.batch_size for feed in feeds)
         learning = sharding.start_learning(experiment, batch_size, peers.followers)
         stack.callback(learning.close)
-        launch.report(("learner", learning.describe(), os.getpid()))
         if checkpoint:
             learning.restore(checkpoint.read("learner"))
         else:
             learning.initialise()
         acting = Acting(builder, spec, experiment.compute, rollout.group_size)
-        store = Store(feeds, acting.record(learning.params()), spec.frame_stack, seed)
-        if experiment.settings.replay == "reverb":
-            import rlax  # noqa: F401  After TensorFlow, its import would fail.
-
-            serving = reverb_tables.serving([feed.table for feed in feeds], store.format.compressed)
-            tables, port = stack.enter_context(serving)
-            store.move_to(tables)
-            notify(f"Reverb serves the tables on port {port}. {reverb_tables.WARNING}")
-        store.load_episodes(spec)
-        trainer = Trainer(rollout, learning, store, journals, seed, notify)
-        activity.switch("loading the checkpoint")
-        return trainer, contents.restore(experiment, trainer, checkpoint) if checkpoint else {}
+        store = _make_store(experiment, feeds, acting.record(learning.params()), learning, stack)
+        saved = migrations.run_part(checkpoint) if checkpoint else {}
+        progress = Progress(**saved.get("progress", {}))
+        depth = placement.prefetch_depth(experiment.settings, learning.on_cpu)
+        pipeline = Pipeline(rollout, learning, store, progress, seed, depth)
+        trainer = Trainer(rollout, pipeline, journals, notify)
+        if checkpoint:
+            activity.switch("loading the checkpoint")
+            saved["kept"] = contents.restore(experiment, trainer, checkpoint, saved)
+        launch.report(("learner", learning.describe(), os.getpid(), store.steps.frames.name))
+        return trainer, saved
 
 
 def measure(trainer: Trainer, actors: ActorPool) -> placement.Costs:
     """Times the run's first unroll, which is then used like any other."""
     steps = trainer.rollout.group_size * trainer.rollout.unroll_length
-    actors.request(0, trainer.share(*trainer.snapshot()))
-    seconds = trainer.learning.rehearse(trainer.batch(trainer.store.blank()))
+    actors.request(0, trainer.share(trainer.snapshot()))
+    seconds = trainer.learning.rehearse(trainer.pipeline.blank_batch())
     unroll = actors.peek(0)
     table, adder, batch_size, *_ = trainer.store.feeds[0]
     batches = table.rate_limiter.samples_per_insert / adder.steps_per_item / batch_size
@@ -103,17 +133,30 @@ def place(
     return chosen, bottleneck.Setup(settings.run_distributed, settings.schedule, *facts)
 
 
+def advise_on_shape(experiment: Experiment, trainer: Trainer) -> None:
+    builder, cores = experiment.builder, experiment.available_cluster_cores
+    machine = shapes.Machine(
+        cores or host.cores(), not trainer.learning.on_cpu, cluster=bool(cores)
+    )
+    shape, distributed = (
+        shapes.Shape.of(builder, experiment.spec),
+        experiment.settings.run_distributed,
+    )
+    if advice := shapes.advice(builder, shape, machine, distributed=distributed):
+        notify(advice)
+
+
 def check_resources(
     experiment: Experiment, start: Start, trainer: Trainer, costs: placement.Costs, actors: int
 ) -> None:
     rollout, settings = trainer.rollout, experiment.settings
     params, versions = trees.nbytes(trainer.learning.params()), rollout.policy_lag + 2
-    round_ = trees.nbytes(trainer.store.format.record) * rollout.unroll_length
+    round_ = trees.nbytes(trainer.store.steps.record) * rollout.unroll_length
     here = experiment.cluster_cores is None
     needs = resource_checks.Needs(
         trainer.store,
         costs.compression,
-        rollout.unroll_length,
+        is_automatic=settings.frame_storage == "auto",
         new_actors=(actors - 1) * (settings.run_distributed and here),
         new_group_bytes=costs.group_bytes * (rollout.num_groups - 1) * here,
         shared_bytes=versions * (params + round_ * rollout.num_environments),

@@ -1,10 +1,12 @@
 """The training loop, in its two forms."""
 
 import collections
+from collections.abc import Callable
 from typing import Protocol
 
 from acmelite.errors import RunError
 from acmelite.runner.actors.pool import ActorPool, Published
+from acmelite.runner.training.pipeline import is_ready
 from acmelite.runner.training.trainer import Trainer
 
 _MOST_IN_FLIGHT = 2  # Unrolls per group under the free schedule.
@@ -23,10 +25,11 @@ class Driver(Protocol):
     def first_ready(self, groups: list[int], wait: bool) -> int | None: ...
 
 
-def _digest(run: Driver) -> None:
-    """Inserts what has arrived, and steps the learner while the limiter allows a batch."""
+def _digest(run: Driver, between: Callable[[], None] = lambda: None) -> None:
+    """Inserts what has arrived, and learns while the limiter allows a batch."""
     while True:
         run.pause()
+        between()
         run.trainer.insert()
         if not run.trainer.learn():
             return _check_flowing(run.trainer)
@@ -40,29 +43,46 @@ def _check_flowing(trainer: Trainer) -> None:
         )
 
 
+class _Requests:
+    """Asks the actors for each unroll, in order, as soon as its parameters exist."""
+
+    def __init__(self, trainer: Trainer, actors: ActorPool) -> None:
+        self._trainer, self._actors = trainer, actors
+        self._groups, self._lag = trainer.rollout.num_groups, trainer.rollout.policy_lag
+        self._next = trainer.progress.unrolls + sum(map(actors.outstanding, range(self._groups)))
+        self._published: tuple[int, Published] | None = None  # With its round.
+
+    def send(self, wait_for_device: bool = False) -> None:
+        rounds = self._trainer.rounds
+        while (
+            rounds
+            and (source := max(self._next // self._groups - self._lag, min(rounds))) in rounds
+        ):
+            if not self._published or self._published[0] != source:
+                params = rounds[source].params
+                if params is None or not (wait_for_device or is_ready(params)):
+                    return
+                self._published = source, self._trainer.share(rounds[source])
+            self._actors.request(self._next % self._groups, self._published[1])
+            self._next += 1
+
+
 def reproducible(run: Driver, num_steps: int) -> None:
     """A round unrolls every group, in order, with the parameters of `policy_lag` rounds before."""
     trainer, progress = run.trainer, run.trainer.progress
-    groups, lag = trainer.rollout.num_groups, trainer.rollout.policy_lag
-    published: dict[int, Published] = {}
-    requested = progress.unrolls
-    while True:
-        _digest(run)
-        if progress.actor_steps >= num_steps:
-            return
-        round_, group = divmod(progress.unrolls, groups)
-        if round_ not in trainer.rounds:
-            trainer.rounds[round_] = trainer.snapshot()
-            trainer.rounds.pop(round_ - lag - 1, None)
-            published.pop(round_ - lag - 1, None)
-        while requested < (round_ + lag + 1) * groups:
-            source = max(requested // groups - lag, min(trainer.rounds))
-            if source not in published:
-                published[source] = trainer.share(*trainer.rounds[source])
-            if not (requested == progress.unrolls and run.actors.outstanding(group)):
-                run.actors.request(requested % groups, published[source])
-            requested += 1
+    requests = _Requests(trainer, run.actors)
+    while progress.actor_steps < num_steps:
+        _digest(run, between=requests.send)
+        round_, group = divmod(progress.unrolls, trainer.rollout.num_groups)
+        trainer.begin_round(round_)
+        requests.send()
+        # While the unroll is on its way, the learner takes the batches that were drawn ahead.
+        while not run.actors.has_unroll(group) and trainer.advance():
+            requests.send()
+            run.pause()
+        requests.send(wait_for_device=not run.actors.has_unroll(group))
         run.receive(group)
+    _digest(run)
 
 
 def free(run: Driver, num_steps: int) -> None:
@@ -70,7 +90,7 @@ def free(run: Driver, num_steps: int) -> None:
     trainer, actors, store = run.trainer, run.actors, run.trainer.store
     steps = trainer.rollout.group_size * trainer.rollout.unroll_length
     turns = list(range(trainer.rollout.num_groups))  # The one served longest ago comes first.
-    published = trainer.share(*trainer.snapshot())
+    published = trainer.share(trainer.snapshot())
     while True:
         run.pause()
         trainer.insert()
@@ -86,11 +106,11 @@ def free(run: Driver, num_steps: int) -> None:
                 not busy[actors.seat(group)] or store.has_room(steps * (busy.total() + 1))
             ):
                 if published.version != trainer.progress.learner_steps:
-                    published = trainer.share(*trainer.snapshot())
+                    published = trainer.share(trainer.snapshot())
                     actors.offer(published)
                 actors.request(group, published)
                 busy[actors.seat(group)] += 1
-        learned = trainer.learn()
+        learned = trainer.learn() or trainer.advance()
         if not learned:
             _check_flowing(trainer)
         for count in range(len(turns)):

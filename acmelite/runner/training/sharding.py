@@ -5,22 +5,25 @@ each of the others its part of every batch.
 """
 
 import dataclasses
+import functools
 import socket
 import time
 from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from acmelite import launch, trees
-from acmelite.builder import Metrics
+from acmelite import launch
 from acmelite.errors import ConfigError
-from acmelite.experience import Array, Batch
+from acmelite.experience import Batch
 from acmelite.launch import context
 from acmelite.runner import jax_setup
 from acmelite.runner.experiment import Experiment
+from acmelite.runner.training import slices, steps
 from acmelite.runner.training.learner import Learning
+from acmelite.runner.training.steps import Outcome
 from acmelite.system import activity, interrupts
 from acmelite.trees import Tree
 
@@ -84,8 +87,9 @@ class ShardedLearning(Learning):
         self._shares = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("batch"))
         # XLA cannot share out a call to oneDNN.
         how = dataclasses.replace(self._compute, cpu_kernels="xla")
+        step = functools.partial(steps.one_step, self._learner)
         self._whole = jax_setup.Compiled(
-            "the learner's step", self._step, how, self.device, outputs=self._copies
+            "the learner's step", step, how, self.device, donate=[0], outputs=self._copies
         )
         self._followers, self._calls = followers, list[launch.Call]()
         self.threads, self._replicas = len(self._copies.addressable_devices), None
@@ -94,6 +98,13 @@ class ShardedLearning(Learning):
         hosts = len(self._followers) + 1
         where = f" of {hosts} hosts" * (hosts > 1)
         return f"{len(self._devices)} {self.device.platform.upper()} devices{where}"
+
+    def make_room(self, batches: int) -> None:
+        """A batch that is worth sharing among devices is worth a call of its own."""
+
+    def free_device_bytes(self) -> int:
+        """Frames stay on the host, from where each device gets its share of a batch."""
+        return 0
 
     def _pass_on(self, method: str, arguments: Sequence[Any]) -> None:
         for call in self._calls:
@@ -122,37 +133,42 @@ class ShardedLearning(Learning):
         super().restore(saved)
         self._replicate()
 
-    def _run(self, method: str, batch: Batch) -> Any:
-        """`batch` is whole on the lead, and a follower's own part on that follower."""
-        if self._followers:
-            size = self._batch_size // (len(self._followers) + 1)
-            batch, *others = [
-                trees.map_leaves(lambda x, i=i: x[i : i + size], batch)
-                for i in range(0, self._batch_size, size)
-            ]
-            self._pass_on(method, others)
-        shared = jax.tree.map(
-            lambda x: jax.make_array_from_process_local_data(self._shares, x), batch
+    def _shared(self, own_part: Batch) -> Batch:
+        return jax.tree.map(
+            lambda x: jax.make_array_from_process_local_data(self._shares, np.asarray(x)), own_part
         )
-        with interrupts.interruptible():
-            result = self._whole(self._replicas, shared)
-            return jax.block_until_ready(result) if self.on_cpu else result
+
+    def load(self, batch: Batch) -> Batch:
+        """Followers must be sent their parts in order, so the lead leaves that to the step."""
+        return batch if self._followers else self._shared(batch)
+
+    def _run(self, method: str, replicas: Tree, batch: Batch) -> tuple[Tree, Outcome]:
+        """The step uses up `replicas`, so it cannot be abandoned."""
+        if self._followers:
+            own_part, *others = slices.split(batch, len(self._followers) + 1)
+            self._pass_on(method, others)
+            batch = self._shared(own_part)
+        self._whole.prepare(replicas, batch)
+        result = self._whole(replicas, batch)
+        return jax.block_until_ready(result) if self.on_cpu else result
 
     def rehearse(self, batch: Batch) -> float:
         with activity.doing("trying a learner step"):
             for _ in range(2):
                 start = time.perf_counter()
-                jax.block_until_ready(self._run("try_step", batch))
+                self.try_step(batch)
         return (time.perf_counter() - start) * self.threads
 
     def try_step(self, batch: Batch) -> None:
-        jax.block_until_ready(self._run("try_step", batch))
+        with interrupts.interruptible():
+            spare = jax.tree.map(jnp.copy, self._replicas)
+            jax.block_until_ready(self._run("try_step", spare, batch))
 
-    def step(self, batch: Batch) -> tuple[Array | None, Metrics]:
-        result = self._run("step", batch)
-        own: Tree = jax.tree.map(lambda x: x.addressable_data(0), result)
-        self._replicas, self._state = result[0], own[0]
-        return own[1:]
+    def step(self, batch: Batch, count: int = 1) -> Outcome:
+        result = self._run("step", self._replicas, batch)
+        self._replicas = result[0]
+        self._state, outcome = jax.tree.map(lambda x: x.addressable_data(0), result)
+        return outcome
 
 
 class Follower:
@@ -171,11 +187,11 @@ class Follower:
         self._learning.restore(saved)
 
     def try_step(self, batch: Batch) -> None:
-        self._learning.try_step(batch)
+        self._learning.try_step(self._learning.load(batch))
 
     def step(self, batch: Batch) -> None:
         with activity.doing("taking a learner step"):
-            self._learning.step(batch)
+            self._learning.step(self._learning.load(batch))
 
     def close(self) -> None:
         """The process ends without JAX's farewell, which would wait for every other host."""

@@ -172,7 +172,7 @@ def test_a_damaged_checkpoint_is_named_and_kept_and_the_one_before_is_used(
     ("damage", "message"),
     [
         (truncate, "No whole checkpoint is left"),
-        (functools.partial(edit_manifest, format_version=2), "version 2.* Upgrade acmelite"),
+        (functools.partial(edit_manifest, format_version=99), "version 99.* Upgrade acmelite"),
         (shutil.rmtree, "no checkpoint to go on from"),
     ],
 )
@@ -204,10 +204,9 @@ def test_a_log_saved_by_a_spreadsheet_goes_on_or_is_refused(run_dir):
     assert go(run_dir, 400).episodes == len(log.read_text().splitlines()) - 1
 
 
-@pytest.mark.parametrize("version", range(1, checkpoints.FORMAT_VERSION + 1))
-def test_a_stored_run_of_every_format_opens_and_resumes(version, run_dir):
-    """The folders hold what users hold. They are never made again."""
-    shutil.copytree(STORED / f"format-{version}", run_dir)
+def test_a_stored_run_of_a_recurrent_impala_with_replay_opens_and_resumes(run_dir):
+    """Unlike those in tests/releases, it was begun with other defaults than today's."""
+    shutil.copytree(STORED / "format-1", run_dir)
     before = result(run_dir)
     config = {"lstm_size": 4, "samples_per_insert": 2, "num_groups": 2, "group_size": 2}
     builder = impala(**config, batch_size=2, replay_size=8, hidden_size=8)

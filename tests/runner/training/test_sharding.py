@@ -86,3 +86,26 @@ def test_convolutions_are_shared_out_too(train, run_dir):
 )
 def test_what_does_not_fit_the_devices_is_refused(flags, message, train):
     assert message in train(*flags, env=FOUR).finish(2)
+
+
+DONATION = """
+import sys, acmelite, jax
+from acmelite.runner.training.sharding import ShardedLearning
+from tests.probes import Probe
+
+step = ShardedLearning.step
+
+def watched(self, *arguments):
+    before = jax.tree.leaves(self._replicas)
+    outcome = step(self, *arguments)
+    print("donated:", all(leaf.is_deleted() for leaf in before))
+    return outcome
+
+ShardedLearning.step = watched
+acmelite.run(Probe(), "CartPole-v1", num_steps=40, run_dir=sys.argv[1], learner_devices=2)
+"""
+
+
+def test_the_sharded_step_donates_its_state(command, run_dir):
+    output = command("-c", DONATION, run_dir, env=TWO).finish()
+    assert "donated: True" in output and "donated: False" not in output
