@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from acmelite.errors import AcmeliteError, Interrupted
     from acmelite.results.evaluation import evaluate
-    from acmelite.runner.evaluation.saved_policy import load_policy
+    from acmelite.runner.evaluation.trained_policy import load_policy
     from acmelite.runner.monitoring.meters import Summary
     from acmelite.runner.run import run
 
@@ -18,12 +18,18 @@ _HOMES = {
     "Interrupted": "errors",
     "Summary": "runner.monitoring.meters",
     "evaluate": "results.evaluation",
-    "load_policy": "runner.evaluation.saved_policy",
+    "load_policy": "runner.evaluation.trained_policy",
     "run": "runner.run",
 }
+_MODULES = (
+    *("adders", "agents", "builder", "cli", "config", "environments", "errors", "experience"),
+    *("launch", "loggers", "networks", "replay", "specs"),
+)
 
 
 def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return importlib.import_module(f"acmelite.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'acmelite' has no attribute {name!r}")
     return getattr(importlib.import_module(f"acmelite.{_HOMES[name]}"), name)

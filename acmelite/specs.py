@@ -87,6 +87,15 @@ def from_data(data: trees.Tree) -> trees.Tree:
     return kind(data["shape"], data["dtype"], *data["bounds"])
 
 
+def environment_to_data(spec: EnvironmentSpec) -> trees.Tree:
+    return to_data(spec.observation), to_data(spec.action), spec.frame_stack
+
+
+def environment_from_data(data: trees.Tree) -> EnvironmentSpec:
+    observation, action, frame_stack = data
+    return EnvironmentSpec(from_data(observation), from_data(action), frame_stack)
+
+
 def _plainly_fits(spec: trees.Tree, value: Any) -> bool:
     """The usual cases, which are several times quicker to tell."""
     if type(spec) is specs.DiscreteArray:

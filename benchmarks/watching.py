@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 import psutil
 
-from acmelite.runner.storage.run_directory import library_versions
+from acmelite.runner.storage.identity import library_versions
 from acmelite.system import host
 
 # Both sides get these. acmelite would set the same by itself.

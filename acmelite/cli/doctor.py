@@ -27,7 +27,7 @@ def _libraries() -> Finding:
     import optax
     import rlax
 
-    from acmelite.runner.storage.run_directory import library_versions
+    from acmelite.runner.storage.identity import library_versions
 
     del haiku, optax, rlax  # They import, which is the check.
     return "ok", ", ".join(f"{name} {version}" for name, version in library_versions().items())

@@ -2,6 +2,7 @@
 
 import bisect
 import math
+import operator
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -286,8 +287,14 @@ class Table:
         slots = samples.keys & _SLOT_MASK  # They keep their counts until they are filled again.
         later_draws = columns.earlier_occurrences(slots[::-1])[::-1]
         times_sampled = self._slots.times_sampled[slots] - later_draws
-        fields = *samples, self._slots.priorities[slots], times_sampled
-        return [Sample(*row) for row in zip(*(column.tolist() for column in fields), strict=True)]
+        data = _listed(samples.data)
+        if not isinstance(data, list):
+            data = [trees.map_leaves(operator.itemgetter(row), data) for row in range(count)]
+        keys, _, *odds = samples
+        facts = (
+            column.tolist() for column in (*odds, self._slots.priorities[slots], times_sampled)
+        )
+        return [Sample(*row) for row in zip(keys.tolist(), data, *facts, strict=True)]
 
     def sample_many(self, count: int) -> Samples:
         if count < 1:

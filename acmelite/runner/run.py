@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import difflib
 import os
+import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -21,11 +22,13 @@ from acmelite.runner.monitoring.console import Display
 from acmelite.runner.monitoring.logger_threads import Logbook
 from acmelite.runner.monitoring.meters import Summary
 from acmelite.runner.settings import RunSettings
-from acmelite.runner.storage import atomic, run_directory
+from acmelite.runner.storage import atomic, identity, run_directory
 from acmelite.specs import EnvironmentSpec
 from acmelite.system import extras, interrupts
 
 _SLOW_SECONDS = 10.0
+
+_running = threading.RLock()
 
 
 def run(
@@ -70,7 +73,15 @@ def run(
         extras.require_reverb("reverb", reverb_tables.USER)
     if chosen.launcher == "launchpad":
         extras.require_reverb("launchpad", "--launcher=launchpad")
-    return _carry_out(builder, environment, chosen, loggers)
+    if not _running.acquire(blocking=False):
+        raise ConfigError(
+            "Another thread of this process is in acmelite.run, and runs would share its signals "
+            "and JAX's settings. Start each run in a process of its own, or use `acmelite sweep`."
+        )
+    try:
+        return _carry_out(builder, environment, chosen, loggers)
+    finally:
+        _running.release()
 
 
 def _read_spec(environment: environments.EnvironmentFactory) -> EnvironmentSpec:
@@ -125,11 +136,11 @@ def _carry_out(
         stack.callback(display.close)
         with watchdog.watching(lambda: "actor/0", supervision):
             spec = _read_spec(environment)
-            builder = run_directory.as_stored(builder, settings.run_dir).configure(spec)
+            builder = identity.as_stored(builder, settings.run_dir).configure(spec)
             _check_feeds(builder, spec, settings)
             display.favours_episodes = turns.is_turn_based(spec)
             how = jax_setup.choose(settings, display.say)
-            config = run_directory.describe(builder, environment, spec, settings, how)
+            config = identity.describe(builder, environment, spec, settings, how)
             run_dir = (
                 Path(settings.run_dir).expanduser()
                 if settings.run_dir

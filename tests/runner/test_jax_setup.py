@@ -11,7 +11,7 @@ from acmelite.kernels import choice
 from acmelite.runner import jax_setup
 from acmelite.runner.actors.policy import Acting
 from acmelite.runner.settings import RunSettings
-from acmelite.runner.storage import run_directory
+from acmelite.runner.storage import identity
 from acmelite.system import host
 from tests.gpus import FakeGPUs
 from tests.probes import PARAMS, Probe
@@ -47,7 +47,7 @@ def test_the_matmul_precision_reaches_the_program_and_the_config(setting, in_pro
 
     environment = environments.make("CartPole-v1")
     spec = environment.read_spec()
-    config = run_directory.describe(Probe(), environment, spec, settings, compute)
+    config = identity.describe(Probe(), environment, spec, settings, compute)
     assert config["platform"]["matmul_precision"] == setting
 
 

@@ -21,7 +21,7 @@ from acmelite.runner.actors.group import Group
 from acmelite.runner.actors.journal import Bookmark, Cursor
 from acmelite.runner.actors.policy import Acting
 from acmelite.runner.experiment import Experiment
-from acmelite.runner.storage import run_directory
+from acmelite.runner.storage import identity
 from acmelite.system import activity, host
 from acmelite.trees import Tree
 
@@ -74,9 +74,7 @@ class Actor:
         )
         self._groups: dict[int, _Playing] = {}
         self._newest: tuple[int, Tree] = (-1, None)
-        self._foreign = (
-            run_directory.foreign(experiment.config) if experiment.cluster_cores else None
-        )
+        self._foreign = identity.foreign(experiment.config) if experiment.cluster_cores else None
 
     def _environments(self, index: int) -> EnvironmentFactory:
         return self._experiment.environment

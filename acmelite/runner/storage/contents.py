@@ -64,8 +64,7 @@ def parts(
     params = trainer.learning.params()
     _check_finite(trainer, state, params)
     yield "learner", state
-    stored_spec = specs.to_data(spec.observation), specs.to_data(spec.action), spec.frame_stack
-    yield "policy", {"params": params, "spec": stored_spec}
+    yield "policy", {"params": params, "spec": specs.environment_to_data(spec)}
     yield (
         "run",
         {
