@@ -180,7 +180,7 @@ def test_a_new_item_gets_its_priority_from_what_the_actor_made_of_its_last_obser
     feed = Feed(probes.queue(), adders.Transitions(2, 1.0), 1, priority)
     store = probes.store_for([feed], unrolls[0].records, page_steps=4)
     for unroll in unrolls:
-        store.add(range(1), unroll.records, unroll.fresh)
+        store.add(range(1), jax.tree.map(lambda x: x[:1], unroll.records), unroll.fresh)
     store.insert()
     assert_allclose([s.priority for s in feed.table.sample(5)], [2.2, 13.2, 24.2, 34.1, 2.2], 1e-6)
 
