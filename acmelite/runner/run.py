@@ -15,12 +15,12 @@ from acmelite.errors import ConfigError
 from acmelite.launch.supervision import watchdog
 from acmelite.loggers import Logger
 from acmelite.replay import reverb_tables
-from acmelite.replay.store import is_paced
 from acmelite.runner import jax_setup, program
 from acmelite.runner.experiment import Experiment, Start
 from acmelite.runner.monitoring.console import Display
 from acmelite.runner.monitoring.logger_threads import Logbook
 from acmelite.runner.monitoring.meters import Summary
+from acmelite.runner.planning import limits
 from acmelite.runner.settings import RunSettings
 from acmelite.runner.storage import atomic, identity, run_directory
 from acmelite.specs import EnvironmentSpec
@@ -94,17 +94,6 @@ def _read_spec(environment: environments.EnvironmentFactory) -> EnvironmentSpec:
         raise errors.blame("actor/0", error) from error
 
 
-def _check_feeds(builder: Builder, spec: EnvironmentSpec, settings: RunSettings) -> None:
-    feeds = builder.make_feeds(spec)
-    for feed in feeds:
-        feed.table.check_progress(feed.batch_size)
-    if settings.schedule == "reproducible" and not is_paced(feeds):
-        raise ConfigError(
-            f"{builder.name}'s limiters never stop the learner, so the clock would decide how "
-            "often it steps. Use SampleToInsertRatio or Queue, or --schedule=free."
-        )
-
-
 def _carry_out(
     builder: Builder,
     environment: environments.EnvironmentFactory,
@@ -136,8 +125,8 @@ def _carry_out(
         stack.callback(display.close)
         with watchdog.watching(lambda: "actor/0", supervision):
             spec = _read_spec(environment)
-            builder = identity.as_stored(builder, settings.run_dir).configure(spec)
-            _check_feeds(builder, spec, settings)
+            builder = identity.as_stored(builder, settings.run_dir)
+            builder = limits.check_run(builder, spec, settings)
             display.favours_episodes = turns.is_turn_based(spec)
             how = jax_setup.choose(settings, display.say)
             config = identity.describe(builder, environment, spec, settings, how)
