@@ -2,79 +2,29 @@
 
 import contextlib
 import dataclasses
+import inspect
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import gymnasium
 import numpy as np
-from dm_env import specs as dm_specs
-from gymnasium import spaces
 
 from acmelite import specs, trees
-from acmelite.environments import base, serial
-from acmelite.errors import ConfigError, SpecError
+from acmelite.environments import base, serial, spaces
+from acmelite.errors import ConfigError
 
 
-def spec_of(space: Any, name: str) -> trees.Tree:
-    """Discrete values count from 0 here, wherever the space starts."""
-    if isinstance(space, spaces.Dict):
-        return {key: spec_of(child, f"{name}[{key!r}]") for key, child in space.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(spec_of(child, f"{name}[{i}]") for i, child in enumerate(space))
-    if isinstance(space, spaces.Discrete):
-        return dm_specs.DiscreteArray(int(space.n), np.int32)
-    if isinstance(space, spaces.MultiDiscrete):
-        return dm_specs.BoundedArray(space.shape, np.int32, 0, space.nvec - 1)
-    if isinstance(space, spaces.MultiBinary):
-        return dm_specs.BoundedArray(space.shape, np.int8, 0, 1)
-    if isinstance(space, spaces.Box):
-        return specs.narrow(dm_specs.BoundedArray(space.shape, space.dtype, space.low, space.high))
-    raise SpecError(
-        f"{name} has the space {space}, but acmelite needs arrays of fixed shape: Box, Discrete, "
-        "MultiDiscrete or MultiBinary, alone or in Dict and Tuple. Wrap the environment to "
-        "convert or drop it."
+def _old_api(environment: Any) -> ConfigError:
+    return ConfigError(
+        f"{type(environment).__name__} has the old API of Gym before 0.26, so wrap it in shimmy's "
+        "GymV21CompatibilityV0, or make reset(seed=...) return (observation, info) and step "
+        "return (observation, reward, terminated, truncated, info)."
     )
 
 
-def to_action(space: Any, value: trees.Tree) -> Any:
-    """The member of `space` that an agent's action stands for."""
-    if isinstance(space, spaces.Discrete):
-        return int(value) + int(space.start)
-    if isinstance(space, spaces.Dict):
-        return {key: to_action(child, value[key]) for key, child in space.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(to_action(*pair) for pair in zip(space, value, strict=True))
-    if isinstance(space, spaces.Box):
-        return np.clip(np.asarray(value, space.dtype), space.low, space.high)
-    return np.asarray(value + getattr(space, "start", 0), space.dtype)
-
-
-def to_actions(space: Any, values: trees.Tree) -> Any:
-    """`to_action` for a batch, in the form that a vector environment takes."""
-    if isinstance(space, spaces.Discrete):
-        return values.astype(space.dtype) + space.start
-    if isinstance(space, spaces.Dict):
-        return {key: to_actions(child, values[key]) for key, child in space.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(to_actions(*pair) for pair in zip(space, values, strict=True))
-    return to_action(space, values)
-
-
-def from_observation(space: Any, value: Any) -> trees.Tree:
-    """Shifts discrete values to count from 0. What does not fit is left for the spec check."""
-    with contextlib.suppress(TypeError, ValueError, KeyError, AttributeError):
-        if isinstance(space, spaces.Dict):
-            return {key: from_observation(space.get(key), child) for key, child in value.items()}
-        if isinstance(space, spaces.Tuple):
-            return tuple(from_observation(*pair) for pair in zip(space, value, strict=True))
-        return value - space.start
-    return value
-
-
-def _starts_at_zero(space: Any) -> bool:
-    if isinstance(space, (spaces.Dict, spaces.Tuple)):
-        return all(map(_starts_at_zero, space.values() if hasattr(space, "values") else space))
-    return not np.any(getattr(space, "start", 0))
+def _reset_takes_seed(environment: Any) -> bool:
+    parameters = inspect.signature(environment.reset).parameters.values()
+    return any(each.name == "seed" or each.kind is each.VAR_KEYWORD for each in parameters)
 
 
 class GymAdapter(serial.Adapter):
@@ -84,22 +34,39 @@ class GymAdapter(serial.Adapter):
                 f"Expected one Gymnasium environment, got {type(environment).__name__}. Use "
                 "from_dm_env for dm_env, and from_gymnasium_vector for a vector environment."
             )
+        if not _reset_takes_seed(environment):
+            raise _old_api(environment)
         self.environment = environment
         self._observations, self._actions = environment.observation_space, environment.action_space
-        self._shifted = not _starts_at_zero(self._observations)
+        self._shifted = not spaces.starts_at_zero(self._observations)
         self.spec = specs.EnvironmentSpec(
-            spec_of(self._observations, "observation"), spec_of(self._actions, "action")
+            spaces.spec_of(self._observations, "observation"),
+            spaces.spec_of(self._actions, "action"),
         )
 
     def observe(self, observation: Any) -> trees.Tree:
-        return from_observation(self._observations, observation) if self._shifted else observation
+        if self._shifted:
+            return spaces.from_observation(self._observations, observation)
+        return observation
 
     def reset(self, seed: int | None) -> trees.Tree:
-        observation, _ = self.environment.reset(seed=seed)
+        try:
+            result = self.environment.reset(seed=seed)
+        except TypeError:
+            # A wrapper accepts the seed, and passes it to an environment that may not.
+            inner = getattr(self.environment, "unwrapped", self.environment)
+            if _reset_takes_seed(inner):
+                raise
+            raise _old_api(inner) from None
+        if not (isinstance(result, (tuple, list)) and len(result) == 2):
+            raise _old_api(self.environment)
+        observation, _ = result
         return self.observe(observation)
 
     def step(self, action: trees.Tree) -> tuple[trees.Tree, Any, float, bool]:
-        result = self.environment.step(to_action(self._actions, action))
+        result = self.environment.step(spaces.to_action(self._actions, action))
+        if len(result) == 4:
+            raise _old_api(self.environment)
         observation, reward, terminated, truncated, _ = result
         return self.observe(observation), reward, float(not terminated), terminated or truncated
 

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv, utils
 
 from acmelite import specs, trees
-from acmelite.environments import base, gym, serial
+from acmelite.environments import base, gym, serial, spaces
 from acmelite.system import activity
 
 Make = Callable[[int], VectorEnv[Any, Any, Any]]
@@ -31,8 +31,8 @@ class _NextStep(base.VectorEnvironment):
     def __init__(self, vector: Any, indices: range) -> None:
         self._vector, self._name = vector, f"environments {indices[0]}-{indices[-1]}"
         self.spec = specs.EnvironmentSpec(
-            gym.spec_of(vector.single_observation_space, "observation"),
-            gym.spec_of(vector.single_action_space, "action"),
+            spaces.spec_of(vector.single_observation_space, "observation"),
+            spaces.spec_of(vector.single_action_space, "action"),
         )
 
     def advance(
@@ -44,16 +44,16 @@ class _NextStep(base.VectorEnvironment):
             with activity.doing(f"resetting {self._name}"):
                 observations, _ = vector.reset(seed=[resets[row] for row in range(size)])
         else:
-            batch = gym.to_actions(vector.single_action_space, actions)
+            batch = spaces.to_actions(vector.single_action_space, actions)
             with activity.doing(f"stepping {self._name}"):
                 observations, step.reward[:], terminated, truncated, _ = vector.step(batch)
             step.discount[terminated], step.last[:] = 0, terminated | truncated
-        shifted = gym.from_observation(vector.single_observation_space, observations)
+        shifted = spaces.from_observation(vector.single_observation_space, observations)
         if specs.write_all(self.spec.observation, shifted, step.observation):
             return step
         # One at a time, other forms are converted, and a fault is named.
         for row, value in enumerate(utils.iterate(vector.observation_space, observations)):
-            value = gym.from_observation(vector.single_observation_space, value)
+            value = spaces.from_observation(vector.single_observation_space, value)
             specs.write(self.spec.observation, value, step.observation, row, "observation")
         return step
 

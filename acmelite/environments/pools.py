@@ -8,7 +8,7 @@ import numpy as np
 from dm_env import specs as dm_specs
 
 from acmelite import specs, trees
-from acmelite.environments import base, gym
+from acmelite.environments import base, spaces
 from acmelite.errors import ConfigError
 from acmelite.system import activity, extras
 
@@ -42,11 +42,11 @@ class _Pool(base.VectorEnvironment):
     def __init__(self, task: str, indices: range, threads: int) -> None:
         self._task, self._size, self._threads = task, len(indices), min(threads, len(indices))
         self._name, self._pool = f"environments {indices[0]}-{indices[-1]}", None
-        spaces = _envpool().make_spec(task)
-        self._observation = gym.spec_of(spaces.gymnasium_observation_space, "observation")
+        described = _envpool().make_spec(task)
+        self._observation = spaces.spec_of(described.gymnasium_observation_space, "observation")
         self.spec = specs.EnvironmentSpec(
             trees.map_leaves(_channels_last, self._observation),
-            gym.spec_of(spaces.gymnasium_action_space, "action"),
+            spaces.spec_of(described.gymnasium_action_space, "action"),
         )
 
     def advance(
