@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from acmelite.errors import AcmeliteError, ConfigError, Interrupted
+from acmelite.system import streams
 
 _USAGE = """\
 usage: acmelite train <agent> [flags]   Train, or resume. Add --help for the flags.
@@ -21,6 +22,7 @@ usage: acmelite train <agent> [flags]   Train, or resume. Add --help for the fla
 
 def exit_after(work: Callable[[], int | None]) -> NoReturn:
     """Ends the process with the outcome of `work`. acmelite's own errors get no traceback."""
+    streams.replace_closed()
     # Outside a run there is nothing to save, and an import would print a traceback on Ctrl-C.
     signal.signal(signal.SIGINT, lambda number, _: os._exit(128 + number))
     try:

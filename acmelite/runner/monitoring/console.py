@@ -10,7 +10,7 @@ from typing import Any
 import tqdm
 
 from acmelite.runner.monitoring.meters import Summary
-from acmelite.system import host
+from acmelite.system import host, streams
 
 _REPEAT_DIAGNOSIS_SECONDS = 600
 
@@ -25,6 +25,7 @@ def _count(number: int, noun: str) -> str:
 
 class Display:
     def __init__(self, num_steps: int, distributed: bool) -> None:
+        streams.replace_closed()
         self._num_steps, self._distributed = num_steps, distributed
         self.favours_episodes = False  # The bar has no room for every rate.
         self._bar: Any = None

@@ -1,10 +1,16 @@
-"""The CSV logs of a run. A resumed run cuts them back to its checkpoint, so no row repeats."""
+"""The CSV logs of a run. A resumed run cuts them back to its checkpoint, so no row repeats.
+
+A user may have saved a log again in between. Only rows whose step is later than the checkpoint's
+are cut. A log in which that cannot be told is refused, and left as it is.
+"""
 
 import contextlib
+import csv
 import os
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from acmelite.errors import ConfigError
 from acmelite.runner.storage import atomic
@@ -17,53 +23,155 @@ EVALUATION_COLUMNS = ("actor_steps", "learner_steps", "seconds", "return", "leng
 SHARES = ("environment", "policy", "learner", "replay", "checkpoints", "waiting")
 
 _LAST_OF_FIRST_RELEASE = "metrics"  # Of the columns of progress.csv.
+_CURE = "Put the original back, or move it away to start a new log."
+_OTHER_SEPARATORS = {";": "semicolons", "\t": "tabs", "|": "bars"}
+_GROUPED = re.compile(r"\d{1,3}([,. '\u00a0\u202f])\d{3}(\1\d{3})*")
+_WHOLE = re.compile(r"\+?(\d+)([.,]0*)?")
+_BLANK = ' \t\r\n,"\0\ufeff\x1a'  # What a line may consist of and still say nothing.
+
+
+class _Line(NamedTuple):
+    number: int
+    text: str
+    end: int  # The offset in the file, in bytes.
+
+    def cells(self) -> list[str]:
+        text = self.text.replace("\0", "").removeprefix("\ufeff")
+        return next(csv.reader([text], skipinitialspace=True))
+
+    def is_closed(self) -> bool:
+        return self.text.endswith(("\n", "\r"))
+
+
+def column_name(title: str) -> str:
+    """`Actor Steps` is `actor_steps`."""
+    return "_".join(title.lower().split())
+
+
+def read_count(cell: str) -> int | None:
+    """A whole number, also with separators of thousands. None for anything else.
+
+    That includes 1.28E+06, which is what a spreadsheet saves after it has dropped digits.
+    """
+    cell = cell.strip()
+    if _GROUPED.fullmatch(cell):
+        return int(re.sub(r"\D", "", cell))
+    whole = _WHOLE.fullmatch(cell)
+    return int(whole[1]) if whole else None
+
+
+def _lines(path: Path) -> Iterator[_Line]:
+    """The lines that are not blank."""
+    end = 0
+    try:
+        with path.open(encoding="utf-8", newline="") as file:
+            for number, text in enumerate(file, 1):
+                end += len(text.encode())
+                if text.strip(_BLANK):
+                    yield _Line(number, text, end)
+    except FileNotFoundError:
+        return
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not UTF-8 text. Save it as CSV UTF-8. {_CURE}") from None
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}. Make it readable.") from error
+
+
+def _titles(path: Path, header: _Line) -> list[str]:
+    titles = [column_name(cell) for cell in header.cells()]
+    if titles[0] == "actor_steps":
+        return titles
+    for separator, name in _OTHER_SEPARATORS.items():
+        if column_name(header.text.partition(separator)[0].strip(_BLANK)) == "actor_steps":
+            raise ConfigError(
+                f"{path} has {name} between its cells, and a run adds rows with commas. {_CURE}"
+            )
+    raise ConfigError(
+        f"{path} starts with {header.text.strip(_BLANK)[:40]!r}, not with the header that the run "
+        f"wrote. {_CURE}"
+    )
+
+
+def _step_of(path: Path, line: _Line) -> int:
+    first = line.text.partition(",")[0]
+    if first.isdecimal():
+        return int(first)
+    cell = line.cells()[0]
+    step = read_count(cell)
+    if step is None:
+        raise ConfigError(
+            f"Line {line.number} of {path} has {cell[:40]!r} as its actor_steps, which is not a "
+            f"plain whole number. {_CURE}"
+        )
+    return step
+
+
+def rows_up_to(path: Path, actor_steps: int) -> int:
+    """How many whole rows are no later than `actor_steps`. Blank lines are not rows."""
+    lines = _lines(path)
+    previous = next(lines, None)
+    if previous is None or not previous.is_closed():
+        return 0
+    _titles(path, previous)
+    count = previous_step = 0
+    for line in lines:
+        is_torn = not line.is_closed() and len(line.cells()) < len(previous.cells())
+        if is_torn or "\0" in line.text:
+            # A crash tears the last line, and a power cut leaves zeros for what was not synced.
+            following = next(lines, None)
+            if following is None or _step_of(path, following) > actor_steps:
+                break
+            raise ConfigError(f"Line {line.number} of {path} is damaged. {_CURE}")
+        step = _step_of(path, line)
+        if step < previous_step:
+            raise ConfigError(
+                f"Line {line.number} of {path} is not in the order of actor_steps. Were the rows "
+                f"sorted? {_CURE}"
+            )
+        previous, previous_step = line, step
+        if step <= actor_steps:
+            count += 1
+    return count
+
+
+def _width(path: Path, header: _Line, columns: Sequence[str]) -> int:
+    """How many of `columns` the log has. A user's own columns may follow them."""
+    titles = _titles(path, header)
+    for width, column in enumerate(columns):
+        if titles[width : width + 1] == [column]:
+            continue
+        if columns[width - 1] == _LAST_OF_FIRST_RELEASE:
+            return width
+        raise ConfigError(f"Column {width + 1} of {path} is not {column}. {_CURE}")
+    return len(columns)
 
 
 def _cell(value: Any) -> str:
     return "" if value is None else repr(value) if isinstance(value, float) else str(value)
 
 
-def rows_up_to(path: Path, actor_steps: int) -> int:
-    """How many rows come before the first that is torn, or later than `actor_steps`."""
-    lines = path.read_bytes().splitlines(keepends=True)[1:] if path.exists() else []
-    for count, line in enumerate(lines):
-        first, *others = line.replace(b'"', b"").split(b",")
-        if len(others) < len(EVALUATION_COLUMNS) - 1 and not line.endswith(b"\n"):
-            return count
-        if first.isdigit() and int(first) > actor_steps:
-            return count
-    return len(lines)
-
-
 class Log:
-    """Opens `path` after its first `rows` rows. Fewer are there if somebody removed some.
+    """Opens `path` after its first `rows` rows, as `rows_up_to` counts them.
 
     New columns go last. A log that was begun without them goes on without them.
     """
 
     def __init__(self, path: Path, columns: Sequence[str], rows: int) -> None:
         self.path, self.rows = path, 0
+        lines = _lines(path)
+        header, last = ",".join(columns), next(lines, None)
+        if last and header.startswith(last.text):  # A full disk tore it.
+            last = None
+        self._width = _width(path, last, columns) if last else len(columns)
+        while self.rows < rows and (line := next(lines, None)):
+            last = line
+            self.rows += 1
         with atomic.writing(path):
-            path.touch()
-            self._file = path.open("r+b")
-            if not rows:
-                self._file.truncate()
-            header = self._file.readline()
-            titles = header.decode("utf-8-sig", "replace").strip().replace('"', "").split(",")
-            self._width = len(titles) if titles[-1] == _LAST_OF_FIRST_RELEASE else len(columns)
-            if not header:
-                self._file.write(",".join(columns).encode() + b"\n")
-            elif titles != list(columns[: self._width]):
-                self._file.close()
-                raise ConfigError(
-                    f"{path} does not start with {','.join(columns)}. Was it saved by another "
-                    "program? Put the original back, or move it away to start a new log."
-                )
-            line = b"\n"
-            while self.rows < rows and (following := self._file.readline()):
-                line, self.rows = following, self.rows + 1
-            self._file.truncate(self._file.tell())
-            if not line.endswith(b"\n"):
+            self._file = path.open("ab")
+            self._file.truncate(last.end if last else 0)
+            if last is None:
+                self._file.write(header.encode() + b"\n")
+            elif not last.is_closed():
                 self._file.write(b"\n")
             self._file.flush()
 

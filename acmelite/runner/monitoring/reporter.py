@@ -60,10 +60,11 @@ class Reporter:
             csv_logs.PROGRESS: _PROGRESS_COLUMNS,
         }
         for name in columns:
-            rows = self._rows.get(name, 0)
-            log = self._logs[name] = csv_logs.Log(self._run_dir / name, columns[name], rows)
-            if log.rows < rows:
-                notify(f"{log.path} has {log.rows:,} of its {rows:,} rows. It goes on after them.")
+            path, written = self._run_dir / name, self._rows.get(name, 0)
+            rows = csv_logs.rows_up_to(path, self._trainer.progress.actor_steps)
+            self._logs[name] = csv_logs.Log(path, columns[name], rows)
+            if rows < written:
+                notify(f"{path} has {rows:,} of its {written:,} rows. It goes on after them.")
 
     def sync_logs(self) -> dict[str, int]:
         """Returns the rows that are now safely on disk."""
