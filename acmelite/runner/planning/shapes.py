@@ -102,16 +102,10 @@ def _helpful_preset(builder: Builder, machine: Machine, settings: list[str]) -> 
 
 
 def advice(builder: Builder, shape: Shape, machine: Machine, *, distributed: bool) -> str | None:
-    """What to tell the user at the start, or None if the run suits its machine."""
+    """What to tell the user at the start, or None if the shape suits the machine."""
     shortfalls = _shortfalls(shape, machine)
-    needs_processes = not distributed and machine.cores >= _FEWEST_CORES_TO_MENTION
     if not shortfalls:
-        if not needs_processes:
-            return None
-        return (
-            f"This run steps all its environments in one process, and there are {machine.cores} "
-            "cores. Add --run_distributed, which does not change the result."
-        )
+        return None
     evidence = ", and ".join(shortfall.evidence for shortfall in shortfalls)
     settings = [shortfall.setting for shortfall in shortfalls]
     preset = _helpful_preset(builder, machine, settings)
@@ -121,6 +115,6 @@ def advice(builder: Builder, shape: Shape, machine: Machine, *, distributed: boo
         f"This run cannot fill its {place}: {evidence}. "
         f"For a new run, {cure}, which changes the result."
     )
-    if needs_processes:
+    if not distributed:
         text += " Add --run_distributed too, which does not."
     return text

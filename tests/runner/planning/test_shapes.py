@@ -63,9 +63,9 @@ def test_it_gives_the_evidence_and_the_cure():
     )
 
 
-def test_a_shape_that_fits_still_needs_processes():
-    text = advice_for("dqn", "workstation", WORKSTATION, distributed=False)
-    assert text.endswith("Add --run_distributed, which does not change the result.")
+def test_a_shape_that_fits_gets_no_advice_even_in_one_process():
+    """The run itself says that it is in one process."""
+    assert advice_for("dqn", "workstation", WORKSTATION, distributed=False) is None
 
 
 @pytest.mark.parametrize(
