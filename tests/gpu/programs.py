@@ -1,0 +1,94 @@
+"""Compiles a run's programs for an A100, on a machine that needs no GPU."""
+
+import functools
+import importlib.util
+import os
+from collections.abc import Callable
+from pathlib import Path
+from unittest import mock
+
+import jax
+import numpy as np
+import pytest
+from jax.experimental import topologies
+
+from acmelite import specs
+from acmelite.builder import Builder
+from acmelite.experience import Batch
+from acmelite.replay.store import Store
+from acmelite.runner import jax_setup
+from acmelite.runner.actors.policy import Acting
+from acmelite.runner.experiment import Experiment
+from acmelite.runner.settings import RunSettings
+from acmelite.runner.training.learner import Learning
+from acmelite.specs import EnvironmentSpec
+from acmelite.trees import Tree
+
+DESCRIPTION = Path(__file__).with_name("a100.txtpb").read_text()
+SETTINGS = RunSettings()
+
+
+@functools.cache
+def a100() -> jax.Device:
+    """A device that can be compiled for, but that runs nothing. Call it before JAX starts."""
+    if not importlib.util.find_spec("jax_cuda12_plugin"):
+        pytest.fail("The CUDA compiler is missing. Install the gpu-compile group.", pytrace=False)
+    # The group has the compiler without cuDNN, for which JAX would refuse the plugin.
+    jax.config.update("jax_platforms", "cpu")
+    with mock.patch.dict(os.environ, JAX_SKIP_CUDA_CONSTRAINTS_CHECK="1"):
+        jax.devices()
+    topology = topologies.get_topology_desc("", "cuda", target_config=DESCRIPTION, topology="1x1x1")
+    return topology.devices[0]
+
+
+def _compute() -> jax_setup.Compute:
+    return jax_setup.choose(SETTINGS, print)
+
+
+def _on_a100(arguments: Tree) -> Tree:
+    mesh = jax.sharding.Mesh([a100()], ("devices",))
+    sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec())
+
+    def describe(array):
+        dtype = jax.dtypes.canonicalize_dtype(array.dtype)
+        return jax.ShapeDtypeStruct(array.shape, dtype, sharding=sharding)
+
+    return jax.tree.map(describe, arguments)
+
+
+def _state_and_params(builder: Builder, spec: EnvironmentSpec) -> tuple[Tree, Tree]:
+    learner = builder.make_learner(spec)
+    state = jax.eval_shape(learner.init, jax.random.key(0))
+    return state, jax.eval_shape(learner.policy_params, state)
+
+
+def learner_step(builder: Builder, spec: EnvironmentSpec) -> jax.stages.Compiled:
+    """The runner's own step, with its options and its donation. The state is its first argument."""
+    state, params = _state_and_params(builder, spec)
+    record = Acting(builder, spec, _compute(), size=1).record(params)
+    draw = Store(builder.make_feeds(spec), record, spec.frame_stack, seed=0).blank()
+    batch_size = len(draw.probability)
+    keys = np.zeros((batch_size, 2), np.uint32)
+    batch = Batch(draw.data, draw.probability, draw.table_size, keys)
+    experiment = Experiment(builder, None, spec, SETTINGS, _compute(), config={})
+    with mock.patch.object(jax, "local_devices", return_value=[a100()]):
+        learning = Learning(experiment, batch_size)
+    return learning._whole.prepare(*_on_a100((state, batch)))
+
+
+def central_inference(builder: Builder, spec: EnvironmentSpec) -> jax.stages.Compiled:
+    """The policy, for as many environments as the inference node puts into one batch."""
+    rollout = builder.make_rollout()
+    size = SETTINGS.groups_per_inference(rollout.num_groups) * rollout.group_size
+    _, params = _state_and_params(builder, spec)
+    acting = Acting(builder, spec, _compute(), size)
+    frames = (specs.zeros(spec.observation, size),) * spec.frame_stack
+    numbers = np.zeros((size, 5), np.uint32)
+    reward = np.zeros(size, np.float32)
+    return function(acting._act, params, acting.initial_carry, frames, numbers, reward)
+
+
+def function(code: Callable, *arguments: Tree, donate: tuple[int, ...] = ()) -> jax.stages.Compiled:
+    """Any function, with the kernels and the compiler options of a run."""
+    compiled = jax_setup.Compiled("a test's function", code, _compute(), a100(), donate)
+    return compiled.prepare(*_on_a100(arguments))
