@@ -14,17 +14,15 @@ from benchmarks import learning
 from tests.commands import read_csv
 
 RECALL = "benchmarks.tasks:Recall-v0"
+REACHED = [
+    ("ppo", "CartPole-v1", 50_000, 120, 500),  # Random play gets 22.
+    ("dqn", "CartPole-v1", 25_000, 80, 500),
+    ("r2d2", RECALL, 6000, 0.75, 1),
+    ("dqn", RECALL, 6000, -0.35, 0.35),
+]
 
 
-@pytest.mark.parametrize(
-    ("agent", "environment", "steps", "low", "high"),
-    [
-        ("ppo", "CartPole-v1", 50_000, 120, 500),  # Random play gets 22.
-        ("dqn", "CartPole-v1", 25_000, 80, 500),
-        ("r2d2", RECALL, 6000, 0.75, 1),
-        ("dqn", RECALL, 6000, -0.35, 0.35),
-    ],
-)
+@pytest.mark.parametrize(("agent", "environment", "steps", "low", "high"), REACHED)
 def test_it_reaches_what_it_can(agent, environment, steps, low, high):
     row = learning.Row("", agent, environment, steps)
     assert low <= learning.train(row, seed=0).mean_return <= high

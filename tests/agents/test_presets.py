@@ -44,6 +44,7 @@ def test_the_large_presets_suit_every_kind_of_environment_and_eight_devices(name
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600)
 @pytest.mark.parametrize(
     ("name", "environment", "steps", "least"),
     [
