@@ -14,13 +14,16 @@ from jax.experimental import topologies
 
 from acmelite import specs
 from acmelite.builder import Builder
-from acmelite.experience import Batch
+from acmelite.replay.frames import RawFrames
+from acmelite.replay.pages import Layout
 from acmelite.replay.store import Store
 from acmelite.runner import jax_setup
 from acmelite.runner.actors.policy import Acting
 from acmelite.runner.experiment import Experiment
+from acmelite.runner.monitoring.meters import Progress
 from acmelite.runner.settings import RunSettings
 from acmelite.runner.training.learner import Learning
+from acmelite.runner.training.pipeline import Pipeline
 from acmelite.specs import EnvironmentSpec
 from acmelite.trees import Tree
 
@@ -63,17 +66,23 @@ def _state_and_params(builder: Builder, spec: EnvironmentSpec) -> tuple[Tree, Tr
 
 
 def learner_step(builder: Builder, spec: EnvironmentSpec) -> jax.stages.Compiled:
-    """The runner's own step, with its options and its donation. The state is its first argument."""
+    """The runner's own program, with its options, its donation and its loop over small batches.
+
+    The state is its first argument.
+    """
     state, params = _state_and_params(builder, spec)
+    rollout = builder.make_rollout()
     record = Acting(builder, spec, _compute(), size=1).record(params)
-    draw = Store(builder.make_feeds(spec), record, spec.frame_stack, seed=0).blank()
-    batch_size = len(draw.probability)
-    keys = np.zeros((batch_size, 2), np.uint32)
-    batch = Batch(draw.data, draw.probability, draw.table_size, keys)
+    layout = Layout(rollout.unroll_length, history=spec.frame_stack - 1)
+    frames = RawFrames(record.observation, layout.page_steps, 1, 1)
+    store = Store(builder.make_feeds(spec), record, layout, frames, seed=0)
     experiment = Experiment(builder, None, spec, SETTINGS, _compute(), config={})
     with mock.patch.object(jax, "local_devices", return_value=[a100()]):
-        learning = Learning(experiment, batch_size)
-    return learning._whole.prepare(*_on_a100((state, batch)))
+        learning = Learning(experiment, store.batch_size)
+    with mock.patch.object(learning, "load", side_effect=lambda batch: batch):
+        batch = Pipeline(rollout, learning, store, Progress(), seed=0, depth=0).blank_batch()
+    arguments = learning._arguments(batch, learning.room)
+    return learning._whole.prepare(*_on_a100((state, *arguments)))
 
 
 def central_inference(builder: Builder, spec: EnvironmentSpec) -> jax.stages.Compiled:
