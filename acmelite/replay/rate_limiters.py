@@ -46,11 +46,14 @@ class RateLimiter:
         spacing = Fraction(math.gcd(ratio.numerator, batch_size), ratio.denominator)
         return (low // spacing + 1) * spacing < high
 
-    def advice(self, batch_size: int) -> str:
-        """The smallest change that is sure to let `batch_size` make progress."""
+    def least_buffer(self, batch_size: int) -> int:
+        """The smallest `error_buffer` that is sure to let `batch_size` make progress."""
         ratio = self.samples_per_insert
-        buffer = max(math.floor((batch_size + ratio) / 2) + 1, math.ceil(ratio))
-        return f"Raise error_buffer to {buffer} or more."
+        return max(math.floor((batch_size + ratio) / 2) + 1, math.ceil(ratio))
+
+    def advice(self, batch_size: int) -> str:
+        """What to change if `can_deadlock`."""
+        return f"Raise error_buffer to {self.least_buffer(batch_size)} or more."
 
 
 class SampleToInsertRatio(RateLimiter):

@@ -69,6 +69,8 @@ def run(
             "acmelite.environments.from_gymnasium or from_dm_env."
         )
     chosen = RunSettings.completed(settings)
+    limits.check_settings(builder, chosen)
+    limits.check_environment(environment)
     if chosen.replay == "reverb":
         extras.require_reverb("reverb", reverb_tables.USER)
     if chosen.launcher == "launchpad":

@@ -1,25 +1,150 @@
-"""The checks of a run that need nothing built."""
+"""The largest value of each setting, and the checks of a run that need nothing built."""
+
+import dataclasses
+from collections.abc import Iterator
 
 from acmelite.builder import Builder
+from acmelite.config import Config
+from acmelite.environments import EnvironmentFactory
 from acmelite.errors import ConfigError
-from acmelite.replay.store import is_paced
+from acmelite.runner.planning import agent_flags, memory, table_checks
 from acmelite.runner.settings import RunSettings
 from acmelite.specs import EnvironmentSpec
 
+_INT32 = 2**31 - 1  # What the learner and the emulator count in.
+_INT64 = 2**63 - 1  # For what costs nothing, where a huge value is a way to say "never".
+_FLOAT32 = 1e38  # For thresholds, where a huge value is a way to say "off".
+_COEFFICIENT = 10**6
 
-def _check_feeds(builder: Builder, spec: EnvironmentSpec, settings: RunSettings) -> None:
-    feeds = builder.make_feeds(spec)
-    for feed in feeds:
-        feed.table.check_progress(feed.batch_size)
-    if settings.schedule == "reproducible" and not is_paced(feeds):
-        raise ConfigError(
-            f"{builder.name}'s limiters never stop the learner, so the clock would decide how "
-            "often it steps. Use SampleToInsertRatio or Queue, or --schedule=free."
-        )
+# A setting whose own declaration has a maximum, such as a probability, is not listed. A limit holds
+# on both sides of zero. docs/limits.md shows this table, and a test keeps the two equal.
+LIMITS: dict[str, float] = {
+    # Rollouts.
+    "num_groups": 2**14,
+    "group_size": 2**20,
+    "unroll_length": 2**20,
+    "policy_lag": 10**4,
+    # Batches and replay.
+    "batch_size": 2**20,
+    "slice_size": _INT64,
+    "replay_size": 10**12,
+    "min_replay_size": 10**12,
+    "samples_per_insert": 10**6,
+    "error_buffer": 10**12,
+    "passes": 10**4,
+    "n_step": 10**4,
+    "burn_in": 10**5,
+    "sequence_length": 10**5,
+    "sequence_period": 10**5,
+    "priority_period": 10**6,
+    "priority_exponent": 100,
+    # Networks.
+    "hidden_size": 2**16,
+    "lstm_size": 2**16,
+    "embedding_size": 2**16,
+    "hidden_layers": 128,
+    "lstm_layers": 32,
+    "num_atoms": 2**12,
+    # Learning.
+    "target_period": _INT32,
+    "decay_steps": _INT32,
+    "settle_steps": _INT32,
+    "learning_rate": _COEFFICIENT,
+    "optimizer_epsilon": _COEFFICIENT,
+    "baseline_cost": _COEFFICIENT,
+    "entropy_cost": _COEFFICIENT,
+    "auxiliary_weight": _COEFFICIENT,
+    "bonus": _COEFFICIENT,
+    "noise": _COEFFICIENT,
+    "epsilon_spread": _COEFFICIENT,
+    "initial_temperature": _COEFFICIENT,
+    "target_entropy": _COEFFICIENT,
+    "min_return": 10**15,
+    "max_return": 10**15,
+    "clip": _FLOAT32,
+    "max_abs_reward": _FLOAT32,
+    "max_gradient_norm": _FLOAT32,
+    # The run.
+    "num_steps": _INT64,
+    "eval_steps": _INT64,
+    "eval_episodes": 10**6,
+    "num_actors": 10**6,
+    "actor_threads": 10**6,
+    "learner_threads": 10**6,
+    "inference_groups": 10**6,
+    "xla_threads": 2**10,
+    "learner_devices": 2**12,
+    "learner_hosts": 2**12,
+    "actor_cpus": 2**12,
+    "learner_cpus": 2**12,
+    "keep_checkpoints": 10**6,
+    "max_restarts": _INT64,
+    "checkpoint_seconds": _INT64,
+    "timeout_seconds": _INT64,
+    "log_seconds": _INT64,
+    # The Atari protocol.
+    "max_noops": 10**5,
+    "max_episode_frames": _INT32,
+}
+
+
+def format_number(number: float) -> str:
+    return f"{number:,}" if isinstance(number, int) else f"{number:g}"
+
+
+def _our_fields(config: Config) -> Iterator[str]:
+    """A field that a user's subclass adds may mean anything, even if it has one of these names."""
+    for kind in type(config).__mro__:
+        if dataclasses.is_dataclass(kind) and kind.__module__.startswith("acmelite."):
+            yield from (field.name for field in dataclasses.fields(kind))
+            return
+
+
+def _check(name: str, value: object, spelled: str) -> None:
+    limit = LIMITS.get(name)
+    if limit is None or not isinstance(value, (int, float)) or abs(value) <= limit:
+        return
+    cure = (
+        f"{format_number(limit)}. Lower it" if value > 0 else f"-{format_number(limit)}. Raise it"
+    )
+    raise ConfigError(f"{spelled}={value} is beyond its limit of {cure}.")
+
+
+def _check_flags(config: Config) -> None:
+    for name in _our_fields(config):
+        _check(name, getattr(config, name), f"--{name}")
+
+
+def check_settings(builder: Builder, settings: RunSettings) -> None:
+    """Refuses a setting of the run, of the agent or of a wrapper that is beyond its limit."""
+    _check_flags(settings)
+    for config in agent_flags.configs(builder):
+        if isinstance(config, Builder):
+            for name in _our_fields(config):
+                _check(name, getattr(config, name), f"{type(config).__name__}'s {name}")
+        else:
+            _check_flags(config)
+
+
+def check_environment(environment: EnvironmentFactory) -> None:
+    """Refuses an Atari protocol beyond its limits. Call it before the spec is read."""
+    protocol = getattr(environment, "protocol", None)
+    if isinstance(protocol, Config):
+        _check_flags(protocol)
 
 
 def check_run(builder: Builder, spec: EnvironmentSpec, settings: RunSettings) -> Builder:
-    """Returns the configured builder, once the run has passed every check that builds nothing."""
-    builder = builder.configure(spec)
-    _check_feeds(builder, spec, settings)
-    return builder
+    """Returns the configured builder, once the run has passed every check that builds nothing.
+
+    Unless `settings.check_resources` is off, the run must fit in this machine's memory.
+    """
+    check_settings(builder, settings)
+    configured, feeds = table_checks.configure(builder, spec, settings)
+    # A builder of the user's own has these sizes only in what it makes.
+    for name, value in vars(configured.make_rollout()).items():
+        _check(name, value, f"The builder's {name}")
+    for feed in feeds:
+        _check("batch_size", feed.batch_size, "The builder's batch_size")
+    if settings.check_resources:
+        memory.check(configured, spec, feeds, settings, suspects=agent_flags.changed(builder))
+    return configured

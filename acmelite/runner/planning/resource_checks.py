@@ -10,20 +10,13 @@ from acmelite.errors import ConfigError
 from acmelite.experience import Records
 from acmelite.replay import frames, pages
 from acmelite.replay.store import Feed, Store
-from acmelite.runner.planning import frame_storage
+from acmelite.runner.planning import agent_flags, frame_storage, memory
 from acmelite.runner.settings import RunSettings
 from acmelite.runner.storage import checkpoints
 from acmelite.system import host
 from acmelite.wire import shared
 
 LARGEST_AUTOMATIC_REPLAY = 2**30  # In a checkpoint.
-
-_ACTOR_BYTES = 250 * 2**20  # Python, JAX and a compiled policy.
-_SLOT_BYTES = 110  # A table's columns and indexes, per item, with their room to grow.
-_BLOB_BYTES = 64  # Python's own, per compressed page.
-_OVERRIDE = "To start all the same, add --nocheck_resources."
-# The first frames of a game hardly move, and compress far better than play does.
-_LEAST_COMPRESSION = 1 / 24
 
 
 def compression(store: Store, records: Records) -> float:
@@ -34,7 +27,7 @@ def compression(store: Store, records: Records) -> float:
         content = frames.compress(pages.paginated(first_environment, steps.layout.page_steps))
         records = records._replace(last=records.last[:1])
     raw = records.last.size * trees.nbytes(steps.record.observation)
-    return min(max(1.25 * content.data.nbytes / raw, _LEAST_COMPRESSION), 1.0)
+    return min(max(1.25 * content.data.nbytes / raw, memory.BEST_COMPRESSION), 1.0)
 
 
 class Needs(NamedTuple):
@@ -45,16 +38,17 @@ class Needs(NamedTuple):
     new_group_bytes: int
     shared_bytes: int
     state_bytes: int  # A checkpoint without the replay contents.
+    flags: agent_flags.AgentFlags = frozenset()
 
     def _bytes(self, feed: Feed, items: int, storage: str) -> int:
-        record, layout = self.store.steps.record, self.store.steps.layout
-        frame = trees.nbytes(record.observation)
-        outcome = trees.nbytes(record._replace(carry=None, observation=None))
-        compressed = frame * self.compression + _BLOB_BYTES / layout.page_steps
-        step = outcome + {"raw": frame, "compressed": compressed, "device": 0}[storage]
-        page_count = pages.most_in_use(items * feed.adder.steps_per_item // layout.page_steps)
-        item = _SLOT_BYTES + 4 * layout.span(feed.adder.length) + trees.nbytes(record.carry)
-        return int(page_count * layout.page_steps * step + items * item)
+        record = self.store.steps.record
+        step = memory.StepSizes(
+            frame=0 if storage == "device" else trees.nbytes(record.observation),
+            outcome=trees.nbytes(record._replace(carry=None, observation=None)),
+            carry=trees.nbytes(record.carry),
+        )
+        compression = self.compression if storage == "compressed" else None
+        return memory.table_bytes(feed, items, step, self.store.steps.layout, compression)
 
     def table_bytes(self, feed: Feed, size: int | None = None) -> int:
         """The host's memory for the table at its full size, or if that were `size`."""
@@ -73,28 +67,33 @@ class Needs(NamedTuple):
         return int(sum(self.table_bytes(f) * (1 - len(f.table) / f.table.max_size) for f in feeds))
 
 
+def _memory_cures(needs: Needs, others: int, available: int) -> str:
+    feed = max(needs.store.feeds, key=needs.table_bytes)
+    room = 0.9 * (available - others) - (needs.replay_to_come() - needs.table_bytes(feed))
+    harmless = []
+    is_raw_by_choice = needs.store.steps.frames.name == "raw" and not needs.is_automatic
+    if is_raw_by_choice and needs.stored_bytes(feed) <= room:
+        harmless.append("leave out --frame_storage=raw")
+    if needs.new_actors * memory.PROCESS_BYTES >= needs.replay_to_come() + others - available:
+        harmless.append("lower --num_actors")
+    size = memory.size_that_fits(feed, lambda size: needs.table_bytes(feed, size) <= room)
+    if size and (cure := memory.smaller_table(feed, size, needs.flags)):
+        return agent_flags.advice(harmless, [cure])
+    names = (agent_flags.spell(name, needs.flags) for name in ("num_groups", "group_size"))
+    return agent_flags.advice(harmless, [f"lower {agent_flags.either(names)}"])
+
+
 def _check_memory(needs: Needs) -> None:
     replay, available = needs.replay_to_come(), host.available_memory()
-    others = needs.new_actors * _ACTOR_BYTES + needs.new_group_bytes
+    others = needs.new_actors * memory.PROCESS_BYTES + needs.new_group_bytes
     others += needs.shared_bytes + 2 * needs.state_bytes
     if replay + others <= available:
         return
-    feed = max(needs.store.feeds, key=needs.table_bytes)
-    room = 0.9 * (available - others) - (replay - needs.table_bytes(feed))
-    size = feed.table.max_size
-    while size and needs.table_bytes(feed, size) > room:
-        size = int(float(f"{int(size * 0.9):.2g}"))
-    cure = (
-        f"Table {feed.table.name!r} would fit with max_size={size} (--replay_size={size})."
-        if size >= feed.table.rate_limiter.min_size_to_sample
-        else "Lower --num_actors, --num_groups or --group_size."
-    )
-    if needs.store.steps.frames.name == "raw" and not needs.is_automatic:
-        cure = f"Leave out --frame_storage=raw, which changes no result. Or: {cure}"
     raise ConfigError(
         f"This run would need about {host.format_bytes(replay + others)} more memory: "
         f"{host.format_bytes(replay)} for replay at full size and {host.format_bytes(others)} for "
-        f"actors and buffers. {host.format_bytes(available)} is available. {cure} {_OVERRIDE}"
+        f"actors and buffers. {host.format_bytes(available)} is available. To make it fit, "
+        f"{_memory_cures(needs, others, available)}. {memory.OVERRIDE}"
     )
 
 
@@ -109,7 +108,7 @@ def _check_shared_memory(size: int) -> None:
     except OSError as error:
         raise ConfigError(
             f"Cannot create {host.format_bytes(size)} of shared memory: {error.strerror}. Raise "
-            f"`ulimit -f`, or leave out --run_distributed. {_OVERRIDE}"
+            f"`ulimit -f`, or leave out --run_distributed. {memory.OVERRIDE}"
         ) from error
 
 
@@ -121,11 +120,15 @@ def _check_disk(needs: Needs, settings: RunSettings, run_dir: Path) -> None:
     needed = max((settings.keep_checkpoints + 1) * each - held, each)
     free = shutil.disk_usage(run_dir).free
     if needed > free:
+        cures = ["Free some space", "choose another --run_dir"]
+        if settings.keep_checkpoints > 2:
+            cures.append("lower --keep_checkpoints")
+        if each > 2 * needs.state_bytes:
+            cures.append("set --checkpoint_replay=never, which changes the result after a resume")
         raise ConfigError(
             f"Checkpoints of about {host.format_bytes(each)} each would need "
             f"{host.format_bytes(needed)} in {run_dir}, which has {host.format_bytes(free)} free. "
-            "Free some space, choose another --run_dir, lower --keep_checkpoints, or set "
-            f"--checkpoint_replay=never. {_OVERRIDE}"
+            f"{', or '.join(cures)}. {memory.OVERRIDE}"
         )
 
 

@@ -28,8 +28,8 @@ def test_frames_go_where_they_fit(
     assert frame_storage.automatic(frame_bytes, total_bytes, accelerator_bytes) == expected
 
 
-@pytest.mark.parametrize("storage", ["device", "raw"])
-def test_a_storage_that_cannot_fit_is_refused_with_its_cure(storage, run_dir):
+def test_a_device_that_cannot_hold_the_frames_is_refused_with_its_cure(run_dir):
     builder = dqn.DQNBuilder(dqn.DQNConfig(replay_size=10**11, hidden_size=4))
-    with pytest.raises(ConfigError, match=f"Leave out --frame_storage={storage}"):
-        acmelite.run(builder, "CartPole-v1", run_dir=run_dir, frame_storage=storage)
+    settings = {"frame_storage": "device", "check_resources": False}
+    with pytest.raises(ConfigError, match="Leave out --frame_storage=device"):
+        acmelite.run(builder, "CartPole-v1", run_dir=run_dir, **settings)

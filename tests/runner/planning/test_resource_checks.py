@@ -7,7 +7,7 @@ import pytest
 import acmelite
 from acmelite.agents.impala import IMPALABuilder, IMPALAConfig
 from acmelite.errors import ConfigError
-from acmelite.runner.planning import resource_checks
+from acmelite.runner.planning import memory, resource_checks
 from acmelite.system import host
 
 
@@ -18,9 +18,18 @@ def go(run_dir, replay_size, **settings):
 
 def test_a_table_that_cannot_fit_is_refused_with_a_size_that_does(run_dir, monkeypatch):
     monkeypatch.setattr(host, "available_memory", lambda: 2**27)
-    with pytest.raises(ConfigError, match=r"GiB for replay .* 128 MiB is available") as refusal:
+    with pytest.raises(ConfigError, match=r"GiB for replay.* 128 MiB is available") as refusal:
         go(run_dir, 10**7)
     size = int(re.search(r"--replay_size=(\d+)", str(refusal.value))[1])
+    assert size > 10_000 and go(run_dir, size).finished
+
+
+def test_what_only_a_measurement_shows_is_refused_with_a_size_that_fits(run_dir, monkeypatch):
+    monkeypatch.setattr(host, "available_memory", lambda: 2**27)
+    monkeypatch.setattr(memory, "check", lambda *arguments, **options: None)
+    with pytest.raises(ConfigError, match="GiB for replay at full size") as refusal:
+        go(run_dir, 10**7)
+    size = int(re.search(r"_size=(\d+)", str(refusal.value))[1])
     assert size > 10_000 and go(run_dir, size).finished
 
 
