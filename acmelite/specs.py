@@ -9,6 +9,7 @@ from acmelite import trees
 from acmelite.errors import SpecError
 
 _NARROWER = {"float64": "float32", "int64": "int32", "uint64": "uint32"}
+_ATARI_SCREENS = 84, 84, 4
 
 
 class EnvironmentSpec(NamedTuple):
@@ -29,6 +30,54 @@ class EnvironmentSpec(NamedTuple):
             return self.observation
         return specs.Array((*self.observation.shape, self.frame_stack), self.observation.dtype)
 
+    @property
+    def is_atari(self) -> bool:
+        """Whether agents get the Atari protocol's stacks of frames, and so its conventions."""
+        return self.frame_stack > 1 and self.agent_observation.shape == _ATARI_SCREENS
+
+
+class _Converted:
+    """A spec for values that are converted between the environment and the agent."""
+
+    origin: specs.BoundedArray | None = None
+    """The spec of the environment's own values."""
+
+    def standing_for(self, origin: specs.BoundedArray | None) -> Any:
+        self.origin = origin
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return from_data, (to_data(self),)  # dm_env's own method would copy it as a plain spec.
+
+
+class ShiftedDiscrete(_Converted, specs.DiscreteArray):
+    """A category that the environment does not count from 0."""
+
+
+class MultiDiscrete(_Converted, specs.BoundedArray):
+    """An array of categories, each of which counts from 0."""
+
+
+class Narrowed(_Converted, specs.BoundedArray):
+    """Numbers that the environment has in 64 bits."""
+
+
+_CONVERTED = {kind.__name__: kind for kind in (ShiftedDiscrete, MultiDiscrete, Narrowed)}
+
+
+def limits(spec: specs.Array) -> tuple[np.ndarray, np.ndarray]:
+    """The lowest and the highest value of each element. Without bounds, the dtype sets them."""
+    ends: tuple[Any, Any]
+    if isinstance(spec, specs.BoundedArray):
+        ends = spec.minimum, spec.maximum
+    elif spec.dtype.kind in "iu":
+        ends = np.iinfo(spec.dtype).min, np.iinfo(spec.dtype).max
+    elif spec.dtype.kind == "b":
+        ends = False, True
+    else:
+        ends = -np.inf, np.inf
+    return np.full(spec.shape, ends[0], spec.dtype), np.full(spec.shape, ends[1], spec.dtype)
+
 
 def narrow(spec: specs.Array) -> specs.Array:
     """The spec in the 32 bits or fewer that JAX computes with."""
@@ -37,11 +86,14 @@ def narrow(spec: specs.Array) -> specs.Array:
         return specs.DiscreteArray(spec.num_values, np.int32)
     if not isinstance(spec, specs.BoundedArray):
         return specs.Array(spec.shape, dtype)
+    if dtype == spec.dtype:
+        return spec
     bounds = [spec.minimum, spec.maximum]
     if dtype.kind in "iu":
         bounds = [np.clip(bound, np.iinfo(dtype).min, np.iinfo(dtype).max) for bound in bounds]
     with np.errstate(over="ignore"):
-        return specs.BoundedArray(spec.shape, dtype, *(np.asarray(b).astype(dtype) for b in bounds))
+        low, high = (np.asarray(bound).astype(dtype) for bound in bounds)
+    return Narrowed(spec.shape, dtype, low, high).standing_for(spec)
 
 
 def zeros(spec: trees.Tree, *leading: int) -> trees.Tree:
@@ -49,7 +101,7 @@ def zeros(spec: trees.Tree, *leading: int) -> trees.Tree:
 
 
 def is_image(spec: specs.Array) -> bool:
-    """Whether the default networks convolve it: uint8, [H, W] or [H, W, C], and large enough."""
+    """Whether it is a picture as it stands: uint8, [H, W] or [H, W, C], and 36x36 or more."""
     return spec.dtype == np.uint8 and len(spec.shape) in (2, 3) and min(spec.shape[:2]) >= 36
 
 
@@ -70,10 +122,16 @@ def to_data(spec: trees.Tree) -> trees.Tree:
         return {"dict": {key: to_data(child) for key, child in spec.items()}}
     if isinstance(spec, (list, tuple)):
         return {"sequence": trees.like(spec, [to_data(child) for child in spec])}
+    data: dict[str, Any]
     if isinstance(spec, specs.DiscreteArray):
-        return {"values": int(spec.num_values)}
-    bounds = [spec.minimum, spec.maximum] if isinstance(spec, specs.BoundedArray) else []
-    return {"shape": spec.shape, "dtype": spec.dtype.name, "bounds": bounds}
+        data = {"values": int(spec.num_values)}
+    else:
+        bounds = [spec.minimum, spec.maximum] if isinstance(spec, specs.BoundedArray) else []
+        data = {"shape": spec.shape, "dtype": spec.dtype.name, "bounds": bounds}
+    if isinstance(spec, _Converted):
+        data["kind"] = type(spec).__name__
+        data["origin"] = None if spec.origin is None else to_data(spec.origin)
+    return data
 
 
 def from_data(data: trees.Tree) -> trees.Tree:
@@ -82,9 +140,14 @@ def from_data(data: trees.Tree) -> trees.Tree:
     if "sequence" in data:
         return trees.like(data["sequence"], [from_data(child) for child in data["sequence"]])
     if "values" in data:
-        return specs.DiscreteArray(data["values"], np.int32)
-    kind = specs.BoundedArray if data["bounds"] else specs.Array
-    return kind(data["shape"], data["dtype"], *data["bounds"])
+        plain, arguments = specs.DiscreteArray, [data["values"], np.int32]
+    else:
+        plain = specs.BoundedArray if data["bounds"] else specs.Array
+        arguments = [data["shape"], data["dtype"], *data["bounds"]]
+    if "kind" not in data:
+        return plain(*arguments)
+    origin = None if data["origin"] is None else from_data(data["origin"])
+    return _CONVERTED[data["kind"]](*arguments).standing_for(origin)
 
 
 def environment_to_data(spec: EnvironmentSpec) -> trees.Tree:
@@ -100,6 +163,8 @@ def _plainly_fits(spec: trees.Tree, value: Any) -> bool:
     """The usual cases, which are several times quicker to tell."""
     if type(spec) is specs.DiscreteArray:
         return type(value) is int and 0 <= value < spec.num_values
+    if type(spec) is MultiDiscrete:
+        return False
     is_array = type(value) is np.ndarray and isinstance(spec, specs.Array)
     return is_array and value.shape == spec.shape and value.dtype == spec.dtype
 
@@ -135,11 +200,18 @@ def write_all(spec: trees.Tree, values: Any, target: trees.Tree) -> bool:
         return False
     if isinstance(spec, specs.DiscreteArray):
         fits = values.dtype.kind in "iu" and 0 <= values.min() <= values.max() < spec.num_values
+    elif isinstance(spec, MultiDiscrete):
+        fits = values.dtype.kind in "iu" and _are_categories(spec, values)
     else:
         fits = values.dtype == spec.dtype or values.dtype.kind == spec.dtype.kind == "f"
     if fits:
         target[...] = values
     return bool(fits)
+
+
+def _are_categories(spec: MultiDiscrete, values: np.ndarray) -> bool:
+    is_in_range = ((values >= 0) & (values <= spec.maximum)).all()
+    return bool(is_in_range and (values.dtype.kind != "f" or not (values % 1).any()))
 
 
 def _conforming(spec: specs.Array, value: Any, name: str) -> np.ndarray:
@@ -152,6 +224,9 @@ def _conforming(spec: specs.Array, value: Any, name: str) -> np.ndarray:
     if isinstance(spec, specs.DiscreteArray):
         if not 0 <= array < spec.num_values or array % 1:
             raise _mismatch(name, describe(spec), f"the index {array}")
+    elif isinstance(spec, MultiDiscrete):
+        if not _are_categories(spec, array):
+            raise _mismatch(name, f"indices from 0 to {spec.maximum}", f"the indices {array}")
     elif array.dtype != spec.dtype and spec.dtype.kind != "f":
         with np.errstate(invalid="ignore"):
             if (array.astype(spec.dtype) != array).any():

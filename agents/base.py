@@ -1,5 +1,6 @@
 """What the agents share: settings, defaults that follow from the specs, and gradient descent."""
 
+import copy
 import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
@@ -7,13 +8,13 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 
-from acmelite import specs, trees
+from acmelite import specs, trees, turns
 from acmelite.agents.common import actions as action_kinds
 from acmelite.builder import Builder, Learner, Metrics, Rollout, SlicedStep
 from acmelite.config import Config, name_of, setting
 from acmelite.errors import SpecError
 from acmelite.experience import Array, Batch
-from acmelite.networks import torsos
+from acmelite.networks import encodings, torsos
 from acmelite.trees import Tree
 
 __all__ = ["AgentBuilder", "AgentConfig", "State", "periodic", "polyak"]
@@ -38,7 +39,9 @@ class AgentConfig(Config):
     slice_size: int | None = setting(None, "Items per gradient slice on a CPU.", minimum=1)
     error_buffer: float | None = setting(None, "Samples that the ratio may be off by.", above=0)
     discount: float = setting(0.99, "Discount per step.", minimum=0, maximum=1)
-    max_abs_reward: float | None = setting(None, "Clip rewards to this; 0 for no clip.", minimum=0)
+    max_abs_reward: float | None = setting(
+        None, "Clip rewards to this; 0 for no clip. It is 1 on Atari.", minimum=0
+    )
     optimizer: str = setting(
         "adam", "The optimiser.", choices=("adam", "rmsprop", "centered_rmsprop")
     )
@@ -51,6 +54,11 @@ class AgentConfig(Config):
     _: dataclasses.KW_ONLY
     settle_steps: int | None = setting(
         None, "Learner steps after which the learning rate is a third; 0 keeps it.", minimum=0
+    )
+    observation_encoding: str | None = setting(
+        None,
+        "With basic, MultiDiscrete is not one-hot, and only channels-last uint8 is an image.",
+        choices=("auto", "basic"),
     )
 
 
@@ -119,21 +127,37 @@ class AgentBuilder(Builder, Generic[ConfigT]):
     actions: ClassVar[action_kinds.Actions] = action_kinds.DISCRETE
     image_defaults: ClassVar[Mapping[str, Any]] = {}
     vector_defaults: ClassVar[Mapping[str, Any]] = {}
+    kept_on_resume: ClassVar[tuple[str, ...]] = ("observation_encoding", "max_abs_reward")
+    """Unless they are given, a resumed run takes these settings from the stored run."""
+
+    _samples = True  # False in a greedy copy. It is no field, as it is no hyperparameter.
+
+    def resuming(self, hyperparameters: Mapping[str, Any]) -> Any:
+        stored = {name: hyperparameters.get(name) for name in self.kept_on_resume}
+        return dataclasses.replace(self, config=self.config.with_defaults(stored))
 
     def configure(self, spec: specs.EnvironmentSpec) -> Any:
         action_kinds.require(self.name, self.actions, spec)
-        if any(map(specs.is_image, trees.leaves(spec.agent_observation))):
+        if any(map(encodings.is_image, trees.leaves(self.encoder_spec(spec)))):
             config = self.config.with_defaults(self.image_defaults)
-            config = config.with_defaults({"torso": "nature", "max_abs_reward": 1.0})
+            config = config.with_defaults({"torso": "nature"})
         elif self.config.torso in (None, "mlp"):
             config = self.config.with_defaults(self.vector_defaults)
-            config = config.with_defaults({"torso": "mlp", "max_abs_reward": 0.0})
+            config = config.with_defaults({"torso": "mlp"})
         else:
+            side = encodings.SMALLEST_SIDE
             raise SpecError(
-                f"torso={self.config.torso} needs a uint8 image of 36x36 or more, but observation "
-                f"is {specs.describe(spec.agent_observation)}. Use torso=mlp."
+                f"torso={self.config.torso} needs an image of {side}x{side} or more, but "
+                f"observation is {specs.describe(spec.agent_observation)}. Use torso=mlp."
             )
-        config = config.with_defaults({"learning_rate": 1e-3, "settle_steps": 0})
+        config = config.with_defaults(
+            {
+                "learning_rate": 1e-3,
+                "settle_steps": 0,
+                "observation_encoding": "auto",
+                "max_abs_reward": 1.0 if spec.is_atari else 0.0,
+            }
+        )
         filled = dataclasses.replace(self, config=config)
         frames, size = _FRAMES_PER_SLICE.get(str(config.torso)), config.batch_size
         if frames:
@@ -148,14 +172,41 @@ class AgentBuilder(Builder, Generic[ConfigT]):
         given = {name: value for name, value in vars(self.config).items() if value is not None}
         return Rollout.from_mapping(given)
 
+    def encoder_spec(self, spec: specs.EnvironmentSpec) -> Tree:
+        """The spec of the observation, with the encoding that the config asks for."""
+        if self.config.observation_encoding == "basic":
+            return encodings.basic(spec.agent_observation)
+        return spec.agent_observation
+
+    def describe_inputs(self, spec: specs.EnvironmentSpec) -> list[str]:
+        """Which encoder each array of the observation gets."""
+        if self.encoder:
+            return [f"observation goes to your encoder, {name_of(self.encoder)}"]
+        if turns.is_turn_based(spec):
+            return ["each player's view is numbers, into an MLP"]
+        torso = None if self.config.torso == "mlp" else self.config.torso
+        return [
+            f"{name} ({specs.describe(leaf)}) is {encodings.describe(leaf, torso)}"
+            for name, leaf in trees.named_leaves(self.encoder_spec(spec), "observation")
+        ]
+
+    def for_greedy_actions(self) -> Builder | None:
+        """After `configure`: a builder whose policy always takes its best action, if it has one."""
+        return None
+
+    def _without_sampling(self) -> Any:
+        builder = copy.copy(self)
+        object.__setattr__(builder, "_samples", False)
+        return builder
+
     def make_encoder(
         self, spec: specs.EnvironmentSpec, activation: torsos.Torso = jnp.tanh, layers: int = 2
     ) -> Any:
         """A new encoder. Call it inside a Haiku transform."""
         if self.encoder:
-            return self.encoder(spec.agent_observation)
+            return self.encoder(self.encoder_spec(spec))
         images, sizes = torsos.IMAGE_TORSOS[str(self.config.torso)], [self.config.hidden_size]
-        return torsos.Encoder(spec.agent_observation, images, sizes * layers, activation)
+        return torsos.Encoder(self.encoder_spec(spec), images, sizes * layers, activation)
 
     def descend(
         self,

@@ -100,8 +100,11 @@ class D4PGBuilder(continuous.ContinuousBuilder[D4PGConfig]):
     config: D4PGConfig = dataclasses.field(default_factory=D4PGConfig)
     name = "d4pg"
 
-    def for_evaluation(self) -> "D4PGBuilder":
+    def for_greedy_actions(self) -> "D4PGBuilder":
         return dataclasses.replace(self, config=dataclasses.replace(self.config, noise=0))
+
+    def for_evaluation(self) -> "D4PGBuilder":
+        return self.for_greedy_actions()
 
     def describe_evaluation(self) -> str:
         return "the actor's own, without noise"

@@ -1,7 +1,6 @@
 """DQN in the style of Ape-X (Horgan et al., 2018): double, dueling, n-step and prioritised."""
 
 import dataclasses
-from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import haiku as hk
@@ -101,10 +100,7 @@ class DQNBuilder(q_learning.QBuilder[DQNConfig]):
         "learning_rate": 5e-4,
         "priority_period": 16,  # Steps on vectors are small, so one call should take many.
     }
-
-    def resuming(self, hyperparameters: Mapping[str, Any]) -> "DQNBuilder":
-        stored = {"priority_period": hyperparameters.get("priority_period")}
-        return dataclasses.replace(self, config=self.config.with_defaults(stored))
+    kept_on_resume = (*base.AgentBuilder.kept_on_resume, "priority_period")
 
     def make_feeds(self, spec: EnvironmentSpec) -> list[Feed]:
         config = self.config

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import haiku as hk
@@ -13,7 +13,7 @@ from acmelite import adders, networks, replay, trees
 from acmelite.agents import base
 from acmelite.agents.common import standardization, tables
 from acmelite.builder import Feed, Learner, Metrics, Policy
-from acmelite.config import setting
+from acmelite.config import name_of, setting
 from acmelite.errors import ConfigError
 from acmelite.experience import Array, Batch, PolicyInput, Trajectory
 from acmelite.specs import EnvironmentSpec
@@ -36,8 +36,8 @@ class IMPALAConfig(base.AgentConfig):
     )
 
 
-# The defaults for everything but images. Runs on images that were begun with them keep them.
-_PLAIN = {
+# The algorithm as its paper has it. The defaults for images depart from it.
+_AS_PUBLISHED = {
     "vtrace_lambda": 1.0,
     "entropy_cost": 0.01,
     "standardize_pixels": False,
@@ -56,7 +56,7 @@ _PAPER = IMPALAConfig(
     optimizer_epsilon=0.01 / 640**2,
     max_gradient_norm=40 / 640,
     max_abs_reward=1.0,
-).with_defaults(_PLAIN)
+).with_defaults(_AS_PUBLISHED)
 PRESETS = {
     "paper": _PAPER,
     "paper_deep": dataclasses.replace(_PAPER, torso="resnet"),
@@ -84,7 +84,7 @@ def loss(
     """The mean loss per step, from [B, T + 1, A] logits and [B, T + 1] values."""
     import rlax
 
-    config = config.with_defaults(_PLAIN)
+    config = config.with_defaults(_AS_PUBLISHED)
     log_pi_tm1 = jax.nn.log_softmax(logits[:, :-1])
     log_pi_a_tm1 = networks.pick(log_pi_tm1, data.action)
     # A ratio of zero stops the trace, so an episode that was cut bootstraps from its last value.
@@ -120,12 +120,8 @@ class IMPALABuilder(base.AgentBuilder[IMPALAConfig]):
         "standardize_pixels": True,
         "settle_steps": 9000,
     }
-    vector_defaults: ClassVar = {"learning_rate": 1e-3, **_PLAIN}
-
-    def resuming(self, hyperparameters: Mapping[str, Any]) -> "IMPALABuilder":
-        earlier = _PLAIN | {"learning_rate": 4e-4}
-        kept = {name: x for name, x in earlier.items() if hyperparameters.get(name, x) == x}
-        return dataclasses.replace(self, config=self.config.with_defaults(kept))
+    vector_defaults: ClassVar = {"learning_rate": 1e-3, **_AS_PUBLISHED}
+    kept_on_resume = (*base.AgentBuilder.kept_on_resume, *image_defaults)
 
     def configure(self, spec: EnvironmentSpec) -> Any:
         builder = self
@@ -133,6 +129,14 @@ class IMPALABuilder(base.AgentBuilder[IMPALAConfig]):
             config = self.config.with_defaults({"standardize_pixels": False})
             builder = dataclasses.replace(self, config=config)
         return super(IMPALABuilder, builder).configure(spec)
+
+    def for_greedy_actions(self) -> "IMPALABuilder":
+        return self._without_sampling()
+
+    def describe_inputs(self, spec: EnvironmentSpec) -> list[str]:
+        if self.network:
+            return [f"observation goes to your network, {name_of(self.network)}"]
+        return super().describe_inputs(spec)
 
     def describe_evaluation(self) -> str:
         return "sampled from the policy"
@@ -158,7 +162,14 @@ class IMPALABuilder(base.AgentBuilder[IMPALAConfig]):
             table = replay.Table("unrolls", fifo, fifo, int(limiter.max_diff), limiter, 1)
         return [Feed(table, adder, config.batch_size)]
 
+    def _pixels(self, spec: EnvironmentSpec) -> standardization.Standardizer:
+        return standardization.of_pixels(self.encoder_spec(spec), spec.frame_stack)
+
     def _module(self, spec: EnvironmentSpec) -> Any:
+        if spec.frame_stack == 1:  # Stacked frames are bytes, which are read in one way only.
+            spec = spec._replace(observation=self.encoder_spec(spec))
+            if self.config.standardize_pixels:
+                spec = spec._replace(observation=self._pixels(spec).output_spec())
         if self.network:
             return self.network(spec)
         torso, lstm_size = functools.partial(self.make_encoder, spec), self.config.lstm_size
@@ -180,13 +191,15 @@ class IMPALABuilder(base.AgentBuilder[IMPALAConfig]):
             step = trees.map_leaves(lambda x: x[:, None], (inputs.observation, inputs.first))
             logits, _, carry = network.apply(params, *step, carry)
             log_pi = jax.nn.log_softmax(logits[:, 0])
-            action = jax.vmap(jax.random.categorical)(keys, log_pi)
+            if self._samples:
+                action = jax.vmap(jax.random.categorical)(keys, log_pi)
+            else:
+                action = log_pi.argmax(axis=1)
             log_prob = jnp.take_along_axis(log_pi, action[:, None], axis=1)[:, 0]
             return action, {"log_prob": log_prob}, carry
 
         policy = Policy(act, initial_state)
-        pixels = standardization.of_pixels(spec)
-        return pixels.policy(policy) if self.config.standardize_pixels else policy
+        return self._pixels(spec).policy(policy) if self.config.standardize_pixels else policy
 
     def make_learner(self, spec: EnvironmentSpec) -> Learner:
         network, initial_state = self._transform(spec)
@@ -209,8 +222,8 @@ class IMPALABuilder(base.AgentBuilder[IMPALAConfig]):
             total, metrics = loss(self.config, logits, values, data)
             return total, (None, metrics)
 
-        learner, pixels = self.descend(init, objective), standardization.of_pixels(spec)
-        return pixels.learner(learner) if self.config.standardize_pixels else learner
+        learner = self.descend(init, objective)
+        return self._pixels(spec).learner(learner) if self.config.standardize_pixels else learner
 
 
 CONFIG, BUILDER, ENV_NAME = IMPALAConfig, IMPALABuilder, "Pong"

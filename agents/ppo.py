@@ -125,6 +125,9 @@ class PPOBuilder(base.AgentBuilder[PPOConfig]):
     image_defaults: ClassVar = {"learning_rate": 2.5e-4}
     vector_defaults: ClassVar = {"learning_rate": 1e-3}
 
+    def for_greedy_actions(self) -> "PPOBuilder":
+        return self._without_sampling()
+
     def describe_evaluation(self) -> str:
         return "sampled from the policy"
 
@@ -151,7 +154,10 @@ class PPOBuilder(base.AgentBuilder[PPOConfig]):
         def act(params: hk.Params, carry: trees.Tree, inputs: PolicyInput, keys: Array) -> Any:
             step = trees.map_leaves(lambda x: x[:, None], (inputs.observation, inputs.first))
             outputs, _, carry = network.apply(params, *step, carry)
-            action = jax.vmap(distribution.sample)(outputs[:, 0], keys)
+            if self._samples:
+                action = jax.vmap(distribution.sample)(outputs[:, 0], keys)
+            else:
+                action = jax.vmap(distribution.mode)(outputs[:, 0])
             log_prob = jax.vmap(distribution.log_prob)(outputs[:, 0], action)
             return action, {"log_prob": log_prob}, carry
 

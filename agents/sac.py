@@ -1,6 +1,5 @@
 """Soft actor-critic, with twin critics and a learned temperature (Haarnoja et al., 2018)."""
 
-import copy
 import dataclasses
 import functools
 import math
@@ -107,12 +106,12 @@ def loss(
 class SACBuilder(continuous.ContinuousBuilder[SACConfig]):
     config: SACConfig = dataclasses.field(default_factory=SACConfig)
     name = "sac"
-    _samples = True  # No field, as it is no hyperparameter.
+
+    def for_greedy_actions(self) -> "SACBuilder":
+        return self._without_sampling()
 
     def for_evaluation(self) -> "SACBuilder":
-        builder = copy.copy(self)
-        object.__setattr__(builder, "_samples", False)
-        return builder
+        return self.for_greedy_actions()
 
     def describe_evaluation(self) -> str:
         return "the squashed mean of the policy"

@@ -9,7 +9,7 @@ import numpy as np
 from dm_env import specs as dm_specs
 
 from acmelite import specs, trees
-from acmelite.environments import base, serial
+from acmelite.environments import base, serial, spaces
 from acmelite.errors import ConfigError, SpecError
 
 
@@ -19,7 +19,7 @@ def _is_range(spec: dm_specs.Array) -> bool:
 
 def _action_spec(spec: dm_specs.Array) -> dm_specs.Array:
     if _is_range(spec):
-        return dm_specs.DiscreteArray(int(spec.maximum) - int(spec.minimum) + 1, np.int32)
+        return spaces.spec_of_range(spec)
     return specs.narrow(spec)
 
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from acmelite import trees
+from acmelite import specs, trees
 from acmelite.experience import Array
 from acmelite.networks.indexing import pick
 
@@ -34,20 +34,28 @@ class _Choices:
     """One categorical per element of an integer array."""
 
     def __init__(self, spec: Any) -> None:
-        self._spec, self._low = spec, np.broadcast_to(spec.minimum, spec.shape).ravel()
-        counts = np.broadcast_to(spec.maximum, spec.shape).ravel().astype(int) - self._low + 1
+        low, high = (bound.ravel().astype(np.int64) for bound in specs.limits(spec))
+        counts = high - low + 1
+        # A range may not fit its own dtype, so choices are counted in int32. A uint32 beyond that
+        # wraps around, and back again.
+        self._spec, self._low = spec, low.astype(np.int32)
         self._valid = np.arange(counts.max()) < counts[:, None]
         self.size = self._valid.size
 
     def _log_probabilities(self, outputs: Array) -> Array:
         return jax.nn.log_softmax(jnp.where(self._valid, outputs.reshape(self._valid.shape), -1e9))
 
-    def sample(self, outputs: Array, key: Array) -> Array:
-        choice = jax.random.categorical(key, self._log_probabilities(outputs))
+    def _action(self, choice: Array) -> Array:
         return (choice + self._low).reshape(self._spec.shape)
 
+    def sample(self, outputs: Array, key: Array) -> Array:
+        return self._action(jax.random.categorical(key, self._log_probabilities(outputs)))
+
+    def mode(self, outputs: Array) -> Array:
+        return self._action(self._log_probabilities(outputs).argmax(axis=-1))
+
     def log_prob(self, outputs: Array, action: Array) -> Array:
-        choice = (action.reshape(-1) - self._low).astype(jnp.int32)
+        choice = action.reshape(-1).astype(jnp.int32) - self._low
         return pick(self._log_probabilities(outputs), choice).sum()
 
     def entropy(self, outputs: Array) -> Array:
@@ -69,7 +77,11 @@ class _Gaussian:
     def sample(self, outputs: Array, key: Array) -> Array:
         mean, log_std = self._moments(outputs)
         action = mean + jnp.exp(log_std) * jax.random.normal(key, mean.shape)
-        return action.reshape(self._spec.shape)
+        # It is rounded here, so that its log-probability is that of the action which is stored.
+        return action.reshape(self._spec.shape).astype(self._spec.dtype)
+
+    def mode(self, outputs: Array) -> Array:
+        return self._moments(outputs)[0].reshape(self._spec.shape)
 
     def log_prob(self, outputs: Array, action: Array) -> Array:
         mean, log_std = self._moments(outputs)
@@ -99,6 +111,10 @@ class ActionDistribution:
     def sample(self, outputs: Array, key: Array) -> trees.Tree:
         keys = jax.random.split(key, len(self._parts))
         return trees.unflatten(self._spec, self._each("sample", outputs, keys))
+
+    def mode(self, outputs: Array) -> trees.Tree:
+        """The most likely action."""
+        return trees.unflatten(self._spec, self._each("mode", outputs))
 
     def log_prob(self, outputs: Array, action: trees.Tree) -> Array:
         return sum(self._each("log_prob", outputs, trees.leaves(action)))

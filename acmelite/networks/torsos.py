@@ -6,10 +6,9 @@ from typing import Any
 import haiku as hk
 import jax
 import jax.numpy as jnp
-import numpy as np
-from dm_env import specs as dm_specs
 
-from acmelite import specs, trees
+from acmelite import trees
+from acmelite.networks import encodings
 from acmelite.networks.layers import Conv2D, Linear, max_pool
 
 Torso = Callable[[jax.Array], jax.Array]
@@ -64,8 +63,8 @@ IMAGE_TORSOS: dict[str, Any] = {"mlp": None, "nature": NatureCNN, "resnet": ResN
 class Encoder(hk.Module):
     """Encodes any tree of observations.
 
-    Each image goes through a new `image_torso()`. Discrete values become one-hot, and go with
-    everything else through an MLP. The results are joined.
+    Each image goes through a new `image_torso()`. Categories become one-hot, and go with all
+    other numbers through an MLP. The results are joined. `encodings` decides what is what.
     """
 
     def __init__(
@@ -83,13 +82,15 @@ class Encoder(hk.Module):
     def __call__(self, observation: trees.Tree) -> jax.Array:
         features, vectors = [], []
         for spec, x in zip(trees.leaves(self._spec), trees.leaves(observation), strict=True):
-            if self._image_torso and specs.is_image(spec):
-                features.append(self._image_torso()(x))
-            elif isinstance(spec, dm_specs.DiscreteArray):
-                vectors.append(jax.nn.one_hot(x, spec.num_values))
+            encoding = encodings.encoding_of(spec)
+            if spec.dtype.kind != "f" and jnp.issubdtype(x.dtype, jnp.floating):
+                encoding = encodings.unscaled(encoding)  # The caller has scaled these integers.
+            if not isinstance(encoding, encodings.Image):
+                vectors.append(encoding.encode(x))
+            elif self._image_torso:
+                features.append(self._image_torso()(encoding.encode(x)))
             else:
-                top = int(np.max(getattr(spec, "maximum", 255))) if x.dtype == jnp.uint8 else 1
-                vectors.append(x.reshape(len(x), -1).astype(jnp.float32) / max(top, 1))
+                vectors.append(encoding.flattened.encode(x))
         if vectors:
             features.append(MLP(*self._layers)(jnp.concatenate(vectors, axis=1)))
         return jnp.concatenate(features, axis=1)

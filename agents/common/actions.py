@@ -25,7 +25,7 @@ def _is_bounded_box(spec: trees.Tree) -> bool:
 def _is_choice_or_real(spec: dm_specs.Array) -> bool:
     if spec.dtype.kind == "f":
         return True
-    is_range = isinstance(spec, dm_specs.BoundedArray) and spec.dtype.kind in "iu"
+    is_range = isinstance(spec, dm_specs.BoundedArray) and spec.dtype.kind in "biu"
     return is_range and bool(np.max(spec.maximum.astype(float) - spec.minimum) < 2**16)
 
 

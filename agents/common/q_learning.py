@@ -68,6 +68,9 @@ class QBuilder(base.AgentBuilder[QConfigT]):
         0.001  # With none, a policy can loop until the time limit.
     )
 
+    def for_greedy_actions(self) -> Builder:
+        return dataclasses.replace(self, config=dataclasses.replace(self.config, epsilon=0))
+
     def for_evaluation(self) -> Builder:
         config = dataclasses.replace(self.config, epsilon=self.evaluation_epsilon, epsilon_spread=0)
         return dataclasses.replace(self, config=config)

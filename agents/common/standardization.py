@@ -7,10 +7,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from acmelite import specs, trees
+from acmelite import trees
 from acmelite.agents.base import State
 from acmelite.builder import Learner, Policy, SlicedStep
 from acmelite.experience import Array, Batch, PolicyInput, Trajectory
+from acmelite.networks import encodings
 from acmelite.trees import Tree
 
 
@@ -21,9 +22,15 @@ class Standardizer:
     spec: Tree  # Of the observation.
     selects: Callable[[Any], bool]  # By its spec, whether a leaf is standardised.
     clip: float
-    least_variance: float
+    least_variance: Callable[[Any], float]  # Of a leaf, by its spec.
     memory: float  # Roughly the most batches that the statistics remember.
     stride: int = 1  # Of a trajectory's steps, every so many enter the statistics.
+
+    def output_spec(self) -> Tree:
+        """The spec of the observation for the networks behind it, which must not scale it again."""
+        return trees.map_leaves(
+            lambda leaf: encodings.standardized(leaf) if self.selects(leaf) else leaf, self.spec
+        )
 
     def _join(self, inner: Tree, moments: Tree) -> Tree:
         """A learner's state or a policy's parameters, with the statistics."""
@@ -38,7 +45,8 @@ class Standardizer:
 
     def _standardised(self, moments: Tree, observation: Tree) -> Tree:
         # Without the barrier, XLA takes the roots anew for each observation.
-        scales = [jax.lax.rsqrt(x + self.least_variance) for x in moments["variances"]]
+        pairs = zip(moments["variances"], self._selected(self.spec), strict=True)
+        scales = [jax.lax.rsqrt(x + self.least_variance(spec)) for x, spec in pairs]
         remaining = zip(moments["means"], jax.lax.optimization_barrier(scales), strict=True)
 
         def standardise(spec: Any, x: Array) -> Array:
@@ -126,10 +134,16 @@ class _InPlace(Standardizer):
         return inner, inner.pop("pixel_moments")
 
 
-def of_pixels(spec: specs.EnvironmentSpec) -> Standardizer:
+def _squared_grey_level(spec: Any) -> float:
+    image = encodings.encoding_of(spec)
+    assert isinstance(image, encodings.Image)
+    return image.grey_level**2
+
+
+def of_pixels(observation: Tree, frame_stack: int = 1) -> Standardizer:
     """What stands still becomes zero, so that a small thing which moves stands out.
 
     A pixel's deviation counts as one grey level at least. Stacks of frames overlap, so a stride
     of their depth still sees every frame.
     """
-    return _InPlace(spec.agent_observation, specs.is_image, 5.0, 1.0, 1000, spec.frame_stack)
+    return _InPlace(observation, encodings.is_image, 5.0, _squared_grey_level, 1000, frame_stack)

@@ -8,6 +8,7 @@ from acmelite.builder import Builder, Feed, Learner, Policy, Rollout
 from acmelite.config import Config
 from acmelite.errors import ConfigError
 from acmelite.specs import EnvironmentSpec
+from acmelite.trees import Tree
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +31,21 @@ class Wrapper(Config, Builder):
 
     def for_evaluation(self) -> Builder:
         return dataclasses.replace(self, inner=self.inner.for_evaluation())
+
+    def for_greedy_actions(self) -> Builder | None:
+        if not hasattr(self.inner, "for_greedy_actions"):
+            return None
+        inner = self.inner.for_greedy_actions()
+        return None if inner is None else dataclasses.replace(self, inner=inner)
+
+    def encoder_spec(self, spec: EnvironmentSpec) -> Tree:
+        """The spec of the observation for a wrapper's own networks, as the agent encodes it."""
+        if hasattr(self.inner, "encoder_spec"):
+            return self.inner.encoder_spec(spec)
+        return spec.agent_observation
+
+    def describe_inputs(self, spec: EnvironmentSpec) -> list[str]:
+        return self.inner.describe_inputs(spec) if hasattr(self.inner, "describe_inputs") else []
 
     def describe_evaluation(self) -> str:
         return self.inner.describe_evaluation()

@@ -38,7 +38,7 @@ class RandomNetworkDistillation(Wrapper):
         step = inner.sliced()
 
         def embedding(observation: Tree) -> Array:
-            encoder = networks.Encoder(spec.agent_observation, activation=jax.nn.relu)
+            encoder = networks.Encoder(self.encoder_spec(spec), activation=jax.nn.relu)
             return networks.Linear(self.embedding_size)(encoder(observation))
 
         embed: Any = hk.without_apply_rng(hk.transform(embedding))

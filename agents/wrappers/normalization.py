@@ -21,8 +21,8 @@ def _is_real(spec: Any) -> bool:
 class NormalizeObservations(Wrapper):
     """Standardises each real-valued element by its mean and deviation over the batches so far.
 
-    Images and discrete values stay as they are. Replay stores raw observations, and actors get the
-    statistics with the parameters.
+    Integers, such as uint8 pixels, stay as they are. Replay stores raw observations, and actors
+    get the statistics with the parameters.
     """
 
     clip: float = setting(10.0, "The largest result, in deviations.", above=0)
@@ -36,10 +36,13 @@ class NormalizeObservations(Wrapper):
         return super().configure(spec)
 
     def _standardizer(self, spec: specs.EnvironmentSpec) -> Standardizer:
-        return Standardizer(spec.agent_observation, _is_real, self.clip, 1e-8, _MEMORY)
+        return Standardizer(spec.agent_observation, _is_real, self.clip, lambda _: 1e-8, _MEMORY)
+
+    def _inner_spec(self, spec: specs.EnvironmentSpec) -> specs.EnvironmentSpec:
+        return spec._replace(observation=self._standardizer(spec).output_spec())
 
     def make_policy(self, spec: specs.EnvironmentSpec) -> Policy:
-        return self._standardizer(spec).policy(self.inner.make_policy(spec))
+        return self._standardizer(spec).policy(self.inner.make_policy(self._inner_spec(spec)))
 
     def make_learner(self, spec: specs.EnvironmentSpec) -> Learner:
-        return self._standardizer(spec).learner(self.inner.make_learner(spec))
+        return self._standardizer(spec).learner(self.inner.make_learner(self._inner_spec(spec)))

@@ -8,6 +8,7 @@ from acmelite.agents import wrappers
 from acmelite.agents.impala import IMPALABuilder
 from acmelite.errors import ConfigError
 from acmelite.runner.monitoring import csv_logs
+from acmelite.runner.storage import versions
 
 
 @pytest.mark.parametrize(
@@ -38,7 +39,9 @@ def test_another_python_is_told_how_to_get_3_10(settings, monkeypatch):
 def test_an_atari_run_keeps_the_defaults_that_it_was_begun_with():
     spec = environments.make("Pong").read_spec()
     stored = {"learning_rate": 4e-4, "vtrace_lambda": 1.0, "entropy_cost": 0.01}
-    builder = wrappers.RandomNetworkDistillation(IMPALABuilder()).resuming({"inner": stored})
+    upgraded = versions.upgraded_config({"format_version": 1, "hyperparameters": {"inner": stored}})
+    builder = wrappers.RandomNetworkDistillation(IMPALABuilder())
+    builder = builder.resuming(upgraded["hyperparameters"])
     config = builder.configure(spec).inner.config
     assert vars(config).items() >= (stored | {"standardize_pixels": False}).items()
     today = IMPALABuilder().configure(spec).hyperparameters()

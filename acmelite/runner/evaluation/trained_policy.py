@@ -1,33 +1,81 @@
 """A saved policy that acts in one environment, in a program of the user's."""
 
+import functools
 import os
-from typing import Any
+import warnings
+from typing import Any, NamedTuple
 
+import gymnasium
 import numpy as np
 
 from acmelite import seeding, specs, trees
 from acmelite.builder import Builder
+from acmelite.environments import spaces
+from acmelite.errors import AcmeliteError
 from acmelite.runner.actors.policy import Acting
 from acmelite.runner.evaluation.saved_policy import Stored, environment_of, load, local_compute
+from acmelite.runner.storage import versions
 from acmelite.trees import Tree
+
+
+class _Spaces(NamedTuple):
+    observation: gymnasium.Space[Any]
+    action: gymnasium.Space[Any]
 
 
 class TrainedPolicy:
     """Acts as in the run's last environment, where a ladder of rates explores least.
 
-    `params` are its parameters, and `config` is the run's.
+    `params` are its parameters, and `config` is the run's. A policy that depends on
+    `environment_step` goes on from the step that the run had reached.
     """
 
     def __init__(self, stored: Stored, seed: int) -> None:
-        builder, self._spec = stored.builder, stored.spec
         self.params, self.config = stored.params, stored.config
-        self._acting, self._seed = Acting(builder, self._spec, local_compute(), size=1), seed
-        self._params, self._steps = self._acting.load(self.params), 0
-        self._index = builder.make_rollout().num_environments - 1
+        self._builder, self._spec, self._seed = stored.builder, stored.spec, seed
+        self._compute = local_compute()
+        self._acting = Acting(self._builder, self._spec, self._compute, size=1)
+        self._params = self._acting.load(self.params)
+        environments = self._builder.make_rollout().num_environments
+        self._index = environments - 1
+        self._first_step = stored.actor_steps // environments
+        self._steps = 0
         self.reset()
 
+    @functools.cached_property
+    def _greedy_acting(self) -> Acting:
+        builder = self._builder
+        greedy = builder.for_greedy_actions() if hasattr(builder, "for_greedy_actions") else None
+        if greedy is None:
+            warnings.warn(
+                f"{builder.name} has no greedy policy, so it acts as in evaluation "
+                f"({builder.describe_evaluation()}). Give its builder a for_greedy_actions method.",
+                stacklevel=4,
+            )
+            greedy = builder.for_evaluation()
+        return Acting(greedy, self._spec, self._compute, size=1)
+
+    @functools.cached_property
+    def _spaces(self) -> _Spaces:
+        spec = self._spec
+        if not versions.records_own_spaces(self.config):
+            try:
+                current = environment_of(self.config).read_spec()
+            except AcmeliteError:
+                current = None
+            if current and specs.describe(current[:2]) == specs.describe(spec[:2]):
+                spec = current
+            else:
+                warnings.warn(
+                    "This run did not record where its discrete spaces start, and its environment "
+                    "cannot be made by name, so they are taken to start at 0. To record them, "
+                    "resume the run for a few steps.",
+                    stacklevel=4,
+                )
+        return _Spaces(spaces.space_of(spec.observation), spaces.space_of(spec.action))
+
     def environment(self, seed: int = 0) -> Any:
-        """The run's environment, as a dm_env, if the run was given it by name."""
+        """The run's environment, as a dm_env for `policy(...)`, if the run was given it by name."""
         return environment_of(self.config).single(seed)
 
     def reset(self) -> None:
@@ -35,15 +83,30 @@ class TrainedPolicy:
         self._carry, self._episode_step = self._acting.initial_carry, 0
         self._observations = [specs.zeros(self._spec.observation, 1)] * self._spec.frame_stack
 
+    def act(self, observation: Any, *, greedy: bool = False, reward: float | None = None) -> Any:
+        """From a value of the environment's observation space to one of its action space.
+
+        With `greedy` it takes its best action, and otherwise it explores as in training. `reward`
+        is the last one, for a policy that reads it. For Atari, `observation` is one frame: the
+        policy keeps the stack.
+        """
+        acting = self._greedy_acting if greedy else self._acting
+        seen = spaces.from_observation(self._spaces.observation, observation)
+        return spaces.to_action(self._spaces.action, self._step(acting, seen, reward))
+
     def __call__(self, observation: Tree, reward: float | None = None) -> Tree:
-        """Chooses an action. For Atari, `observation` is one frame: the policy keeps the stack."""
+        """`act` for `environment()`, where discrete values count from 0 and actions get clipped."""
+        return self._step(self._acting, observation, reward)
+
+    def _step(self, acting: Acting, observation: Tree, reward: float | None) -> Tree:
         newest = specs.zeros(self._spec.observation, 1)
         specs.write(self._spec.observation, observation, newest, 0, "observation")
         self._observations = [*self._observations[1:], newest]
         key = seeding.key_data(self._seed, seeding.Purpose.POLICY, 0, self._steps)
-        numbers = np.array([[self._episode_step, self._index, self._steps, *key]], np.uint32)
+        step = self._first_step + self._steps
+        numbers = np.array([[self._episode_step, self._index, step, *key]], np.uint32)
         rewards = np.array([reward or 0], np.float32)
-        action, _, self._carry = self._acting(
+        action, _, self._carry = acting(
             self._params, self._carry, self._observations, numbers, rewards
         )
         self._steps, self._episode_step = self._steps + 1, self._episode_step + 1

@@ -1,12 +1,17 @@
 """The versions of the stored formats, and an older config as the current version has it."""
 
+import re
 from pathlib import Path
 from typing import Any
 
+from acmelite import trees, turns
 from acmelite.errors import ConfigError
 
 RUN_FORMAT = 2  # Of checkpoints and run directories.
 SWEEP_FORMAT = 1
+
+# A discrete value or a vector of reals, in the words of config.json.
+_PLAIN_INPUT = re.compile(r"one of \d+ values|float\d+\[\d*\]")
 
 
 def refuse_newer(path: Path, version: Any, newest: int) -> None:
@@ -17,12 +22,25 @@ def refuse_newer(path: Path, version: Any, newest: int) -> None:
         )
 
 
-def _hyperparameters_from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
+def _encoding_of_format_1(environment: dict[str, Any]) -> str:
+    """Its runs had the basic encoding. Where both are the same, a run is comparable to new ones."""
+    observation = environment.get("observation")
+    is_turn_based = isinstance(observation, dict) and turns.MOVES in observation
+    is_plain = all(_PLAIN_INPUT.fullmatch(leaf) for leaf in trees.leaves(observation))
+    return "auto" if "atari" in environment or is_turn_based or is_plain else "basic"
+
+
+def _hyperparameters_from_format_1(stored: dict[str, Any], encoding: str) -> dict[str, Any]:
     upgraded = dict(stored)
     if isinstance(stored.get("inner"), dict):  # A wrapper's.
-        upgraded["inner"] = _hyperparameters_from_format_1(stored["inner"])
+        upgraded["inner"] = _hyperparameters_from_format_1(stored["inner"], encoding)
+    if "torso" in stored:  # Any agent's.
+        upgraded.setdefault("observation_encoding", encoding)
     if "priority_exponent" in stored:
         upgraded.setdefault("priority_period", 1)
+    if "vtrace_lambda" in stored:  # IMPALA's earliest runs had neither of these.
+        upgraded.setdefault("standardize_pixels", False)
+        upgraded.setdefault("settle_steps", 0)
     return upgraded
 
 
@@ -30,4 +48,11 @@ def upgraded_config(config: dict[str, Any]) -> dict[str, Any]:
     """With the settings that its format did not record, at the values that its runs had."""
     if config.get("format_version") != 1:
         return config
-    return config | {"hyperparameters": _hyperparameters_from_format_1(config["hyperparameters"])}
+    encoding = _encoding_of_format_1(config.get("environment", {}))
+    hyperparameters = _hyperparameters_from_format_1(config["hyperparameters"], encoding)
+    return config | {"hyperparameters": hyperparameters}
+
+
+def records_own_spaces(config: dict[str, Any]) -> bool:
+    """Whether the run's stored specs have the offsets and dtypes of the environment's spaces."""
+    return config.get("format_version") != 1

@@ -61,6 +61,13 @@ def _make_store(
     return store
 
 
+def _announce_inputs(experiment: Experiment) -> None:
+    builder = experiment.builder
+    inputs = builder.describe_inputs(experiment.spec) if hasattr(builder, "describe_inputs") else []
+    if inputs:
+        notify(f"Inputs: {'; '.join(inputs)}.")
+
+
 def make_trainer(
     experiment: Experiment,
     peers: Peers,
@@ -72,6 +79,7 @@ def make_trainer(
     builder, spec, seed = experiment.builder, experiment.spec, experiment.settings.seed
     rollout, checkpoint = builder.make_rollout(), start.checkpoint
     with activity.doing("building the learner"), interrupts.interruptible():
+        _announce_inputs(experiment)
         feeds = builder.make_feeds(spec)
         batch_size = sum(feed.batch_size for feed in feeds)
         learning = sharding.start_learning(experiment, batch_size, peers.followers)
