@@ -1,6 +1,7 @@
 """The small runs that are stored for each format, and the command that stores them.
 
 Run this file with a release on the import path: `python tests/releases/cases.py FOLDER`.
+`tests.quizzes` must be importable too.
 It uses public names alone, so it is also a program that every later release must keep working.
 """
 
@@ -160,6 +161,18 @@ CASES = {
     # The table is large enough for its frames to be compressed.
     "atari_dqn": Case(
         lambda: small("dqn", coarse, replay_size=50_000), short_pong, has_own_code=True
+    ),
+    # These spaces were encoded in another way in format 1, and the rewards of images were clipped.
+    "categories": Case(lambda: small("ppo"), lambda: "tests.quizzes:ParityQuiz-v0"),
+    "offsets": Case(lambda: small("ppo"), lambda: "tests.quizzes:OffsetQuiz-v0"),
+    "stacked_image": Case(
+        lambda: small("impala", hidden_size=1), lambda: "tests.quizzes:StackedBarQuiz-v0"
+    ),
+    "float_image": Case(
+        lambda: small("dqn", hidden_size=1), lambda: "tests.quizzes:FloatBarQuiz-v0"
+    ),
+    "image_rewards": Case(
+        lambda: small("impala", coarse), lambda: "tests.quizzes:GambleQuiz-v0", has_own_code=True
     ),
     "checksum_transitions": Case(lambda: Checksum(adders.Transitions(3, 0.5)), dice, 150, True),
     "checksum_sequences": Case(lambda: Checksum(adders.Sequences(12, 4)), dice, 300, True),

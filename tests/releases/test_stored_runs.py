@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 import acmelite
-from acmelite import agents
+from acmelite import agents, environments
+from acmelite.runner.storage import identity
 from tests.commands import read_json, result
 from tests.releases.cases import CASES, SWEEP
 
@@ -42,6 +43,29 @@ def test_a_stored_run_opens_is_evaluated_and_resumes(folder, name, run_dir):
     assert result(run_dir)["episodes"][: len(before["episodes"])] == before["episodes"]
     for cause in after.not_reproducible_because:  # Only the processor and the versions may differ.
         assert "replay" not in cause.lower() and "does not fit" not in cause
+
+
+@pytest.mark.parametrize(
+    ("name", "setting", "then", "now"),
+    [
+        ("categories", "observation_encoding", "basic", "auto"),
+        ("stacked_image", "torso", "mlp", "nature"),
+        ("float_image", "torso", "mlp", "nature"),
+        ("image_rewards", "max_abs_reward", 1, 0),
+        ("impala", "observation_encoding", "auto", "auto"),
+    ],
+)
+def test_a_run_of_format_1_keeps_its_encoding_and_its_rewards(name, setting, then, now):
+    builder, spec = CASES[name].builder(), environments.make(CASES[name].environment()).read_spec()
+    resumed = identity.as_stored(builder, str(STORED / "format-1" / name))
+    assert resumed.configure(spec).hyperparameters()[setting] == then
+    assert builder.configure(spec).hyperparameters()[setting] == now
+
+
+@pytest.mark.slow
+def test_a_policy_of_format_1_takes_its_offsets_from_the_environment():
+    policy = acmelite.load_policy(STORED / "format-1" / "offsets")
+    assert {policy.act(-7) for _ in range(50)} == {3, 4}
 
 
 @FORMATS
