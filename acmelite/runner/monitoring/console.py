@@ -20,7 +20,7 @@ def _number(value: float | None, form: str) -> str:
 
 
 def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 class Display:
@@ -80,7 +80,7 @@ class Display:
 
     def _on_placement(self, actors: int, lanes: int, groups: int, central: bool) -> None:
         if self._distributed:
-            threads = f" of {_count(lanes, 'thread')}" * (lanes > 1)
+            threads = f" of {_count(lanes, 'thread')}" if lanes > 1 else ""
             how = ", with central inference" if central else threads
             self.say(f"{_count(groups, 'group')} on {_count(actors, 'actor')}{how}.")
 
@@ -104,7 +104,8 @@ class Display:
 
     def _fields(self, status: Mapping[str, Any]) -> list[str]:
         steps, rate = status["actor_steps"], status["steps_per_second"]
-        left = tqdm.tqdm.format_interval(max(self._num_steps - steps, 0) / rate) if rate else "-"
+        seconds_left = status["seconds_left"]
+        left = "-" if seconds_left is None else tqdm.tqdm.format_interval(seconds_left)
         return [
             f"{steps:,}/{self._num_steps:,} steps",
             f"{rate:,.0f} steps/s",

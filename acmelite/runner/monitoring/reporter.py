@@ -94,12 +94,21 @@ class Reporter:
             if totals.get("learner_steps"):
                 self._warm = self._line = self._previous_line = self._diagnosed = totals
 
+    def _seconds_left(self) -> float | None:
+        """At the speed since the warm-up, whose own speed says nothing about the rest."""
+        steady = self._trainer.meter.since(self._warm) if self._warm else {}
+        if not steady.get("steps"):
+            return None
+        steps = max(self._settings.num_steps - self._trainer.progress.actor_steps, 0)
+        return steps * steady["wall"] / steady["steps"]
+
     def _status(self, period: Totals) -> dict[str, Any]:
         progress, unrolls = self._trainer.progress, period.get("unrolls", 0)
         metrics = self._trainer.pipeline.metrics.items()
         return {
             "actor_steps": progress.actor_steps,
             "seconds": self._seconds(),
+            "seconds_left": self._seconds_left(),
             "learner_steps": progress.learner_steps,
             "inserts": progress.inserts,
             "samples": progress.samples,

@@ -15,7 +15,7 @@ from acmelite.runner.actors.journal import Journal
 from acmelite.runner.actors.policy import Acting
 from acmelite.runner.actors.pool import ActorPool
 from acmelite.runner.experiment import Experiment, Peers, Start
-from acmelite.runner.monitoring import bottleneck
+from acmelite.runner.monitoring import bottleneck, levers
 from acmelite.runner.monitoring.meters import Progress
 from acmelite.runner.monitoring.reporter import notify
 from acmelite.runner.planning import frame_storage, placement, resource_checks, shapes
@@ -137,8 +137,23 @@ def place(
             actor_cores=settings.actor_cpus if experiment.cluster_cores else None,
         )
         actors = chosen.actors
-    facts = experiment.cores(), actors, groups, learning.on_cpu, settings.inference == "central"
-    return chosen, bottleneck.Setup(settings.run_distributed, settings.schedule, *facts)
+    setup = bottleneck.Setup(
+        distributed=settings.run_distributed,
+        schedule=settings.schedule,
+        cores=experiment.cores(),
+        actors=actors,
+        groups=groups,
+        learner_on_cpu=learning.on_cpu,
+        central=settings.inference == "central",
+        levers=levers.find(
+            experiment.builder,
+            experiment.spec,
+            settings,
+            frame_storage=trainer.store.steps.frames.name,
+            learner_on_cpu=learning.on_cpu,
+        ),
+    )
+    return chosen, setup
 
 
 def advise_on_shape(experiment: Experiment, trainer: Trainer) -> None:

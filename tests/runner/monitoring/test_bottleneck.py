@@ -1,10 +1,12 @@
 import pytest
 
 from acmelite.runner.monitoring.bottleneck import Setup, diagnose
+from acmelite.runner.monitoring.levers import Levers
 from acmelite.runner.planning.placement import Costs, Placement, place
 from acmelite.runner.settings import RunSettings
 
-SETUP = Setup(True, "reproducible", cores=8, actors=2, groups=4, learner_on_cpu=True)
+LEVERS = Levers(flags=frozenset({"num_groups", "group_size", "batch_size"}))
+SETUP = Setup(True, "reproducible", cores=8, actors=2, groups=4, learner_on_cpu=True, levers=LEVERS)
 ACTOR_BOUND = {"waiting": 8, "learner": 2, "lane/0/0": 3, "lane/1/0": 10, "cpu/actors": 13}
 LEARNER_BOUND = {"lane/0/0": 2, "environment": 2, "cpu/learner": 10}
 
@@ -22,7 +24,7 @@ LEARNER_BOUND = {"lane/0/0": 2, "environment": 2, "cpu/learner": 10}
         (ACTOR_BOUND | {"environment": 1, "policy": 12}, {}, "policy", "inference"),
         (LEARNER_BOUND | {"learner": 10}, {}, "learner", "use a GPU"),
         (LEARNER_BOUND | {"learner": 10}, {"learner_on_cpu": False}, "learner", "--batch_size"),
-        (LEARNER_BOUND | {"learner": 3, "replay": 7}, {}, "replay", "--samples_per_insert"),
+        (LEARNER_BOUND | {"learner": 3, "replay": 7}, {}, "replay", "--group_size"),
         (LEARNER_BOUND | {"learner": 3, "checkpoints": 7}, {}, "checkpoints", "_seconds"),
         (ACTOR_BOUND | {"environment": 13, "cpu/learner": 6}, {"cores": 2}, "environment", "all 2"),
         ({"environment": 6, "learner": 4}, {"distributed": False}, "environment", "--run_dist"),

@@ -66,7 +66,10 @@ def test_a_limiter_that_leaves_no_way_forward_is_refused_before_anything_starts(
 
 @pytest.mark.parametrize(
     ("schedule", "lag", "cause", "cure"),
-    [("free", 1, "limiter", "--error_buffer"), ("reproducible", 0, "policy_lag", "--policy_lag")],
+    [
+        ("free", 1, "limiter", "the builder's error_buffer above 2"),
+        ("reproducible", 0, "policy_lag", "the builder's policy_lag"),
+    ],
 )
 def test_sides_that_take_turns_are_diagnosed(
     schedule, lag, cause, cure, run_dir, monkeypatch, capsys

@@ -1,0 +1,65 @@
+"""Which settings could still make a run faster, so that advice names only those."""
+
+from typing import NamedTuple
+
+from acmelite import specs, trees
+from acmelite.builder import Builder
+from acmelite.replay.store import steps_held
+from acmelite.runner.planning import agent_flags, placement
+from acmelite.runner.settings import RunSettings
+from acmelite.system import host
+
+_SHARE_OF_MEMORY = 0.8  # That raw frames may take, for them to be advised.
+
+
+class Levers(NamedTuple):
+    """A boolean says that the setting of its name can be moved the way that saves time."""
+
+    flags: agent_flags.AgentFlags = frozenset()
+    reuse: str | None = None  # The setting that says how often an item is learned from.
+    error_buffer: float = 0.0  # The furthest that the limiter now lets either side run ahead.
+    frame_storage: bool = False
+    prefetch: bool = False
+    priority_period: bool = False
+    precision: bool = False
+    checkpoint_replay: bool = False
+    replay: bool = False
+    inference_groups: bool = False
+
+    def spell(self, *settings: str) -> str:
+        return agent_flags.either(agent_flags.spell(name, self.flags) for name in settings)
+
+
+def find(
+    builder: Builder,
+    spec: specs.EnvironmentSpec,
+    settings: RunSettings,
+    *,
+    frame_storage: str,
+    learner_on_cpu: bool,
+) -> Levers:
+    """The builder must be configured. `frame_storage` is the one in use, and never auto."""
+    feeds, values = builder.make_feeds(spec), agent_flags.values(builder)
+    limiter, groups = feeds[0].table.rate_limiter, builder.make_rollout().num_groups
+    reuse = None
+    if feeds[0].table.max_times_sampled != 1:  # Otherwise each item is learned from just once.
+        reuse = "passes" if "passes" in values else "samples_per_insert"
+    target = limiter.samples_per_insert * limiter.min_size_to_sample
+    raw_bytes = sum(map(steps_held, feeds)) * trees.nbytes(specs.zeros(spec.observation))
+    raw_fits = raw_bytes <= _SHARE_OF_MEMORY * host.available_memory()
+    convolves = values.get("torso") not in (None, "mlp")
+    # On a CPU, only oneDNN's kernels gain by it. Which GPUs do is not known here.
+    has_fast_bfloat16 = learner_on_cpu and settings.kernels != "xla" and host.has_bfloat16()
+    is_embedded = settings.replay == "embedded"
+    return Levers(
+        flags=agent_flags.of(builder),
+        reuse=reuse,
+        error_buffer=max(limiter.max_diff - target, target - limiter.min_diff),
+        frame_storage=frame_storage == "compressed" and raw_fits,
+        prefetch=placement.prefetch_depth(settings, learner_on_cpu) == 0,
+        priority_period=any(feed.table.uses_priorities for feed in feeds),
+        precision=convolves and has_fast_bfloat16 and settings.precision == "float32",
+        checkpoint_replay=is_embedded and settings.checkpoint_replay != "never",
+        replay=not is_embedded,
+        inference_groups=settings.groups_per_inference(groups) < groups,
+    )
