@@ -117,6 +117,7 @@ class Atari(base.EnvironmentFactory):
     # A seeded reset reloads the cartridge, which takes as long as 400 steps.
     reseed_period = 10_000
     native = True
+    follows_its_seed = True
     steps_per_second = 60 / FRAME_SKIP
 
     def __init__(self, game: str, protocol: AtariProtocol | None = None) -> None:

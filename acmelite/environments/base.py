@@ -13,8 +13,12 @@ import dm_env
 import numpy as np
 
 from acmelite import config, specs, trees
+from acmelite.environments import normalizers
+from acmelite.environments.normalizers import Normalizer, Statistics
+from acmelite.environments.true_returns import Outcome
 from acmelite.errors import ConfigError
 from acmelite.specs import EnvironmentSpec
+from acmelite.system import interrupts
 
 
 class VectorStep(NamedTuple):
@@ -24,10 +28,17 @@ class VectorStep(NamedTuple):
     reward: np.ndarray  # float64, unclipped
     discount: np.ndarray  # float32: 0 where no value may be bootstrapped
     last: np.ndarray  # bool: the episode is over, by a terminal state or by a limit
+    # By row, what to log in place of the sum of the rewards. None: `last` ends only a life.
+    outcomes: dict[int, Outcome | None] | None = None
 
     @classmethod
     def starting(cls, observation: trees.Tree, size: int) -> "VectorStep":
         return cls(observation, np.zeros(size), np.ones(size, np.float32), np.zeros(size, bool))
+
+
+class NormalizerStates(NamedTuple):
+    now: list[normalizers.State]
+    before_seeded_reset: list[normalizers.State]  # A replay of the actions starts from these.
 
 
 class VectorEnvironment(abc.ABC):
@@ -48,6 +59,16 @@ class VectorEnvironment(abc.ABC):
           idle: environments whose results nobody reads until they are reset with a seed.
         """
 
+    def try_advance(
+        self, actions: trees.Tree, resets: Mapping[int, int | None], idle: Collection[int] = ()
+    ) -> VectorStep | str:
+        """Like `advance`, but it returns the text of an error, for actions that may be illegal."""
+        try:
+            return self.advance(actions, resets, idle)
+        except Exception as error:
+            interrupts.check()  # A timeout is no fault of the actions.
+            return repr(error)
+
     def save_states(self) -> list[Any] | None:
         """The state of each environment as plain data, or None if they cannot give it."""
         return None
@@ -55,6 +76,20 @@ class VectorEnvironment(abc.ABC):
     def restore_states(self, states: Sequence[Any]) -> trees.Tree:
         """Undoes `save_states` and returns the observations."""
         raise NotImplementedError
+
+    def find_normalizers(self) -> list[Normalizer]:
+        """The wrappers that keep running statistics."""
+        return []
+
+    def save_normalizers(self) -> NormalizerStates | None:
+        """None if there are no normalisers."""
+        return None
+
+    def restore_normalizers(self, states: Sequence[normalizers.State]) -> None:
+        normalizers.restore(self.find_normalizers(), states)
+
+    def adopt_statistics(self, statistics: Statistics) -> None:
+        normalizers.adopt(self.find_normalizers(), statistics)
 
     @abc.abstractmethod
     def close(self) -> None: ...
@@ -80,6 +115,12 @@ class EnvironmentFactory(abc.ABC):
     perfect_score: float | None = None
     """The return of a perfect game, if there is such a thing."""
 
+    follows_its_seed: bool = False
+    """Whether seed and actions are known to decide everything. If not, a run tests it."""
+
+    notice: str | None = None
+    """What a user who named this environment may not expect."""
+
     @abc.abstractmethod
     def create(self, indices: range, threads: int = 1) -> VectorEnvironment:
         """Makes the run's environments of those numbers. `threads` must not change results."""
@@ -87,6 +128,10 @@ class EnvironmentFactory(abc.ABC):
     def describe(self) -> dict[str, Any]:
         """What decides the environment's behaviour, as JSON for `config.json`."""
         return {"name": self.name}
+
+    def frozen(self, statistics: Statistics) -> "EnvironmentFactory":
+        """For evaluation: its normalisers have a run's statistics, and do not update them."""
+        return self
 
     def read_spec(self) -> EnvironmentSpec:
         environment = self.create(range(1))
@@ -127,7 +172,8 @@ class _Single(dm_env.Environment):
         actions = trees.map_leaves(
             lambda spec, value: np.asarray(value, spec.dtype)[None], self.action_spec(), action
         )
-        step = trees.map_leaves(lambda leaf: leaf[0], self._vector.advance(actions, resets))
+        batch = self._vector.advance(actions, resets)._replace(outcomes=None)
+        step = trees.map_leaves(lambda leaf: leaf[0], batch)
         self._ended = bool(step.last)
         return step
 

@@ -1,6 +1,7 @@
 """Gymnasium environments."""
 
 import contextlib
+import copy
 import dataclasses
 import inspect
 from collections.abc import Callable, Iterable, Iterator
@@ -10,7 +11,7 @@ import gymnasium
 import numpy as np
 
 from acmelite import specs, trees
-from acmelite.environments import base, serial, spaces
+from acmelite.environments import base, normalizers, serial, spaces, true_returns
 from acmelite.errors import ConfigError
 
 
@@ -37,6 +38,8 @@ class GymAdapter(serial.Adapter):
         if not _reset_takes_seed(environment):
             raise _old_api(environment)
         self.environment = environment
+        self.recorder = true_returns.recorder_of(environment)
+        self._info: Any = None
         self._observations, self._actions = environment.observation_space, environment.action_space
         self._shifted = not spaces.starts_at_zero(self._observations)
         self.spec = specs.EnvironmentSpec(
@@ -67,8 +70,11 @@ class GymAdapter(serial.Adapter):
         result = self.environment.step(spaces.to_action(self._actions, action))
         if len(result) == 4:
             raise _old_api(self.environment)
-        observation, reward, terminated, truncated, _ = result
+        observation, reward, terminated, truncated, self._info = result
         return self.observe(observation), reward, float(not terminated), terminated or truncated
+
+    def report(self) -> true_returns.Outcome | None:
+        return true_returns.reported(self._info)
 
 
 @dataclasses.dataclass
@@ -79,6 +85,11 @@ class _Gymnasium(base.EnvironmentFactory):
 
     def create(self, indices: range, threads: int = 1) -> base.VectorEnvironment:
         return serial.SerialEnvironments(lambda: GymAdapter(self.make()), indices)
+
+    def frozen(self, statistics: normalizers.Statistics) -> base.EnvironmentFactory:
+        factory = copy.copy(self)
+        factory.make = normalizers.freezing(self.make, statistics)
+        return factory
 
     def film(self, seed: int, actions: Iterable[trees.Tree]) -> Iterator[tuple[np.ndarray, float]]:
         adapter = GymAdapter(self.make())

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv, utils
 
 from acmelite import specs, trees
-from acmelite.environments import base, gym, serial, spaces
+from acmelite.environments import base, gym, normalizers, serial, spaces, true_returns
 from acmelite.system import activity
 
 Make = Callable[[int], VectorEnv[Any, Any, Any]]
@@ -34,6 +34,41 @@ class _NextStep(base.VectorEnvironment):
             spaces.spec_of(vector.single_observation_space, "observation"),
             spaces.spec_of(vector.single_action_space, "action"),
         )
+        self._recorders = true_returns.recorders_in(vector)
+        self._normalizers = normalizers.find(vector)
+        self._before_seeded_reset = self._normalizer_states()
+
+    def _normalizer_states(self) -> list[normalizers.State]:
+        return [normalizer.state() for normalizer in self._normalizers]
+
+    def find_normalizers(self) -> list[normalizers.Normalizer]:
+        return self._normalizers
+
+    def save_normalizers(self) -> base.NormalizerStates | None:
+        if not self._normalizers:
+            return None
+        return base.NormalizerStates(self._normalizer_states(), self._before_seeded_reset)
+
+    def _reset(self, seeds: list[int | None]) -> Any:
+        self._before_seeded_reset = self._normalizer_states()
+        try:
+            observations, _ = self._vector.reset(seed=seeds)
+        except (gymnasium.error.Error, AssertionError, TypeError, ValueError):
+            # Gymnasium's interface promises only that one seed is accepted, for all members.
+            observations, _ = self._vector.reset(seed=seeds[0])
+        return observations
+
+    def _outcomes(
+        self, last: np.ndarray, resets: Collection[int], info: Any
+    ) -> dict[int, true_returns.Outcome | None]:
+        outcomes: dict[int, true_returns.Outcome | None] = {}
+        for row in self._recorders.keys() & resets:
+            if outcome := self._recorders[row].ended_by_reset():
+                outcomes[row] = outcome
+        for row in last.nonzero()[0].tolist():
+            report = true_returns.reported_in_row(info, row)
+            true_returns.note_end(outcomes, row, report, self._recorders.get(row))
+        return outcomes
 
     def advance(
         self, actions: trees.Tree, resets: Mapping[int, int | None], idle: Collection[int] = ()
@@ -42,12 +77,14 @@ class _NextStep(base.VectorEnvironment):
         step = base.VectorStep.starting(specs.zeros(self.spec.observation, size), size)
         if resets.get(0) is not None:  # With no reseed period, all get their seed at once.
             with activity.doing(f"resetting {self._name}"):
-                observations, _ = vector.reset(seed=[resets[row] for row in range(size)])
+                observations = self._reset([resets[row] for row in range(size)])
         else:
             batch = spaces.to_actions(vector.single_action_space, actions)
             with activity.doing(f"stepping {self._name}"):
-                observations, step.reward[:], terminated, truncated, _ = vector.step(batch)
+                observations, step.reward[:], terminated, truncated, info = vector.step(batch)
             step.discount[terminated], step.last[:] = 0, terminated | truncated
+            if info or self._recorders:
+                step = step._replace(outcomes=self._outcomes(step.last, resets, info))
         shifted = spaces.from_observation(vector.single_observation_space, observations)
         if specs.write_all(self.spec.observation, shifted, step.observation):
             return step
@@ -68,7 +105,7 @@ class _Alone(gymnasium.Env[Any, Any]):
     """
 
     def __init__(self, vector: Any) -> None:
-        self._vector = vector
+        self.env = self._vector = vector  # `env` is where normalisers are looked for.
         self._first: list[Any] = []
         self.observation_space = vector.single_observation_space
         self.action_space = vector.single_action_space
@@ -88,7 +125,9 @@ class _Alone(gymnasium.Env[Any, Any]):
         observation = self._only(observations)
         if (terminated or truncated) and _mode(self._vector) == AutoresetMode.SAME_STEP:
             self._first, observation = [observation], info["final_obs"][0]
-        return observation, reward, terminated, truncated, {}
+        report = true_returns.reported_in_row(info, 0)
+        info = {"episode": {"r": report.score, "l": report.length}} if report else {}
+        return observation, reward, terminated, truncated, info
 
     def close(self) -> None:
         self._vector.close()
@@ -105,7 +144,16 @@ class _GymnasiumVector(base.EnvironmentFactory):
         if _mode(vector) == AutoresetMode.NEXT_STEP:
             return _NextStep(vector, indices)
         vector.close()
-        return serial.SerialEnvironments(lambda: gym.GymAdapter(_Alone(self.make(1))), indices)
+        return serial.SerialEnvironments(self._alone, indices)
+
+    def _alone(self) -> serial.Adapter:
+        vector = self.make(1)
+        adapter = gym.GymAdapter(_Alone(vector))
+        adapter.recorder = true_returns.recorders_in(vector).get(0)
+        return adapter
+
+    def frozen(self, statistics: normalizers.Statistics) -> base.EnvironmentFactory:
+        return dataclasses.replace(self, make=normalizers.freezing(self.make, statistics))
 
 
 def from_gymnasium_vector(make: Make, name: str | None = None) -> base.EnvironmentFactory:

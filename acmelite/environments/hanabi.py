@@ -93,6 +93,7 @@ class _Factory(base.EnvironmentFactory):
     rules: dict[str, int] | None
     perfect_score: float
     reseed_period = 1
+    follows_its_seed = True
 
     def adapter(self) -> _OpenSpiel:
         return _Hanabi(self.rules) if self.rules else _OpenSpiel("tiny_hanabi", {}, 2, cards=1)

@@ -13,7 +13,7 @@ from acmelite.errors import ConfigError
 from acmelite.system import extras
 
 # Gymnasium's variants of a game differ only in protocol, which AtariProtocol sets instead.
-_ATARI_ID = re.compile(r"(?:ale_py:)?(?:ALE/)?(.+?)(?:NoFrameskip|Deterministic)?(?:-v\d+)?", re.I)
+_ATARI_ID = re.compile(r"(?:ale_py:)?(?:ALE/)?(.+?)(NoFrameskip|Deterministic)?(-v\d+)?", re.I)
 
 
 def _letters(name: str) -> str:
@@ -69,6 +69,25 @@ def _is_atari(spec: Any) -> bool:
     return str(spec.entry_point).startswith("ale_py")
 
 
+def _difference_from_id(name: str, protocol: atari.AtariProtocol) -> str | None:
+    """How the protocol differs from the one that ale-py registers under this id."""
+    match = _ATARI_ID.fullmatch(name)
+    assert match
+    variant, version = match[2], (match[3] or "").lower()
+    sentences = []
+    if version == "-v4" and protocol.sticky_actions:
+        sentences.append(
+            f"In Gymnasium, {name} has no sticky actions, but here an action repeats with a "
+            f"chance of {protocol.sticky_actions:g}. For that id's rules, add --sticky_actions=0."
+        )
+    if version in ("-v0", "-v4") and not variant:
+        sentences.append(
+            f"In Gymnasium, an action of {name} lasts 2 to 4 frames at random. Here it always "
+            f"lasts {atari.FRAME_SKIP}."
+        )
+    return " ".join(sentences) or None
+
+
 def make(name: str, atari_protocol: atari.AtariProtocol | None = None) -> base.EnvironmentFactory:
     """An Atari game in any usual spelling, Hanabi, a Gymnasium id, `module:Id` or `envpool:Id`."""
     factory = _find(name, atari_protocol)
@@ -94,10 +113,14 @@ def _find(name: str, atari_protocol: atari.AtariProtocol | None) -> base.Environ
     game = games.get(_letters(match[1])) if match else None
     # "Blackjack" is the Atari game and "Blackjack-v1" is Gymnasium's own.
     if game and (spec is None or _is_atari(spec) or spec.id != identifier):
-        return atari.Atari(game, atari_protocol)
+        factory = atari.Atari(game, atari_protocol)
+        factory.notice = _difference_from_id(name.strip(), factory.protocol)
+        return factory
     if spec is None:
         raise _unknown(name, identifier)
     if is_doom:
-        return gym.from_gymnasium(functools.partial(doom.make, spec.id), spec.id)
+        scenario = gym.from_gymnasium(functools.partial(doom.make, spec.id), spec.id)
+        scenario.follows_its_seed = True
+        return scenario
     label = f"{module}:{spec.id}" if module else spec.id
     return gym.from_gymnasium(functools.partial(_make_registered, module, spec), label)

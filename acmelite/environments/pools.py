@@ -74,6 +74,7 @@ class _Pool(base.VectorEnvironment):
 
 class EnvPool(base.EnvironmentFactory):
     native = True
+    follows_its_seed = True
 
     def __init__(self, task: str) -> None:
         known = _envpool().list_all_envs()

@@ -1,13 +1,15 @@
 """Python environments stepped one after another, with every observation checked and copied."""
 
 import abc
+import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from acmelite import specs, trees
-from acmelite.environments.base import VectorEnvironment, VectorStep
+from acmelite.environments import normalizers, true_returns
+from acmelite.environments.base import NormalizerStates, VectorEnvironment, VectorStep
 from acmelite.errors import SpecError
 from acmelite.system import activity
 
@@ -17,6 +19,7 @@ class Adapter(abc.ABC):
 
     spec: specs.EnvironmentSpec
     environment: Any
+    recorder: true_returns.Recorder | None = None
 
     @abc.abstractmethod
     def reset(self, seed: int | None) -> trees.Tree: ...
@@ -28,6 +31,10 @@ class Adapter(abc.ABC):
     def observe(self, observation: Any) -> trees.Tree:
         return observation
 
+    def report(self) -> true_returns.Outcome | None:
+        """After an episode's last step: its true figures, if the environment gave them."""
+        return None
+
 
 class SerialEnvironments(VectorEnvironment):
     def __init__(self, make: Callable[[], Adapter], indices: range) -> None:
@@ -37,6 +44,11 @@ class SerialEnvironments(VectorEnvironment):
             with activity.doing(f"building {name}"):
                 self._adapters.append(make())
         self.spec = self._adapters[0].spec
+        self._normalizers = [normalizers.find(adapter.environment) for adapter in self._adapters]
+        self._before_seeded_reset = [self._states_in(row) for row in range(len(indices))]
+
+    def _states_in(self, row: int) -> list[normalizers.State]:
+        return [normalizer.state() for normalizer in self._normalizers[row]]
 
     def _write(self, observation: Any, target: trees.Tree, row: int) -> None:
         try:
@@ -49,20 +61,36 @@ class SerialEnvironments(VectorEnvironment):
     ) -> VectorStep:
         size = len(self._adapters)
         step = VectorStep.starting(specs.zeros(self.spec.observation, size), size)
+        outcomes: dict[int, true_returns.Outcome | None] = {}
         with activity.doing("stepping environments"):
             for row, (name, adapter) in enumerate(zip(self._names, self._adapters, strict=True)):
                 if row in idle:
                     continue
                 if row in resets:
                     activity.switch(f"resetting {name}")
+                    if self._normalizers[row] and resets[row] is not None:
+                        self._before_seeded_reset[row] = self._states_in(row)
                     observation = adapter.reset(resets[row])
+                    if adapter.recorder and (outcome := adapter.recorder.ended_by_reset()):
+                        outcomes[row] = outcome
                 else:
                     activity.switch(f"stepping {name}")
                     action = trees.map_leaves(lambda leaf, row=row: leaf[row], actions)
-                    observation, reward, step.discount[row], step.last[row] = adapter.step(action)
+                    observation, reward, step.discount[row], is_over = adapter.step(action)
                     step.reward[row] = _number(reward, name)
+                    if is_over:
+                        step.last[row] = True
+                        true_returns.note_end(outcomes, row, adapter.report(), adapter.recorder)
                 self._write(observation, step.observation, row)
-        return step
+        return step._replace(outcomes=outcomes) if outcomes else step
+
+    def find_normalizers(self) -> list[normalizers.Normalizer]:
+        return list(itertools.chain.from_iterable(self._normalizers))
+
+    def save_normalizers(self) -> NormalizerStates | None:
+        now = [normalizer.state() for normalizer in self.find_normalizers()]
+        before = list(itertools.chain.from_iterable(self._before_seeded_reset))
+        return NormalizerStates(now, before) if now else None
 
     def save_states(self) -> list[Any] | None:
         environments = [adapter.environment for adapter in self._adapters]

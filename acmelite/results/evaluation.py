@@ -97,22 +97,25 @@ def of_stored(
     video: str | os.PathLike[str] | None,
 ) -> Evaluation:
     check_fit(stored, environment)
+    if environment.notice:
+        warnings.warn(environment.notice, stacklevel=3)
+    environment = environment.frozen(stored.part.get("statistics", {}))
     path = None if video is None else Path(video).expanduser()
     if path:
         videos.check(path, environment)
-    actions: list[Any] = []
+    recording = evaluator.Recording()
     episodes = evaluator.play(
-        player(stored), environment, settings.episodes, settings.seed, actions
+        player(stored), environment, settings.episodes, settings.seed, recording
     )
     evaluation = summarise(episodes, stored, environment, settings)
     if path:
         again = videos.write(
-            path, environment, evaluator.first_episode_seed(settings.seed), actions
+            path, environment, evaluator.first_episode_seed(settings.seed), recording.actions
         )
-        if not math.isclose(again, evaluation.returns[0], rel_tol=1e-6, abs_tol=1e-6):
+        if not math.isclose(again, recording.reward, rel_tol=1e-6, abs_tol=1e-6):
             warnings.warn(
                 f"The video's episode earned {again:g}, and the one that it repeats "
-                f"{evaluation.returns[0]:g}: {environment.name} does not follow from its seed.",
+                f"{recording.reward:g}: {environment.name} does not follow from its seed.",
                 stacklevel=3,
             )
     return evaluation

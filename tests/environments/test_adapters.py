@@ -8,6 +8,7 @@ import acmelite
 from acmelite import adders, environments
 from acmelite.agents.impala import IMPALABuilder, IMPALAConfig
 from acmelite.errors import ConfigError, SpecError
+from acmelite.runner.actors.group import Group
 from acmelite.runner.actors.journal import Bookmark
 from benchmarks.tasks import Recall
 from tests import toys
@@ -30,6 +31,21 @@ def test_no_transition_of_a_vector_environment_joins_two_episodes(mode, cut):
     assert batch.next_observation.tolist() == [[1, 1], [1, 2], [2, 1], [2, 2]]
     assert batch.reward.tolist() == [1, 1, 1, 1]
     assert batch.discount.tolist() == [1, cut, 1, cut]
+
+
+@pytest.mark.parametrize("mode", ["vector_entry_point", "sync"])
+def test_gymnasiums_own_vectors_are_seeded_whether_or_not_they_take_a_list(mode):
+    factory = environments.from_gymnasium_vector(
+        lambda size: gymnasium.make_vec("CartPole-v1", size, mode)
+    )
+
+    def starts(seed):
+        group = Group(factory, range(3), seed, threads=1)
+        group.begin(0)
+        return group.observations[-1]
+
+    assert (starts(0) == starts(0)).all()
+    assert len(np.unique(np.concatenate([starts(0), starts(1)]), axis=0)) == 6
 
 
 def test_nested_discrete_and_float64_spaces_train_with_the_default_network(run_dir):

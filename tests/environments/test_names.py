@@ -31,6 +31,22 @@ def test_a_wrong_name_gets_the_nearest_ones(name, hint):
         environments.make(name)
 
 
+@pytest.mark.parametrize(
+    ("name", "sticky_actions", "notice"),
+    [
+        ("PongNoFrameskip-v4", 0.25, "add --sticky_actions=0"),
+        ("PongDeterministic-v4", 0.25, "add --sticky_actions=0"),
+        ("Pong-v0", 0.25, "2 to 4 frames"),
+        ("PongNoFrameskip-v4", 0, None),
+        ("PongNoFrameskip-v0", 0.25, None),
+        ("ALE/Pong-v5", 0.25, None),
+    ],
+)
+def test_an_id_with_other_rules_in_gymnasium_gets_a_notice(name, sticky_actions, notice):
+    game = environments.make(name, environments.AtariProtocol(sticky_actions=sticky_actions))
+    assert notice in game.notice if notice else game.notice is None
+
+
 def test_atari_settings_on_another_environment_are_refused():
     with pytest.raises(ConfigError, match="not an Atari game"):
         environments.make("CartPole-v1", environments.AtariProtocol(sticky_actions=0))

@@ -12,21 +12,22 @@ import numpy as np
 import psutil
 
 from acmelite import seeding, trees
-from acmelite.environments import EnvironmentFactory
+from acmelite.environments import EnvironmentFactory, probe
 from acmelite.errors import RunError
 from acmelite.experience import Records
 from acmelite.replay import frames, pages
 from acmelite.runner import jax_setup
-from acmelite.runner.actors.group import Group
+from acmelite.runner.actors.group import Endings, Group, restarted
 from acmelite.runner.actors.journal import Bookmark, Cursor
 from acmelite.runner.actors.policy import Acting
+from acmelite.runner.actors.stepper import RemoteFactory
 from acmelite.runner.experiment import Experiment
 from acmelite.runner.storage import identity
 from acmelite.system import activity, host
 from acmelite.trees import Tree
 
 
-class Endings(NamedTuple):
+class Episodes(NamedTuple):
     """The episodes that ended in an unroll, in the order in which they did."""
 
     scores: np.ndarray
@@ -49,10 +50,11 @@ class Unroll(NamedTuple):
     fresh: bool  # The records start with new episodes, and are one tick longer.
     problem: str | None  # Why the group could not go on from its bookmark.
     cursor: Cursor
-    episodes: Endings
+    episodes: Episodes
     version: int  # The learner steps behind the parameters.
     effort: Effort
     foreign: str | None = None  # How this host differs from the launching one, if it does.
+    findings: probe.Findings | None = None  # With the first unroll after group 0 was built.
 
 
 @dataclasses.dataclass
@@ -62,6 +64,7 @@ class _Playing:
     fresh: bool
     problem: str | None
     memory: int
+    findings: probe.Findings | None = None
     warm: bool = False
 
 
@@ -97,15 +100,20 @@ class Actor:
         settings, process = self._experiment.settings, psutil.Process()
         at_once = self._rollout.num_groups if settings.run_distributed else 1
         threads, before = max(host.cores() // at_once, 1), process.memory_info().rss
-        indices = self._rollout.environments(index)
-        group = Group(self._environments(index), indices, settings.seed, threads)
+        indices, factory = self._rollout.environments(index), self._environments(index)
+        findings = _examine(factory) if index == 0 else None
+        group = Group(factory, indices, settings.seed, threads)
         memory = max(process.memory_info().rss - before, 0)
         problem = group.restore(bookmark) if bookmark.cursor else None
         if bookmark.cursor and not problem:
-            self._groups[index] = _Playing(group, bookmark.cursor.carry, False, None, memory)
+            carry, fresh = bookmark.cursor.carry, False
         else:
-            group.begin(bookmark.tick)
-            self._groups[index] = _Playing(group, self._acting.initial_carry, True, problem, memory)
+            if problem:
+                group.close()
+                group = Group(factory, indices, settings.seed, threads)
+            group.begin_anew(bookmark)
+            carry, fresh = self._acting.initial_carry, True
+        self._groups[index] = _Playing(group, carry, fresh, problem, memory, findings)
 
     def offer(self, version: int, params: Tree) -> None:
         """Newer parameters for the unrolls that have not started. Only the free schedule does."""
@@ -120,12 +128,6 @@ class Actor:
         numbers[..., 3:] = seeding.key_data(seed, seeding.Purpose.POLICY, index, tick)
         return numbers
 
-    def _restarted(self, carry: Tree, first: np.ndarray) -> Tree:
-        def choose(initial: np.ndarray, leaf: np.ndarray) -> np.ndarray:
-            return np.where(first.reshape(-1, *[1] * (leaf.ndim - 1)), initial, leaf)
-
-        return trees.map_leaves(choose, self._acting.initial_carry, carry)
-
     def unroll(self, index: int, version: int, params: Tree, compress: bool = False) -> Unroll:
         version, params = max((version, params), self._newest, key=lambda pair: pair[0])
         with self._policy(index, version, params) as act:
@@ -138,7 +140,7 @@ class Actor:
     def _unroll(self, index: int, version: int, act: Callable[..., Any]) -> Unroll:
         playing = self._groups[index]
         group, carry, kept = playing.group, playing.carry, self._acting.recorded
-        ticks, returns, numbers = [], [], self._numbers(group)
+        ticks, endings, numbers = [], [], self._numbers(group)
         if not playing.warm:  # Compiles outside the time that placement goes by.
             _, extras, _ = act(carry, group.observations, numbers[0], group.reward)
             if playing.fresh:
@@ -147,23 +149,33 @@ class Actor:
         with activity.doing("choosing actions"):
             for row in numbers:
                 row[:, 0], before = group.episode_step, time.perf_counter()
-                action, extras, new = act(carry, group.observations, row, group.reward)
+                action, extras, new_carry = act(carry, group.observations, row, group.reward)
                 policy_seconds += time.perf_counter() - before
                 restarting = group.last
                 group.step(action)
                 ticks.append(_record(group, kept(carry), action, extras))
-                carry = self._restarted(new, restarting) if restarting.any() else new
-                returns.append(group.episode_return)
+                carry = new_carry
+                if restarting.any():
+                    carry = restarted(self._acting.initial_carry, carry, restarting)
+                endings.append(group.endings)
             records = trees.map_leaves(lambda *x: np.stack(x, axis=1), *ticks)
             _check_rewards(group, records.reward)
-            ended, lengths = (x.T[-len(numbers) :] for x in (records.last, records.episode_step))
-            episodes = Endings(np.array(returns)[ended], lengths[ended])
+            episodes = _episodes(endings)
             cursor = group.cursor(carry)
         stepping, cpu = time.perf_counter() - start - policy_seconds, self._cpu_seconds()
         effort = Effort(stepping, policy_seconds, cpu - start_cpu, cpu, os.getpid(), playing.memory)
         self._groups[index] = _Playing(group, carry, False, None, playing.memory, warm=True)
         facts = playing.fresh, playing.problem, cursor, episodes, version, effort, self._foreign
-        return Unroll(records, *facts)
+        return Unroll(records, *facts, playing.findings)
+
+
+def _examine(factory: EnvironmentFactory) -> probe.Findings:
+    return factory.examine() if isinstance(factory, RemoteFactory) else probe.examine(factory)
+
+
+def _episodes(endings: list[Endings]) -> Episodes:
+    ended, scores, lengths = (np.array(column) for column in zip(*endings, strict=True))
+    return Episodes(scores[ended], lengths[ended])
 
 
 def _zeroed(tree: Tree) -> Tree:

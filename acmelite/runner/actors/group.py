@@ -3,15 +3,41 @@
 import collections
 import zlib
 from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from acmelite import seeding, specs, trees
-from acmelite.environments import base
+from acmelite.environments import base, true_returns
 from acmelite.runner.actors.journal import LONGEST_REPLAY_TICKS, Bookmark, Cursor
 from acmelite.system import interrupts
 from acmelite.trees import Tree
 from acmelite.wire import codec
+
+
+class Endings(NamedTuple):
+    """The episodes to log after one tick. The arrays have a row per environment."""
+
+    ended: np.ndarray
+    score: np.ndarray
+    length: np.ndarray
+
+    def corrected(self, outcomes: Mapping[int, true_returns.Outcome | None]) -> "Endings":
+        endings = Endings(self.ended.copy(), self.score.copy(), self.length.copy())
+        for row, outcome in outcomes.items():
+            endings.ended[row] = outcome is not None
+            if outcome is not None:
+                endings.score[row], endings.length[row] = outcome
+        return endings
+
+
+def restarted(initial_carry: Tree, carry: Tree, first: np.ndarray) -> Tree:
+    """A policy's carry, with the initial one in the rows where an episode starts."""
+
+    def choose(initial: np.ndarray, leaf: np.ndarray) -> np.ndarray:
+        return np.where(first.reshape(-1, *[1] * (leaf.ndim - 1)), initial, leaf)
+
+    return trees.map_leaves(choose, initial_carry, carry)
 
 
 class Group:
@@ -30,6 +56,8 @@ class Group:
         self.reward, self.discount = np.zeros(size, np.float32), np.ones(size, np.float32)
         self.episode_step, self.episode_return = np.zeros(size, np.int32), np.zeros(size)
         self.last = np.zeros(size, bool)
+        self.endings = Endings(self.last, self.episode_return, self.episode_step)
+        self._has_normalizers = self._environments.save_normalizers() is not None
 
     def close(self) -> None:
         self._environments.close()
@@ -39,11 +67,11 @@ class Group:
         purpose = seeding.Purpose.ENVIRONMENT
         return seeding.integer(self._seed, purpose, self.indices[row], self.tick)
 
-    def _advance(
-        self, actions: Tree, resets: Mapping[int, int | None], idle: Collection[int] = ()
-    ) -> None:
+    def _advance(self, actions: Tree, resets: Mapping[int, int | None]) -> None:
         interrupts.check()
-        step = self._environments.advance(actions, resets, idle)
+        self._observe(self._environments.advance(actions, resets), resets)
+
+    def _observe(self, step: base.VectorStep, resets: Collection[int]) -> None:
         self.observations.append(step.observation)
         self.reward, self.discount = step.reward.astype(np.float32), step.discount
         self.episode_step = self.episode_step + np.int32(1)
@@ -51,12 +79,23 @@ class Group:
         for row in resets:
             self.episode_step[row] = self.episode_return[row] = 0
         self.last = step.last
+        self.endings = Endings(self.last, self.episode_return, self.episode_step)
+        if step.outcomes:
+            self.endings = self.endings.corrected(step.outcomes)
         self.tick += 1
 
     def begin(self, tick: int) -> None:
         """Starts a new episode in every environment."""
         self.tick = tick
         self._advance(self.no_action, {row: self._seeded(row) for row in range(len(self.indices))})
+
+    def begin_anew(self, bookmark: Bookmark) -> None:
+        """Starts new episodes at the bookmark's tick. Normalisers keep what they have seen."""
+        if bookmark.cursor and bookmark.cursor.normalizers:
+            self._environments.restore_normalizers(bookmark.cursor.normalizers.now)
+        elif bookmark.statistics:
+            self._environments.adopt_statistics(bookmark.statistics)
+        self.begin(bookmark.tick)
 
     def step(self, actions: Tree) -> None:
         resets: dict[int, int | None] = {}
@@ -74,11 +113,14 @@ class Group:
     def cursor(self, carry: Tree) -> Cursor:
         counters = self.reward, self.episode_step, self.episode_return, self.last
         states = self._environments.save_states()
-        return Cursor(
-            self.tick, self._anchors.copy(), carry, *counters, self._fingerprints(), states
-        )
+        normalizers = self._environments.save_normalizers() if self._has_normalizers else None
+        anchors, fingerprints = self._anchors.copy(), self._fingerprints()
+        return Cursor(self.tick, anchors, carry, *counters, fingerprints, states, normalizers)
 
-    def _replay(self, cursor: Cursor, actions: Tree) -> None:
+    def _replay(self, cursor: Cursor, actions: Tree) -> str | None:
+        """Returns the error of an environment that rejects an action."""
+        if cursor.normalizers:
+            self._environments.restore_normalizers(cursor.normalizers.before_seeded_reset)
         self.tick, anchors = int(cursor.anchors.min()), cursor.anchors.tolist()
         while self.tick < cursor.tick:
             idle = [row for row, anchor in enumerate(anchors) if anchor > self.tick]
@@ -89,21 +131,35 @@ class Group:
                 elif anchor < self.tick and self.last[row]:
                     resets[row] = None
             back = self.tick - cursor.tick
-            self._advance(trees.map_leaves(lambda x, t=back: x[:, t].copy(), actions), resets, idle)
+            action = trees.map_leaves(lambda x, t=back: x[:, t].copy(), actions)
+            interrupts.check()
+            step = self._environments.try_advance(action, resets, idle)
+            if isinstance(step, str):
+                return step
+            self._observe(step, resets)
+        return None
+
+    def _load(self, cursor: Cursor, states: list[Any]) -> None:
+        self.observations.append(self._environments.restore_states(states))
+        if cursor.normalizers:
+            self._environments.restore_normalizers(cursor.normalizers.now)
+        self.tick, self._anchors = cursor.tick, cursor.anchors.copy()
+        self.reward, self.last = cursor.reward, cursor.last
+        self.episode_step, self.episode_return = cursor.episode_step, cursor.episode_return
 
     def restore(self, bookmark: Bookmark) -> str | None:
-        """Goes to the bookmark's cursor. Returns why it could not, or None if it is there."""
+        """Goes to the bookmark's cursor. Returns why it could not, or None if it is there.
+
+        After a failure the environments may be in any state, so build the group again.
+        """
         cursor = bookmark.cursor
         assert cursor is not None
         if cursor.states is not None:
-            self.observations.append(self._environments.restore_states(cursor.states))
-            self.tick, self._anchors = cursor.tick, cursor.anchors.copy()
-            self.reward, self.last = cursor.reward, cursor.last
-            self.episode_step, self.episode_return = cursor.episode_step, cursor.episode_return
+            self._load(cursor, cursor.states)
         elif bookmark.actions is None:
             return f"their last seeded reset is over {LONGEST_REPLAY_TICKS:,} steps back"
-        else:
-            self._replay(cursor, bookmark.actions)
+        elif error := self._replay(cursor, bookmark.actions):
+            return f"an environment raised {error} while its actions were replayed"
         wrong = self._fingerprints() != cursor.fingerprints
         for name in ("episode_step", "episode_return", "last"):
             wrong |= getattr(self, name) != getattr(cursor, name)

@@ -1,10 +1,13 @@
 """What it takes to bring a group of environments back, in a new process, to where it stood."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from acmelite import trees
+from acmelite.environments import normalizers
+from acmelite.environments.base import NormalizerStates
 from acmelite.trees import Tree
 
 # Bounds both the memory of a journal and the time that replaying it takes.
@@ -23,6 +26,7 @@ class Cursor(NamedTuple):
     last: np.ndarray
     fingerprints: np.ndarray  # Checksums of the observation.
     states: list[Any] | None  # From environments that can save their own.
+    normalizers: NormalizerStates | None = None
 
 
 class Bookmark(NamedTuple):
@@ -31,6 +35,7 @@ class Bookmark(NamedTuple):
     tick: int = 0
     cursor: Cursor | None = None
     actions: Tree = None  # [environments, ticks up to `tick`], or None if they were not kept.
+    statistics: normalizers.Statistics | None = None  # For the normalisers, without a cursor.
 
 
 class Journal:
@@ -38,6 +43,7 @@ class Journal:
 
     def __init__(self, bookmark: Bookmark) -> None:
         self._tick, self._cursor = bookmark.tick, bookmark.cursor and Cursor(*bookmark.cursor)
+        self._statistics = bookmark.statistics
         self._blocks = [] if bookmark.actions is None else [bookmark.actions]
         self._start = self._tick - sum(map(_ticks, self._blocks))
 
@@ -58,10 +64,22 @@ class Journal:
         return int((self._tick - self._cursor.anchors).sum())
 
     def bookmark(self) -> Bookmark:
-        if not self._cursor or not self._blocks or self._start > self._cursor.anchors.min():
+        if not self._cursor:
+            return Bookmark(self._tick, statistics=self._statistics)
+        if not self._blocks or self._start > self._cursor.anchors.min():
             return Bookmark(self._tick, self._cursor)
         actions = trees.map_leaves(lambda *x: np.concatenate(x, axis=1), *self._blocks)
         return Bookmark(self._tick, self._cursor, actions)
+
+    def normalizer_states(self) -> list[normalizers.State]:
+        if self._cursor:
+            return self._cursor.normalizers.now if self._cursor.normalizers else []
+        return [normalizers.State(*each, None) for each in (self._statistics or {}).items()]
+
+
+def pooled_statistics(journals: Iterable[Journal]) -> normalizers.Statistics:
+    """What the normalisers of all the groups have seen."""
+    return normalizers.pooled(state for each in journals for state in each.normalizer_states())
 
 
 def _ticks(actions: Tree) -> int:

@@ -5,7 +5,13 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from acmelite import launch, trees
-from acmelite.environments.base import EnvironmentFactory, VectorEnvironment, VectorStep
+from acmelite.environments import normalizers, probe
+from acmelite.environments.base import (
+    EnvironmentFactory,
+    NormalizerStates,
+    VectorEnvironment,
+    VectorStep,
+)
 from acmelite.specs import EnvironmentSpec
 from acmelite.system import activity, host, interrupts
 
@@ -20,6 +26,9 @@ class Stepper:
     def close(self) -> None:
         for environments in list(self._groups.values()):
             environments.close()
+
+    def examine(self, group: int) -> probe.Findings:
+        return probe.examine(self._factory)
 
     def create(self, group: int, start: int, stop: int, threads: int) -> None:
         if group in self._groups:  # An earlier inference node left it.
@@ -67,6 +76,9 @@ class RemoteFactory(EnvironmentFactory):
         self.name, self.reseed_period = factory.name, factory.reseed_period
         self._spec, self._call = spec, call
 
+    def examine(self) -> probe.Findings:
+        return probe.Findings(*self._call("examine"))
+
     def create(self, indices: range, threads: int = 1) -> VectorEnvironment:
         self._call("create", indices.start, indices.stop, threads)
         return _RemoteEnvironments(self._spec, self._call)
@@ -81,11 +93,26 @@ class _RemoteEnvironments(VectorEnvironment):
     ) -> VectorStep:
         return VectorStep(*self._call("call", "advance", actions, dict(resets), list(idle)))
 
+    def try_advance(
+        self, actions: trees.Tree, resets: Mapping[int, int | None], idle: Collection[int] = ()
+    ) -> VectorStep | str:
+        result = self._call("call", "try_advance", actions, dict(resets), list(idle))
+        return result if isinstance(result, str) else VectorStep(*result)
+
     def save_states(self) -> list[Any] | None:
         return self._call("call", "save_states")
 
     def restore_states(self, states: Sequence[Any]) -> trees.Tree:
         return self._call("call", "restore_states", list(states))
+
+    def save_normalizers(self) -> NormalizerStates | None:
+        return self._call("call", "save_normalizers")
+
+    def restore_normalizers(self, states: Sequence[normalizers.State]) -> None:
+        self._call("call", "restore_normalizers", list(states))
+
+    def adopt_statistics(self, statistics: normalizers.Statistics) -> None:
+        self._call("call", "adopt_statistics", dict(statistics))
 
     def close(self) -> None:
         """The actor closes them when it ends."""

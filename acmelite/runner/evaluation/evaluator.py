@@ -1,15 +1,16 @@
 """Plays whole episodes with the evaluation policy, on environments and keys of their own."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from acmelite import seeding, trees
-from acmelite.environments import EnvironmentFactory
+from acmelite.environments import EnvironmentFactory, normalizers
 from acmelite.runner import jax_setup
-from acmelite.runner.actors.group import Group
+from acmelite.runner.actors.group import Group, restarted
 from acmelite.runner.actors.policy import Acting
 from acmelite.runner.experiment import Experiment
 from acmelite.system import activity
@@ -23,6 +24,22 @@ class Played(NamedTuple):
     score: float
     length: int
     cut: bool  # At LONGEST_EPISODE.
+
+
+@dataclasses.dataclass
+class Recording:
+    """An episode's actions up to its first reset, and the sum of the rewards that they got."""
+
+    actions: list[Tree] = dataclasses.field(default_factory=list)
+    reward: float = 0.0
+    is_complete: bool = False
+
+    def add(self, action: Tree, group: Group) -> None:
+        """Follows a step of the group, and takes its first row."""
+        if not self.is_complete:
+            self.actions.append(trees.map_leaves(lambda x: x[0], action))
+            self.reward = float(group.episode_return[0])
+            self.is_complete = bool(group.last[0])
 
 
 class Playing(Protocol):
@@ -44,16 +61,30 @@ class Player:
         self._carry = self._acting.initial_carry
 
     def act(self, group: Group, seed: int) -> Tree:
+        return self.act_on(tuple(group.observations), group, seed)
+
+    def act_on(self, observations: Sequence[Tree], group: Group, seed: int) -> Tree:
+        """Acts on these observations in place of the group's."""
+        action, self._carry = self._decide(observations, group, seed)
+        return action
+
+    def consider(self, group: Group, seed: int) -> Tree:
+        """What `act` would choose. The policy's state stays as it is."""
+        action, _ = self._decide(tuple(group.observations), group, seed)
+        return action
+
+    def _decide(self, observations: Sequence[Tree], group: Group, seed: int) -> tuple[Tree, Tree]:
         rows = np.resize(np.arange(len(group.indices)), AT_ONCE)  # A short wave is padded.
         numbers = np.zeros((AT_ONCE, 5), np.uint32)
         numbers[:, 0], numbers[:, 1:3] = group.episode_step[rows], self._place
         episodes = np.array(group.indices)[rows]
         numbers[:, 3:] = seeding.key_data(seed, seeding.Purpose.POLICY, episodes, group.tick)
-        seen = trees.map_leaves(lambda x: x[rows], tuple(group.observations))
-        action, _, self._carry = self._acting(
-            self._params, self._carry, seen, numbers, group.reward[rows]
-        )
-        return trees.map_leaves(lambda x: x[: len(group.indices)], action)
+        seen = trees.map_leaves(lambda x: x[rows], observations)
+        carry, first = self._carry, group.episode_step[rows] == 0
+        if first.any():  # An episode of several lives starts anew with each, as in training.
+            carry = restarted(self._acting.initial_carry, carry, first)
+        action, _, carry = self._acting(self._params, carry, seen, numbers, group.reward[rows])
+        return trees.map_leaves(lambda x: x[: len(group.indices)], action), carry
 
 
 def _own_seed(seed: int) -> int:
@@ -69,11 +100,11 @@ def play(
     factory: EnvironmentFactory,
     episodes: int,
     seed: int,
-    first_actions: list[Tree] | None = None,
+    recording: Recording | None = None,
 ) -> Iterator[Played]:
     """Episode i depends on the seed and on i alone, so short episodes get no more weight.
 
-    The actions of episode 0 are appended to `first_actions`.
+    Episode 0 is added to `recording`.
     """
     seed = _own_seed(seed)
     for start in range(0, episodes, AT_ONCE):
@@ -86,12 +117,12 @@ def play(
                 with activity.doing("evaluating"):
                     action = player.act(group, seed)
                     group.step(action)
-                if first_actions is not None and start == 0 and 0 not in played:
-                    first_actions.append(trees.map_leaves(lambda x: x[0], action))
-                is_over = group.last | (group.episode_step >= LONGEST_EPISODE)
+                if recording is not None and start == 0:
+                    recording.add(action, group)
+                ended, scores, lengths = group.endings
+                is_over = ended | (group.tick > LONGEST_EPISODE)
                 for row in set(is_over.nonzero()[0].tolist()) - played.keys():
-                    score, length = group.episode_return[row], group.episode_step[row]
-                    played[row] = Played(float(score), int(length), not group.last[row])
+                    played[row] = Played(float(scores[row]), int(lengths[row]), not ended[row])
         yield from (played[row] for row in range(len(indices)))
 
 
@@ -103,11 +134,14 @@ class Evaluator:
         self._experiment, builder = experiment, experiment.builder.for_evaluation()
         self._acting = Acting(builder, experiment.spec, experiment.compute, AT_ONCE)
 
-    def evaluate(self, actor_steps: int, params: Tree) -> Sequence[Played]:
-        experiment, settings = self._experiment, self._experiment.settings
+    def evaluate(
+        self, actor_steps: int, params: Tree, statistics: normalizers.Statistics, episodes: int
+    ) -> Sequence[Played]:
+        experiment = self._experiment
         environments = experiment.builder.make_rollout().num_environments
         player = Player(self._acting, params, environments, actor_steps)
-        return list(play(player, experiment.environment, settings.eval_episodes, settings.seed))
+        factory = experiment.environment.frozen(statistics)
+        return list(play(player, factory, episodes, experiment.settings.seed))
 
     def close(self) -> None:
         pass

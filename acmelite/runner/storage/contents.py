@@ -10,7 +10,7 @@ import numpy as np
 
 from acmelite import specs, trees
 from acmelite.replay import snapshots
-from acmelite.runner.actors.journal import Bookmark, Journal
+from acmelite.runner.actors.journal import Bookmark, Journal, pooled_statistics
 from acmelite.runner.experiment import Experiment
 from acmelite.runner.planning import resource_checks
 from acmelite.runner.storage import migrations
@@ -64,7 +64,8 @@ def parts(
     params = trainer.learning.params()
     _check_finite(trainer, state, params)
     yield "learner", state
-    yield "policy", {"params": params, "spec": specs.environment_to_data(spec)}
+    policy = {"params": params, "spec": specs.environment_to_data(spec)}
+    yield "policy", policy | {"statistics": pooled_statistics(trainer.journals)}
     yield (
         "run",
         {
@@ -98,16 +99,18 @@ def restore(
     if is_same_loss and saved["loss_allows_slices"] is not None:
         trainer.learning.loss_allows_slices = saved["loss_allows_slices"]
     groups = trainer.rollout.num_groups
+    journals = [Journal(Bookmark(*bookmark)) for bookmark in saved["bookmarks"]]
     if saved["layout"] != _layout(experiment, trainer):
         tick = max(bookmark.tick for bookmark in saved["bookmarks"])
-        trainer.journals[:] = [Journal(Bookmark(tick)) for _ in range(groups)]
+        restart = Bookmark(tick, statistics=pooled_statistics(journals))
+        trainer.journals[:] = [Journal(restart) for _ in range(groups)]
         progress.unrolls += -progress.unrolls % groups
         trainer.lose_reproducibility(
             "The stored experience does not fit the new settings",
             "Replay starts empty, with new episodes. ",
         )
         return False
-    trainer.journals[:] = [Journal(Bookmark(*bookmark)) for bookmark in saved["bookmarks"]]
+    trainer.journals[:] = journals
     trainer.rounds = {key: Snapshot(*snapshot) for key, snapshot in saved["rounds"].items()}
     pieces = migrations.replay_pieces(checkpoint, trainer.store, trainer.rollout)
     has_tables = snapshots.restore(trainer.store, pieces)

@@ -6,6 +6,7 @@ import time
 from typing import Any
 
 from acmelite import launch
+from acmelite.errors import Interrupted
 from acmelite.launch.supervision import watchdog
 from acmelite.replay.frames import CompressedFrames
 from acmelite.runner.actors.journal import Bookmark, Journal
@@ -73,11 +74,13 @@ class _Run:
             self._announce(changes)
         if goes_on or not changes:  # Or the file would name settings that were never used.
             atomic.replace_json(run_dir / run_directory.CONFIG, self._experiment.config)
+        unfinished = saved.get("evaluations") if saved.get("kept") else None
+        self._evaluations = Evaluations(peers.evaluator, trainer, settings, unfinished)
+        stack.callback(self._evaluations.close)
         if not checkpoint:
             self._write_checkpoint()
         self._reporter.open_logs()
-        self._evaluations = Evaluations(peers.evaluator, trainer, settings, run_dir)
-        stack.callback(self._evaluations.close)
+        self._evaluations.open_log(run_dir)
 
     def _counts(self) -> tuple[Any, ...]:
         progress = self.trainer.progress
@@ -85,6 +88,8 @@ class _Run:
 
     def _announce(self, changes: list[str]) -> None:
         trainer = self.trainer
+        if notice := self._experiment.environment.notice:
+            notify(notice)
         replayed = sum(journal.steps_to_replay() for journal in trainer.journals)
         if replayed >= _LONG_REPLAY_STEPS:
             notify(f"Restoring the environments by replaying {replayed:,} steps.")
@@ -125,7 +130,11 @@ class _Run:
     def _write_checkpoint(self) -> None:
         trainer, progress = self.trainer, self.trainer.progress
         with activity.doing("saving a checkpoint"):
-            extra = {"log_rows": self._reporter.sync_logs(), "costs": self._costs}
+            extra = {
+                "log_rows": self._reporter.sync_logs(),
+                "costs": self._costs,
+                "evaluations": self._evaluations.unfinished(),
+            }
             facts = {"actor_steps": progress.actor_steps, "config": self._experiment.config}
             self._writer.write(facts, contents.parts(self._experiment, trainer, extra))
         self._saved_counts = self._counts()
@@ -151,6 +160,7 @@ class _Run:
         schedule = getattr(schedules, self._settings.schedule)
         try:
             with watchdog.rescue(self._save_on_the_way_out):
+                self._evaluations.request_if_due()  # A signal may have come before the request.
                 schedule(self, self._settings.num_steps)
                 while self.trainer.advance():
                     self.pause()
@@ -165,8 +175,20 @@ class _Run:
                 if self.trainer.is_whole:
                     self._save_on_the_way_out()
             raise
-        summary = self.save(finished=True)
-        self._evaluations.collect(leave=0)
+        return self._finish()
+
+    def _finish(self) -> dict[str, Any]:
+        """Saves before it waits for the evaluator. The run is finished once all are logged."""
+        if not self._evaluations.is_waiting():
+            return self.save(finished=True)
+        summary = self.save()
+        try:
+            self._evaluations.collect(leave=0)
+        except Interrupted:
+            launch.report(("stopped", summary["actor_steps"], str(self._run_dir)))
+            raise
+        summary["finished"] = True
+        atomic.replace_json(self._run_dir / run_directory.SUMMARY, summary)
         return summary
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from acmelite import launch
 from acmelite.builder import Rollout
+from acmelite.environments.probe import Findings
 from acmelite.runner.actors.actor import Unroll
 from acmelite.runner.actors.journal import Journal
 from acmelite.runner.actors.pool import Published
@@ -39,6 +40,7 @@ class Trainer:
         self.learning, self.store = pipeline.learning, pipeline.store
         self.progress, self.meter = pipeline.progress, pipeline.meter
         self._notify, self._foreign = notify, set[str]()
+        self._findings = Findings()
         self.is_whole = True  # False only while an error is half-way through a change.
         self.rounds: dict[int, Snapshot] = {}  # Parameters that unrolls still need.
 
@@ -77,8 +79,19 @@ class Trainer:
             if params is None and version == self.progress.learner_steps:
                 self.rounds[round_] = self.snapshot()
 
+    def _announce(self, findings: Findings) -> None:
+        if findings == self._findings:  # An actor's successor has tested the environment again.
+            return
+        self._findings = findings
+        if findings.unrepeatable_because:
+            self.lose_reproducibility(findings.unrepeatable_because)
+        if findings.notice:
+            self._notify(findings.notice)
+
     def accept(self, group: int, unroll: Unroll) -> None:
         progress, environments = self.progress, self.rollout.environments(group)
+        if unroll.findings:
+            self._announce(unroll.findings)
         if unroll.problem:
             self.lose_reproducibility(
                 f"Group {group} could not be restored: {unroll.problem}", "It starts new episodes. "

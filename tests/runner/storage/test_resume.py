@@ -77,7 +77,7 @@ def test_only_the_last_few_checkpoints_are_kept(run_dir):
 
 def test_an_environment_that_cannot_be_restored_starts_new_episodes(run_dir, capsys):
     environment = environments.from_gymnasium(toys.Unseeded)
-    assert go(run_dir, 100, environment).reproducible
+    go(run_dir, 100, environment)
     summary = go(run_dir, 200, environment)
     assert summary.finished and not summary.reproducible
     assert "came out differently from its seed and actions" in capsys.readouterr().out

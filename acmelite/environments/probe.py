@@ -1,0 +1,134 @@
+"""A quick test, at the start of a run, of whether an environment follows from seed and actions.
+
+Two new environments, one after the other, play the beginnings of the same few episodes. Chance
+that shows only rarely, or late in an episode, is not found.
+"""
+
+import contextlib
+import random
+import time
+import zlib
+from typing import Any, NamedTuple
+
+import numpy as np
+from dm_env import specs as dm_specs
+
+from acmelite import specs, trees, turns
+from acmelite.environments import normalizers
+from acmelite.environments.base import EnvironmentFactory, VectorEnvironment, VectorStep
+from acmelite.system import interrupts
+
+_EPISODES = 10
+_STEPS_PER_EPISODE = 6
+_SECONDS_PER_PASS = 0.1  # A slow environment plays fewer steps.
+
+
+class Findings(NamedTuple):
+    unrepeatable_because: str | None = None
+    notice: str | None = None
+
+
+class _Tick(NamedTuple):
+    is_reset: bool
+    checksum: int | None  # Of what the environment returned. None if it raised.
+    generators: dict[str, int]  # The state of each global generator that changed in this tick.
+
+
+def _global_generators() -> dict[str, int]:
+    """A checksum of each one's state."""
+    state: Any = np.random.get_state(legacy=False)
+    numbers = b"".join(np.asarray(leaf, np.float64).tobytes() for leaf in state["state"].values())
+    return {"numpy.random": zlib.crc32(numbers), "random": hash(random.getstate()[1])}
+
+
+def _checksum(step: VectorStep) -> int:
+    leaves = [*trees.leaves(step.observation), step.reward, step.discount, step.last]
+    return zlib.crc32(b"".join(leaf.tobytes() for leaf in leaves))
+
+
+def _random_leaf(spec: dm_specs.Array, draws: np.random.Generator) -> np.ndarray:
+    value = draws.normal(size=(1, *spec.shape))
+    if not isinstance(spec, dm_specs.BoundedArray):
+        return value.astype(spec.dtype)
+    if spec.dtype.kind == "f":
+        return value.clip(spec.minimum, spec.maximum).astype(spec.dtype)
+    return draws.integers(spec.minimum, spec.maximum, value.shape, spec.dtype, endpoint=True)
+
+
+def _random_action(
+    spec: specs.EnvironmentSpec, step: VectorStep, draws: np.random.Generator
+) -> trees.Tree:
+    if turns.is_turn_based(spec):
+        return draws.choice(step.observation[turns.LEGAL][0].nonzero()[0], size=1)
+    return trees.map_leaves(lambda leaf: _random_leaf(leaf, draws), spec.action)
+
+
+def _play(environment: VectorEnvironment, episodes: int) -> list[_Tick]:
+    ticks, spec = [], environment.spec
+    generators = _global_generators()
+    deadline = time.monotonic() + _SECONDS_PER_PASS
+    for seed in range(episodes):
+        draws, action = np.random.default_rng(seed), specs.zeros(spec.action, 1)
+        for count in range(1 + _STEPS_PER_EPISODE):
+            # A random action may be illegal. A real fault shows in the run, with its traceback.
+            result = environment.try_advance(action, {} if count else {0: seed})
+            step = None if isinstance(result, str) else result
+            interrupts.check()
+            before, generators = generators, _global_generators()
+            changed = {name: state for name, state in generators.items() if state != before[name]}
+            ticks.append(_Tick(count == 0, _checksum(step) if step else None, changed))
+            if time.monotonic() > deadline:
+                return ticks
+            if step is None or step.last[0]:
+                break
+            action = _random_action(spec, step, draws)
+    return ticks
+
+
+def _agree(first: list[_Tick], second: list[_Tick]) -> bool:
+    return all(a.checksum == b.checksum for a, b in zip(first, second, strict=False))
+
+
+def _shared_generator(first: list[_Tick], second: list[_Tick]) -> str | None:
+    """A global generator is harmless only if a reset seeds it, and no step draws from it."""
+    for a, b in zip(first, second, strict=False):
+        for name in sorted(a.generators.keys() & b.generators.keys()):
+            if not a.is_reset or a.generators[name] != b.generators[name]:
+                return name
+    return None
+
+
+def _normalizers_notice(name: str, found: list[normalizers.Normalizer]) -> str | None:
+    if not any(each.name == normalizers.OBSERVATION for each in found):
+        return None
+    return (
+        f"{name} has Gymnasium's NormalizeObservation. Its statistics are saved, and evaluation "
+        "uses them frozen, but an environment that you make yourself starts without them. "
+        "acmelite.agents.wrappers.NormalizeObservations keeps them in the policy instead."
+    )
+
+
+def examine(factory: EnvironmentFactory) -> Findings:
+    if factory.follows_its_seed:
+        return Findings()
+    with contextlib.closing(factory.create(range(1))) as environment:
+        first = _play(environment, _EPISODES)
+    with contextlib.closing(factory.create(range(1))) as environment:
+        found = environment.find_normalizers()
+        initial = [normalizer.state() for normalizer in found]
+        second = _play(environment, _EPISODES)
+        normalizers.restore(found, initial)
+        again = _play(environment, 1)
+    notice = _normalizers_notice(factory.name, found)
+    if generator := _shared_generator(first, second):
+        cause = f"draws from the global generator of {generator}, not from one of its own"
+        return Findings(f"{factory.name} {cause}, such as self.np_random", notice)
+    if not _agree(first, second):
+        return Findings(f"{factory.name} gives different results for one seed and actions", notice)
+    if not _agree(first, again):
+        notice = (
+            f"{factory.name} carries state from one episode to the next, and evaluation starts "
+            "without that state. If it is the statistics of its observations, leave them raw, and "
+            "wrap the agent in acmelite.agents.wrappers.NormalizeObservations."
+        )
+    return Findings(None, notice)
