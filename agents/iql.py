@@ -19,6 +19,7 @@ from acmelite.builder import Feed, Learner, Policy, Rollout
 from acmelite.config import setting
 from acmelite.experience import Array, Batch, Outline, PolicyInput
 from acmelite.networks import Linear, heads, pick
+from acmelite.replay.recorded import GREEDY_ACTION
 from acmelite.specs import EnvironmentSpec
 from acmelite.trees import Tree
 
@@ -275,7 +276,7 @@ class IQLBuilder(q_learning.QBuilder[TeamConfig]):
             taken, best = (
                 self.combine(pick(q, _everyones(a, legal))).mean(axis=1) for a in (action, greedy)
             )
-            return action, {"taken": taken, "best": best, "greedy": greedy}, (greedy, state)
+            return action, {"taken": taken, "best": best, GREEDY_ACTION: greedy}, (greedy, state)
 
         def initial_carry(size: int) -> Tree:
             return jnp.full(size, _NO_ACTION, jnp.int32), self.initial_state(spec, size)
@@ -292,7 +293,9 @@ class IQLBuilder(q_learning.QBuilder[TeamConfig]):
 
         def objective(params: hk.Params, target: hk.Params, batch: Batch) -> Any:
             data = batch.data
-            greedy = jnp.pad(data.extras["greedy"], ((0, 0), (1, 0)), constant_values=_NO_ACTION)
+            greedy = jnp.pad(
+                data.extras[GREEDY_ACTION], ((0, 0), (1, 0)), constant_values=_NO_ACTION
+            )
             inputs = data.observation, greedy, self.initial_state(spec, len(greedy))
             outputs, target_outputs = (network.apply(x, *inputs)[0] for x in (params, target))
             return self.loss(outputs, target_outputs["q"], batch)

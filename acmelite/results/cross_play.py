@@ -14,7 +14,12 @@ from acmelite.trees import Tree
 
 
 class _Pair:
-    """Both policies follow the whole game, and the one whose seat is to move is heeded."""
+    """Both policies follow the whole game, and the one whose seat is to move is heeded.
+
+    A policy may remember its choice, as SAD does to announce it. A choice made from the partner's
+    seat depends on the partner's view, and so on the policy's own cards. On the partner's turn, a
+    policy is therefore offered only the move that the partner makes.
+    """
 
     def __init__(self, first: evaluator.Player, others: evaluator.Player) -> None:
         self._players = first, others
@@ -24,8 +29,15 @@ class _Pair:
             player.start()
 
     def act(self, group: Group, seed: int) -> Tree:
-        actions = [player.act(group, seed) for player in self._players]
-        return np.where(group.observations[-1][turns.MOVER] == 0, *actions)
+        first, others = self._players
+        observation = group.observations[-1]
+        first_moves, legal = observation[turns.MOVER] == 0, observation[turns.LEGAL]
+        move = np.where(first_moves, first.consider(group, seed), others.consider(group, seed))
+        only_the_move = np.arange(legal.shape[1]) == move[:, None]
+        for player, has_turn in ((first, first_moves), (others, ~first_moves)):
+            offered = np.where(has_turn[:, None], legal, only_the_move)
+            player.act_on((observation | {turns.LEGAL: offered},), group, seed)
+        return move
 
 
 def table(

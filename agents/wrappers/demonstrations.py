@@ -21,7 +21,8 @@ class Demonstrations(Wrapper):
     """The agent's own adder cuts `episodes` into items, which are then drawn uniformly.
 
     They come with zero extras, which IMPALA and PPO read as an expert who was certain, and with a
-    zero carry. The batch keeps its size, and the agent's table its samples per insert.
+    zero carry. SAD announces the demonstrated move. The batch keeps its size, and the agent's table
+    its samples per insert.
     """
 
     episodes: Sequence[Episode] = dataclasses.field(repr=False)
