@@ -58,6 +58,15 @@ class Command:
         processes = psutil.process_iter(["environ"])
         return [p for p in processes if (p.info["environ"] or {}).get("TEST_MARK") == self._mark]
 
+    def signal_everything(self, number):
+        """As a scheduler does, and in the worst order: the launching process is the last."""
+        others = [each for each in self.survivors() if each.pid != self.process.pid]
+        for process in others:
+            with contextlib.suppress(psutil.Error):
+                process.send_signal(number)
+        time.sleep(0.5)
+        self.process.send_signal(number)
+
     def finish(self, code=0, seconds=PATIENCE):
         """Waits for the end, checks the exit code and that no process is left."""
         self.process.wait(seconds)

@@ -17,10 +17,15 @@ from acmelite.errors import Interrupted
 T = TypeVar("T")
 
 POLL_SECONDS = 0.05
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+SPREAD_SECONDS = 2.0
+"""A scheduler that signals every process of a job has reached all of them within this time."""
+
+_ECHO_SECONDS = 0.3  # `timeout` and `uv run` deliver one Ctrl-C twice, faster than a hand can.
 
 _reason: BaseException | None = None
 _requested_at = 0.0
-_signals = 0
+_is_hurried = False
 _depth = 0
 
 
@@ -39,8 +44,24 @@ def seconds_since_request() -> float:
     return 0.0 if _reason is None else time.monotonic() - _requested_at
 
 
-def signals_received() -> int:
-    return _signals
+def is_hurried() -> bool:
+    """Whether the user pressed Ctrl-C when the process was stopping already.
+
+    No other signal means that. Schedulers and parents repeat theirs, and end with SIGKILL.
+    """
+    return _is_hurried
+
+
+def await_request() -> None:
+    """Another process of the job got a stop signal. Gives it time to reach this one as well."""
+    deadline = time.monotonic() + SPREAD_SECONDS
+    while _reason is None and time.monotonic() < deadline:
+        time.sleep(POLL_SECONDS)
+
+
+def handled_signals() -> list[signal.Signals]:
+    is_under_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
+    return [number for number in STOP_SIGNALS if not (is_under_nohup and number == signal.SIGHUP)]
 
 
 def check() -> None:
@@ -69,8 +90,9 @@ def interruptible() -> Iterator[None]:
 
 
 def _on_signal(number: int, _frame: Any) -> None:
-    global _signals
-    _signals += 1
+    global _is_hurried
+    if number == signal.SIGINT and seconds_since_request() > _ECHO_SECONDS:
+        _is_hurried = True
     if _reason is not None and _depth:
         raise _reason
     request(Interrupted(number))
@@ -79,19 +101,17 @@ def _on_signal(number: int, _frame: Any) -> None:
 @contextlib.contextmanager
 def handling_signals() -> Iterator[None]:
     """Handles the stop signals inside the block. Only the main thread can."""
-    global _reason, _signals
+    global _reason, _is_hurried
     previous = {}
     if threading.current_thread() is threading.main_thread():
-        numbers = [signal.SIGINT, signal.SIGTERM]
-        if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # nohup ignores it.
-            numbers.append(signal.SIGHUP)
-        previous = {number: signal.signal(number, _on_signal) for number in numbers}
+        previous = {number: signal.signal(number, _on_signal) for number in handled_signals()}
     try:
         yield
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
-        _reason, _signals = None, 0
+        _reason = None
+        _is_hurried = False
 
 
 def force() -> None:

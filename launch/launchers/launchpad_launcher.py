@@ -38,7 +38,7 @@ class CourierRelay(Relay):
 
     def run(self) -> None:
         """Serves until the launcher is gone. It is the launcher that answers signals."""
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in interrupts.handled_signals():
             signal.signal(number, lambda *_: None)
         with contextlib.suppress(psutil.Error):
             while self._launcher.status() != psutil.STATUS_ZOMBIE:

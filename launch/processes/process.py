@@ -14,13 +14,15 @@ from typing import Any
 
 from acmelite.launch.processes.rpc import in_background
 from acmelite.launch.program import Resources
-from acmelite.system import accelerators
+from acmelite.system import accelerators, interrupts
 from acmelite.system.activity import Activity
 from acmelite.wire.channel import Channel, ChannelClosedError
 
 # On Linux, prctl(PR_SET_PDEATHSIG, SIGKILL) ends the node with its launcher even if it is paused.
+# Until the node handles signals, SIGINT ends it as SIGTERM does, with no traceback.
 _BOOTSTRAP = """\
-import ctypes, json, sys
+import ctypes, json, signal, sys
+signal.signal(signal.SIGINT, signal.SIG_DFL)
 if sys.platform == "linux":
     ctypes.CDLL(None).prctl(1, 9)
 sys.path[:] = json.loads(sys.argv.pop())
@@ -35,7 +37,8 @@ _DEFAULTS = {
     "PYTHONUNBUFFERED": "1",
     **accelerators.MEMORY_ON_DEMAND,
 }
-
+STOP = "stop"
+"""The launcher's message that ends a service, which a signal alone does not."""
 
 Inbox = queue.SimpleQueue[tuple["Process", Any]]
 
@@ -45,6 +48,7 @@ class Process(abc.ABC):
 
     pid = 0  # Until it is known.
     starting = "starting"  # What it is doing before its first heartbeat.
+    stop_signal: int | None = None  # SIGTERM or the like, if that reached it from outside.
     misplaced = False  # It never ran, as it was sent to a host that had been lost already.
 
     def __init__(self, label: str) -> None:
@@ -125,12 +129,15 @@ class NodeProcess(Process):
     def ask_to_stop(self) -> None:
         self._process.send_signal(signal.SIGTERM)
         self._process.send_signal(signal.SIGCONT)
+        in_background(self.send, STOP)  # The socket of a node that does not read may be full.
 
     def kill(self) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, signal.SIGKILL)
         with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(1)
+            code = self._process.wait(1)
+            if -code in interrupts.STOP_SIGNALS:
+                self.stop_signal = -code
 
     def close(self) -> None:
         self.kill()
@@ -140,7 +147,7 @@ class NodeProcess(Process):
         code = self._process.returncode
         if code is None or code >= 0:
             return f"{self.label} (process {self.pid}) exited with code {code}."
-        hint = " If nobody sent it, the machine ran out of memory." * (code == -signal.SIGKILL)
-        return (
-            f"{self.label} (process {self.pid}) was killed by {signal.Signals(-code).name}.{hint}"
-        )
+        ending = f"{self.label} (process {self.pid}) was killed by {signal.Signals(-code).name}."
+        if code == -signal.SIGKILL:
+            return f"{ending} If nobody sent it, the machine ran out of memory."
+        return ending

@@ -5,7 +5,9 @@ The launching process does no other work, so it answers a signal at once.
 
 import collections
 import contextlib
+import math
 import queue
+import signal
 import time
 from collections.abc import Callable
 from typing import Any
@@ -57,6 +59,7 @@ class Supervisor:
         self._results: dict[str, Any] = {}
         self._failure: BaseException | None = None
         self._stopping = False
+        self._signalled_at: dict[Process, float] = {}  # Infinite once it is asked to stop.
 
     def _start(self, label: str) -> None:
         resources = self._program.resources[label]
@@ -78,13 +81,21 @@ class Supervisor:
         ):
             self._failure = error
 
+    def _is_ending(self) -> bool:
+        if reason := interrupts.reason():
+            self._fail(reason)
+        return self._stopping or self._failure is not None
+
     def _lose(self, process: Process, cause: str) -> None:
         label, most = process.label, self._supervision.max_restarts
         node = self._program.nodes[label]
         self._live.pop(label).close()
-        if label in self._results or (self._stopping and isinstance(node, Service)):
+        if label in self._results or (self._is_ending() and isinstance(node, Service)):
             return
-        if process.misplaced and isinstance(node, Service) and node.restartable:
+        if isinstance(interrupts.reason(), errors.Interrupted):
+            if not process.stop_signal:  # Such a signal kills only a node that has not begun.
+                self._supervision.on_notice(cause)
+        elif process.misplaced and isinstance(node, Service) and node.restartable:
             self._start(label)
         elif not (isinstance(node, Service) and node.restartable and self._may_restart):
             self._fail(errors.RunError(cause))
@@ -98,10 +109,33 @@ class Supervisor:
             )
             self._start(label)
 
+    def _on_hung_up(self, process: Process) -> None:
+        process.kill()
+        if not process.stop_signal:
+            return self._lose(process, process.how_it_ended())
+        if process not in self._signalled_at and not self._is_ending():
+            interrupts.await_request()
+        name = signal.Signals(process.stop_signal).name
+        self._lose(process, f"{process.label} (process {process.pid}) was stopped by {name}.")
+
+    def _on_interrupted(self, process: Process, number: int) -> None:
+        if isinstance(self._program.nodes[process.label], Service):
+            process.stop_signal = process.stop_signal or number  # It hangs up next.
+        else:
+            self._fail(interrupts.reason() or errors.Interrupted(number))
+            self._live.pop(process.label).close()
+
+    def _stop_signalled_services(self) -> None:
+        """A signal that has not reached the launcher by now was meant for that service alone."""
+        for process, since in self._signalled_at.items():
+            if time.monotonic() - since > interrupts.SPREAD_SECONDS and not self._is_ending():
+                process.ask_to_stop()
+                self._signalled_at[process] = math.inf
+
     def _connect(self, caller: Process, label: str, connection: Any) -> None:
         if not isinstance(self._program.nodes[label], Service):
             self._fail(errors.ConfigError(f"{label} is a Worker. Only a Service takes calls."))
-        if self._stopping or self._failure:
+        if self._is_ending():
             return caller.link(connection, None)
         if label not in self._live:
             self._start(label)
@@ -122,14 +156,17 @@ class Supervisor:
             self._supervision.on_notice(f"{label}: on {content[0]}")
             self._list_processes()
         elif kind == "hung up":
-            process.kill()
-            self._lose(process, process.how_it_ended())
+            self._on_hung_up(process)
         elif kind == "returned":
             self._results[label] = content[0]
-        elif kind == "failed" or not isinstance(self._program.nodes[label], Service):
-            self._fail(
-                errors.unpack(*content[0]) if kind == "failed" else errors.Interrupted(*content)
-            )
+        elif kind == "signalled":
+            process.stop_signal = process.stop_signal or content[0]
+            self._signalled_at.setdefault(process, time.monotonic())
+        elif kind == "interrupted":
+            self._on_interrupted(process, *content)
+        elif kind == "failed":
+            if not (self._is_ending() and isinstance(self._program.nodes[label], Service)):
+                self._fail(errors.unpack(*content[0]))
             self._live.pop(label).close()
 
     def _activities(self, process: Process) -> list[Activity]:
@@ -149,16 +186,17 @@ class Supervisor:
                 self._handle(process, *message)
         for process in self._live.values():
             process.tend()
+        self._stop_signalled_services()
         activities = {label: self._activities(process) for label, process in self._live.items()}
         for label, error in self._monitor.update(activities).items():
             self._lose(self._live[label], str(error))
 
     def _stop(self) -> None:
-        """Lets the workers save, then the services close. A second signal cuts that short."""
+        """Lets the workers save, then the services close. A further Ctrl-C cuts that short."""
         self._stopping = True
         workers, asked, begin = self._program.workers(), set(self._results), time.monotonic()
         deadline, closing = begin + _WORKER_GRACE_SECONDS, begin + _SERVICE_GRACE_SECONDS
-        while self._live and interrupts.signals_received() < 2:
+        while self._live and not interrupts.is_hurried():
             busy = [process for label, process in self._live.items() if label in workers]
             for label in self._live.keys() - asked:
                 node = self._program.nodes[label]
@@ -181,10 +219,8 @@ class Supervisor:
             for label, node in self._program.nodes.items():
                 if not (isinstance(node, Service) and node.on_demand):
                     self._start(label)
-            while not self._failure and len(self._results) < len(self._program.workers()):
+            while not self._is_ending() and len(self._results) < len(self._program.workers()):
                 self._tick()
-                if reason := interrupts.reason():
-                    self._fail(reason)
         except Exception as error:
             self._fail(error)
         finally:

@@ -44,6 +44,16 @@ def test_a_stopped_run_resumes_to_the_same_bits(task, number, train, run_dir):
     assert task.run(run_dir, run_distributed=True, num_actors=2) == task.undisturbed
 
 
+@pytest.mark.slow
+def test_a_signal_to_every_process_at_once_is_a_clean_stop(cartpole, train, run_dir):
+    run = train(*cartpole.flags, "--run_distributed", "--num_actors=2", env=PACED)
+    run.wait_for_steps(1000)
+    run.signal_everything(signal.SIGTERM)
+    output = run.finish(143)
+    assert "Stopped and saved" in output and "Restarting" not in output and "Error" not in output
+    assert cartpole.run(run_dir) == cartpole.undisturbed
+
+
 def test_a_killed_actor_is_replaced_and_changes_no_bit(task, train, run_dir):
     run = train(*task.flags, "--run_distributed", "--num_actors=2", env=PACED)
     run.wait_for_steps(task.steps // 4)
