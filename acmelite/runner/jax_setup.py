@@ -15,6 +15,7 @@ import jax
 
 from acmelite.errors import ConfigError
 from acmelite.kernels import choice, self_check
+from acmelite.runner import compile_cache
 from acmelite.runner.settings import RunSettings
 from acmelite.system import accelerators, activity, host, interrupts, variables
 
@@ -75,6 +76,7 @@ def choose(settings: RunSettings, notify: Callable[[str], None]) -> Compute:
             f"many. For the bits of xla_threads={settings.xla_threads}, set "
             f"PJRT_NPROC={settings.xla_threads} before the first JAX call."
         )
+    compile_cache.remove_torn_entries(cache_directory(threads))
     options = {name: getattr(jax.config, name) for name in _INHERITED}
     return Compute(
         cpu_kernels=kernels,
