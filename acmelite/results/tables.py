@@ -1,6 +1,5 @@
 """Reads a log's columns, also as a spreadsheet saves it, and writes CSV that is safe in one."""
 
-import codecs
 import csv
 import io
 import re
@@ -11,33 +10,28 @@ from typing import Any
 import numpy as np
 
 from acmelite.errors import ConfigError
+from acmelite.runner.monitoring import csv_logs
 
 Columns = dict[str, np.ndarray]
 
 _CURE = "Put the original back, or save it as plain CSV with unformatted numbers."
-_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _LINES_ABOVE_HEADER = 20
-_GROUPED = re.compile(r"\d{1,3}([,. '\u00a0\u202f])\d{3}(\1\d{3})*")
 _GROUPED_REAL = re.compile(r"-?\d{1,3}(,\d{3})+\.\d+")
 _COUNTS = ("actor_steps",)  # Whole numbers, in which a separator can only be one of thousands.
 
 
 def _text(path: Path) -> str:
     try:
-        data = path.read_bytes()
+        text = path.read_text(encoding="utf-8-sig")
     except FileNotFoundError:
         return ""
+    except UnicodeDecodeError:
+        raise ConfigError(
+            f"{path} is not UTF-8 text. Put the original back, or save it as CSV UTF-8."
+        ) from None
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}. Make it readable.") from error
-    if data.startswith(_WORKBOOKS):
-        raise ConfigError(f"{path} is a spreadsheet's own file, under a CSV's name. {_CURE}")
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    # After a power cut, a file can end in zeros.
-    return data.decode("utf-16" if is_wide else "utf-8-sig", "replace").rstrip("\0")
-
-
-def _key(title: str) -> str:
-    return "_".join(title.lower().split())
+    return text.rstrip("\0")  # After a power cut, a file can end in zeros.
 
 
 def _find_header(
@@ -47,9 +41,8 @@ def _find_header(
     lacking = list(names)
     for index, line in enumerate(lines[:_LINES_ABOVE_HEADER]):
         for delimiter in ",;\t|":
-            titles = [
-                _key(cell) for cell in next(csv.reader([line[:10_000]], delimiter=delimiter), [])
-            ]
+            cells = next(csv.reader([line[:10_000]], delimiter=delimiter), [])
+            titles = [csv_logs.column_name(cell) for cell in cells]
             absent = [name for name in names if titles.count(name) != 1]
             if not absent:
                 return index, delimiter, titles
@@ -60,10 +53,10 @@ def _find_header(
 def _number(cell: str, name: str, decimal_comma: bool) -> float:
     cell = cell.strip().replace("\u2212", "-")
     if name in _COUNTS:
-        if "e" in cell.lower():  # A spreadsheet saves what it shows, such as 1.28E+06.
+        count = csv_logs.read_count(cell)
+        if count is None:
             raise ValueError
-        if _GROUPED.fullmatch(cell):
-            return float(re.sub(r"\D", "", cell))
+        return count
     if decimal_comma and "." in cell:
         raise ValueError
     if _GROUPED_REAL.fullmatch(cell):

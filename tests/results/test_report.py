@@ -112,7 +112,7 @@ SAME = {
         text.replace(".0,", ",").replace("\n", "\r\n").encode("utf-8-sig")
     ),
     "German": lambda text: text.replace(",", ";").replace(".", ","),
-    "Unicode text": lambda text: text.replace(",", "\t").encode("utf-16"),
+    "tabs": lambda text: text.replace(",", "\t"),
     "quoted": by_line(lambda cells: ",".join(f'"{cell}"' for cell in cells)),
     "quoted decimal commas": by_line(lambda c: ",".join(f'"{x.replace(".", ",")}"' for x in c)),
     "thousands": lambda text: text.replace("\n4000,", '\n"4,000",').replace(
@@ -141,7 +141,8 @@ def test_a_torn_log_or_one_from_a_spreadsheet_gives_the_same_report(name, runs, 
         (lambda text: text.replace(".", ","), "Line 2 of .* more cells than its header"),
         (lambda text: text.replace("1000,", "9000,"), "Were they sorted"),
         (lambda text: text.replace("return", "score"), "no header with one column named return"),
-        (lambda text: b"PK\x03\x04\x14\x00", "a spreadsheet's own file"),
+        (lambda text: b"PK\x03\x04\x14\x00\xa4", "not UTF-8 text.* save it as CSV UTF-8"),
+        (lambda text: text.replace(",", "\t").encode("utf-16"), "not UTF-8 text"),
     ],
 )
 def test_a_log_that_lost_its_meaning_is_refused_with_the_cause(change, message, runs, tmp_path):

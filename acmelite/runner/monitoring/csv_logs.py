@@ -20,6 +20,7 @@ PROGRESS = "progress.csv"
 EPISODE_COLUMNS = ("actor_steps", "seconds", "return", "length")
 EVALUATIONS = "evaluations.csv"
 EVALUATION_COLUMNS = ("actor_steps", "learner_steps", "seconds", "return", "length")
+NAMES = (EPISODES, PROGRESS, EVALUATIONS)
 SHARES = ("environment", "policy", "learner", "replay", "checkpoints", "waiting")
 
 _LAST_OF_FIRST_RELEASE = "metrics"  # Of the columns of progress.csv.
@@ -90,6 +91,13 @@ def _titles(path: Path, header: _Line) -> list[str]:
         f"{path} starts with {header.text.strip(_BLANK)[:40]!r}, not with the header that the run "
         f"wrote. {_CURE}"
     )
+
+
+def check_header(path: Path) -> None:
+    """Refuses, without reading it all, a log to which no run could add rows."""
+    header = next(_lines(path), None)
+    if header and header.is_closed():
+        _titles(path, header)
 
 
 def _step_of(path: Path, line: _Line) -> int:

@@ -40,9 +40,12 @@ def new_path(agent: str, environment: str, seed: int) -> Path:
 
 
 @contextlib.contextmanager
-def claimed(path: Path) -> Iterator[None]:
+def claimed(path: Path, for_sweep: bool = False) -> Iterator[None]:
     """Holds the directory for one run. The kernel lets go of it however this process ends."""
     try:
+        _check_nodes(path)
+        if not (for_sweep or (path / LOCK).exists()):  # A refused folder does not even get a lock.
+            _check_own(path, has_checkpoint=bool(checkpoints.stored(path)))
         path.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(path / LOCK, os.O_RDWR | os.O_CREAT, 0o666)
     except OSError as error:
@@ -77,21 +80,38 @@ def _lock(descriptor: int) -> bool:
     return True
 
 
-def _check_own(path: Path, has_checkpoint: bool) -> None:
+def _stored_object(path: Path) -> dict[str, Any] | None:
+    """None if the file is missing or holds no JSON object."""
     try:
-        version = json.loads((path / CONFIG).read_bytes())["format_version"]
-    except FileNotFoundError:
-        version = versions.RUN_FORMAT
-    except (OSError, ValueError, TypeError, KeyError):
-        version = None
-    versions.refuse_newer(path / CONFIG, version, versions.RUN_FORMAT)
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return None
+    return content if isinstance(content, dict) else None
+
+
+def _check_nodes(path: Path) -> None:
+    """A run overwrites this file and deletes it. It stays behind only after a kill."""
+    nodes = _stored_object(path / NODES)
+    lists_processes = nodes is not None and all(isinstance(pid, int) for pid in nodes.values())
+    if lists_processes and ((path / LOCK).exists() or checkpoints.stored(path)):
+        return
+    # A live run may have written the file since it was read.
+    if (path / NODES).exists() and _stored_object(path / NODES) == nodes:
+        raise ConfigError(
+            f"{path} holds a {NODES} that acmelite did not write. Move it away, or use a new "
+            "--run_dir, so that nothing is overwritten."
+        )
+
+
+def _check_own(path: Path, has_checkpoint: bool) -> None:
+    config = _stored_object(path / CONFIG) or {}
+    versions.refuse_newer(path / CONFIG, config.get("format_version"), versions.RUN_FORMAT)
     if has_checkpoint:
         return  # Each checkpoint has a copy of the config.
-    taken = [
-        name for name in (SUMMARY, csv_logs.EPISODES, csv_logs.PROGRESS) if (path / name).exists()
-    ]
-    taken += [CONFIG] * (version is None)
-    if taken:
+    names = [SUMMARY, *csv_logs.NAMES]
+    if not config.keys() >= {"format_version", "agent", "hyperparameters"}:
+        names.append(CONFIG)  # A run writes its own just before its first checkpoint.
+    if taken := [name for name in names if os.path.lexists(path / name)]:
         raise ConfigError(
             f"{path} holds {', '.join(taken)} but no checkpoint to go on from. Use a new "
             "--run_dir, so that nothing is overwritten."
@@ -106,4 +126,6 @@ def resumable(
     _check_own(path, checkpoint is not None)
     if checkpoint is None:
         return None, []
+    for name in csv_logs.NAMES:
+        csv_logs.check_header(path / name)
     return checkpoint, identity.changes(path, checkpoint, config, allow_changes)

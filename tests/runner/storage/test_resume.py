@@ -198,7 +198,7 @@ def test_a_log_saved_by_a_spreadsheet_goes_on_or_is_refused(run_dir):
     log = run_dir / "episodes.csv"
     text = log.read_text()
     log.write_text(text.replace(",", ";"))
-    with pytest.raises(ConfigError, match="saved by another program"):
+    with pytest.raises(ConfigError, match="has semicolons"):
         go(run_dir, 400)
     log.write_bytes(text.strip().replace("\n", "\r\n").encode("utf-8-sig"))
     assert go(run_dir, 400).episodes == len(log.read_text().splitlines()) - 1
