@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from acmelite.errors import AcmeliteError, ConfigError, Interrupted
+from acmelite.errors import AcmeliteError, ConfigError, Interrupted, SpecError
 from acmelite.system import streams
 
 _USAGE = """\
@@ -34,7 +34,7 @@ def exit_after(work: Callable[[], int | None]) -> NoReturn:
     except AcmeliteError as error:
         with contextlib.suppress(OSError):
             print(f"Error: {error}", file=sys.stderr)
-        code = 2 if isinstance(error, ConfigError) else 1
+        code = 2 if isinstance(error, (ConfigError, SpecError)) else 1
     if code == 0:
         sys.exit(0)
     for stream in (sys.stdout, sys.stderr):

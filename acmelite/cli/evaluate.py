@@ -5,7 +5,7 @@ import json
 from collections.abc import Sequence
 
 from acmelite import environments
-from acmelite.cli.flags import Flags
+from acmelite.cli.flags import Flags, fields_of
 from acmelite.config import Config, setting
 from acmelite.errors import ConfigError
 from acmelite.results import cross_play, evaluation
@@ -68,15 +68,15 @@ def _evaluate(arguments: Sequence[str]) -> None:
     flags.add("Evaluation", EvaluationSettings)
     flags.add("Evaluation", _Output)
     flags.add("Atari, as in the run unless given", environments.AtariProtocol)
-    folders = flags.parse(arguments, _USAGE, paths=True)
+    texts, folders = flags.parse(arguments, _USAGE, paths=True)
     if not folders:
         raise ConfigError("Name the run: acmelite evaluate RUN_DIR")
-    settings, output = (
-        EvaluationSettings(**flags.given(EvaluationSettings)),
-        _Output(**flags.given(_Output)),
-    )
+    values = flags.values(texts)
+    settings = EvaluationSettings.from_mapping(values)
+    output = _Output.from_mapping(values)
     stored = [saved_policy.load(folder) for folder in folders]
-    environment = evaluation.named_environment(stored[0], **flags.given(environments.AtariProtocol))
+    protocol = fields_of(environments.AtariProtocol, values)
+    environment = evaluation.named_environment(stored[0], **protocol)
     if len(stored) == 1:
         result = evaluation.of_stored(stored[0], environment, settings, output.video)
         filmed = f"\nThe first episode is in {output.video}." * bool(output.video)

@@ -13,10 +13,10 @@ _MOST_NOTES = 10
 def main(arguments: Sequence[str]) -> None:
     flags = Flags()
     flags.add("Report", document.ReportSettings)
-    folders = flags.parse(arguments, _USAGE, paths=True)
+    texts, folders = flags.parse(arguments, _USAGE, paths=True)
     if not folders:
         raise ConfigError("Name the runs: acmelite report runs")
-    settings = document.ReportSettings(**flags.given(document.ReportSettings))
+    settings = document.ReportSettings.from_mapping(flags.values(texts))
     count, notes = document.write(folders, settings)
     for note in notes[:_MOST_NOTES]:
         print(f"Note: {note}")

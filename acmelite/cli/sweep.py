@@ -4,78 +4,36 @@ import collections
 import contextlib
 import dataclasses
 import itertools
+import json
 import re
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from acmelite.cli import train
-from acmelite.cli.flags import Flags
-from acmelite.errors import ConfigError, RunError
-from acmelite.results import atari57
+from acmelite import environments
+from acmelite.builder import Builder
+from acmelite.cli import axes, train
+from acmelite.cli.flags import Flags, fields_of
+from acmelite.errors import ConfigError, RunError, SpecError
 from acmelite.runner.settings import RunSettings
-from acmelite.sweep import coordinator, slots
+from acmelite.sweep import coordinator, ledger, slots
+from acmelite.sweep.checks import Checker
 from acmelite.sweep.settings import SweepSettings
 
-_USAGE = """\
+_USAGE = f"""\
 usage: acmelite sweep <agent> --run_dir=DIR [flags of `acmelite train <agent>`]
-Trains every combination of the values that are separated by commas. For example:
+Trains every combination of the values that are separated by commas, up to {axes.MOST_RUNS:,} runs:
   acmelite sweep impala --run_dir=sweeps/a --env_name=atari57 --seed=0-2 --lstm_size=0,256"""
 _OWN = {field.name for field in dataclasses.fields(SweepSettings)}
-_MOST_RUNS = 100_000
 
 
-def _pairs(arguments: Sequence[str], *known: Flags) -> Iterator[tuple[str, str | None]]:
-    """Each flag's name, with its value if it has one."""
-    remaining = iter(arguments)
-    for argument in remaining:
-        if not argument.startswith("-"):
-            raise ConfigError(
-                f"Unexpected argument {argument!r}. Write a list without spaces: --seed=0,1,2."
-            )
-        name, has_value, value = argument.lstrip("-").partition("=")
-        if has_value:
-            yield name, value
-        else:
-            yield name, next(remaining, "") if any(f.takes_value(name) for f in known) else None
+class _Variant(NamedTuple):
+    """The runs that differ only in their seed."""
 
-
-def _values(name: str, text: str) -> list[str]:
-    values: list[str] = []
-    for value in map(str.strip, text.split(",")):
-        span = re.fullmatch(r"(\d+)-(\d+)", value) if name == "seed" else None
-        if span and 0 <= int(span[2]) - int(span[1]) < _MOST_RUNS:
-            values += map(str, range(int(span[1]), int(span[2]) + 1))
-        elif name == "env_name" and value.lower() == "atari57":
-            values += atari57.references()
-        else:
-            values.append(value)
-    return list(dict.fromkeys(values))
-
-
-def _folder(*parts: str) -> str:
-    return "/".join(re.sub(r"[^\w.,=+-]+|^\.", "_", part) for part in parts if part)
-
-
-def _plan(agent: Any, given: dict[str, str | None]) -> tuple[list[coordinator.Job], slots.Needs]:
-    """Checks every run's flags before any starts. Also says what the runs need."""
-    switches = [f"--{name}" for name, value in given.items() if value is None]
-    axes = {name: _values(name, value) for name, value in given.items() if value is not None}
-    axes = {"seed": axes.pop("seed", ["0"]), **axes}  # Every game gets its first seed first.
-    varied = [name for name in axes if len(axes[name]) > 1 and name not in ("seed", "env_name")]
-    jobs, runs = [], []
-    for values in itertools.product(*axes.values()):
-        chosen = dict(zip(axes, values, strict=True))
-        arguments = sorted([*switches, *(f"--{name}={value}" for name, value in chosen.items())])
-        environment, _, settings = train.read(agent, arguments)
-        completed = RunSettings.completed(settings)
-        runs.append(completed)
-        arm = ",".join(f"{name}={chosen[name]}" for name in varied)
-        folder = _folder(arm, environment.name, f"seed{completed.seed}")
-        jobs.append(coordinator.Job(folder, [agent.BUILDER.name, *arguments]))
-    ((folder, count),) = collections.Counter(job.folder for job in jobs).most_common(1)
-    if count > 1:
-        raise ConfigError(f"The sweep names the run {folder} twice. List each value once.")
-    return jobs, slots.Needs.of(runs)
+    texts: dict[str, str]
+    label: str  # The varied flags other than the environment, as in a folder's name.
+    builder: Builder
+    environment: environments.EnvironmentFactory
+    settings: RunSettings
 
 
 def _say(text: str) -> None:
@@ -83,15 +41,89 @@ def _say(text: str) -> None:
         print(text, flush=True)
 
 
+def _folder(*parts: str) -> str:
+    return "/".join(re.sub(r"[^\w.,=+-]+|^\.", "_", part) for part in parts if part)
+
+
+@contextlib.contextmanager
+def _naming(texts: Mapping[str, str], lists: Mapping[str, Sequence[str]]) -> Iterator[None]:
+    """Adds to an error which of the runs it is about."""
+    try:
+        yield
+    except (ConfigError, SpecError) as error:
+        varied = " ".join(f"--{name}={texts[name]}" for name in texts if len(lists[name]) > 1)
+        if not varied:
+            raise
+        raise type(error)(f"With {varied}: {error} No run was started.") from error
+
+
+def _variants(agent: Any, flags: Flags, lists: Mapping[str, Sequence[str]]) -> list[_Variant]:
+    names = [name for name in lists if name != "seed"]
+    varied = [name for name in names if len(lists[name]) > 1 and name != "env_name"]
+    variants = []
+    for combination in itertools.product(*(lists[name] for name in names)):
+        texts = dict(zip(names, combination, strict=True))
+        label = ",".join(f"{name}={texts[name]}" for name in varied)
+        with _naming(texts, lists):
+            values = flags.values(texts)
+            builder = agent.BUILDER(train.config_of(agent, values))
+            environment = train.environment_of(agent, values)
+            settings = RunSettings.completed(fields_of(RunSettings, values))
+        variants.append(_Variant(texts, label, builder, environment, settings))
+    return variants
+
+
+def _expected(variant: _Variant, configured: Builder) -> dict[str, Any]:
+    """What the config.json of each of its runs must say."""
+    config = {
+        **dataclasses.asdict(variant.settings),
+        "agent": configured.name,
+        "hyperparameters": configured.hyperparameters(),
+        "environment": variant.environment.describe(),
+    }
+    recorded = ledger.recorded_flags(json.loads(json.dumps(config)))
+    names = ["agent", "env_name", *variant.texts]
+    return {name: recorded[name] for name in names if name in recorded}
+
+
+def _plan(
+    agent: Any, flags: Flags, lists: Mapping[str, Sequence[str]], sweep: SweepSettings
+) -> tuple[list[ledger.Job], slots.Needs]:
+    """Checks every run before any starts, the cheapest checks first. Also says what they need."""
+    seeds = {text: RunSettings(seed=flags.value("seed", text)).seed for text in lists["seed"]}
+    variants = _variants(agent, flags, lists)
+    folders = [_folder(variant.label, variant.environment.name) for variant in variants]
+    ((folder, count),) = collections.Counter(folders).most_common(1)
+    if count > 1:
+        raise ConfigError(f"The sweep names the runs in {folder} twice. List each value once.")
+
+    checker, expected = Checker(sweep), []
+    for variant in variants:
+        with _naming(variant.texts, lists):
+            configured = checker.check(variant.builder, variant.environment, variant.settings)
+        expected.append(_expected(variant, configured))
+
+    jobs = []
+    for text, seed in seeds.items():  # Every game gets its first seed first.
+        for variant, folder, recorded in zip(variants, folders, expected, strict=True):
+            texts = variant.texts | {"seed": text}
+            arguments = [agent.BUILDER.name, *sorted(flags.argument(*t) for t in texts.items())]
+            jobs.append(ledger.Job(f"{folder}/seed{seed}", arguments, recorded | {"seed": seed}))
+    return jobs, slots.Needs.of([variant.settings for variant in variants])
+
+
 def main(agent: Any, arguments: Sequence[str]) -> None:
-    flags = Flags()
+    flags = train.flags_of(agent, without=_OWN)
     flags.add("Sweep", SweepSettings)
-    given = dict(_pairs(arguments, flags, train.flags_of(agent)))
-    own = [name for name in given if name in _OWN or name in ("h", "help")]
-    flags.parse([f"--{n}={given.pop(n)}" if n in _OWN else "--help" for n in own], _USAGE)
-    settings = SweepSettings(**flags.given(SweepSettings))
-    jobs, needs = _plan(agent, given)
-    if failed := coordinator.run(jobs, settings, needs, _say):
+    texts = flags.parse(arguments, _USAGE).texts
+    settings = SweepSettings(**flags.values(fields_of(SweepSettings, texts)))
+    lists = axes.of(flags, {name: text for name, text in texts.items() if name not in _OWN})
+    jobs, needs = _plan(agent, flags, lists, settings)
+
+    def read_flags(stored: Sequence[str]) -> dict[str, Any]:
+        return flags.values(flags.parse(stored).texts)
+
+    if failed := coordinator.run(jobs, settings, needs, read_flags, _say):
         raise RunError(
             f"{len(failed)} of {len(jobs)} runs failed: {', '.join(failed)}. Each one's "
             f"{coordinator.OUTPUT} says why. The same command tries them again."

@@ -1,11 +1,11 @@
 """`acmelite train`, which the scripts in `examples/` share."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from acmelite import environments
-from acmelite.cli.flags import Flags
+from acmelite.cli.flags import Flags, fields_of
 from acmelite.config import Config, setting
 from acmelite.errors import ConfigError
 from acmelite.runner.run import run
@@ -26,28 +26,37 @@ class CommandLine(NamedTuple):
     settings: dict[str, Any]  # For `acmelite.run`.
 
 
-def flags_of(agent: Any) -> Flags:
+def flags_of(agent: Any, without: Collection[str] = ()) -> Flags:
     flags = Flags()
     flags.add("Run", _Task)
-    flags.add("Run", RunSettings)
+    flags.add("Run", RunSettings, without)
     flags.add("Agent", agent.CONFIG)
     flags.add("Atari", environments.AtariProtocol)
     return flags
+
+
+def config_of(agent: Any, values: Mapping[str, Any]) -> Any:
+    """The agent's config: its preset, with the flags on top."""
+    preset = _Task.from_mapping(values).preset
+    if preset is not None and preset not in agent.PRESETS:
+        presets = ", ".join(agent.PRESETS)
+        raise ConfigError(f"There is no preset {preset!r}. The presets are: {presets}.")
+    base = agent.PRESETS[preset] if preset else agent.CONFIG()
+    return dataclasses.replace(base, **fields_of(agent.CONFIG, values))
+
+
+def environment_of(agent: Any, values: Mapping[str, Any]) -> environments.EnvironmentFactory:
+    protocol = environments.AtariProtocol.from_mapping(values)
+    return environments.make(values.get("env_name", agent.ENV_NAME), protocol)
 
 
 def read(agent: Any, arguments: Sequence[str]) -> CommandLine:
     """`agent` is a module with a `CONFIG`, its `PRESETS` and a default `ENV_NAME`."""
     flags, presets = flags_of(agent), ", ".join(agent.PRESETS)
     usage = f"{agent.__doc__}\nDefault environment: {agent.ENV_NAME}. Presets: {presets}."
-    flags.parse(arguments, usage)
-    task = _Task(**flags.given(_Task))
-    if task.preset is not None and task.preset not in agent.PRESETS:
-        raise ConfigError(f"There is no preset {task.preset!r}. The presets are: {presets}.")
-    base = agent.PRESETS[task.preset] if task.preset else agent.CONFIG()
-    config = dataclasses.replace(base, **flags.given(agent.CONFIG))
-    protocol = environments.AtariProtocol(**flags.given(environments.AtariProtocol))
-    name = agent.ENV_NAME if task.env_name is None else task.env_name
-    return CommandLine(environments.make(name, protocol), config, flags.given(RunSettings))
+    values = flags.values(flags.parse(arguments, usage).texts)
+    config = config_of(agent, values)
+    return CommandLine(environment_of(agent, values), config, fields_of(RunSettings, values))
 
 
 def main(agent: Any, arguments: Sequence[str]) -> None:

@@ -25,7 +25,7 @@ _SILENT_SECONDS = 5.0
 
 @dataclasses.dataclass(frozen=True)
 class EvaluationSettings(Config):
-    episodes: int = setting(30, "Whole episodes to play.", minimum=1)
+    episodes: int = setting(30, "Whole episodes to play.", minimum=1, maximum=1_000_000)
     seed: int = setting(0, "Decides the episodes.", minimum=0, maximum=2**63 - 1)
 
 

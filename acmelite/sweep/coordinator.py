@@ -3,21 +3,20 @@
 import collections
 import contextlib
 import os
-import re
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from acmelite import launch
 from acmelite.errors import ConfigError
 from acmelite.launch.launchers import ray_cluster, ray_launcher
 from acmelite.launch.supervision.supervisor import SAVING
-from acmelite.results.runs import SWEEP, read_json
-from acmelite.runner.storage import atomic, run_directory, versions
+from acmelite.results.runs import SWEEP
+from acmelite.runner.storage import run_directory
 from acmelite.sweep import slots
+from acmelite.sweep.ledger import Job, Ledger, ReadFlags
 from acmelite.sweep.settings import SweepSettings
 from acmelite.system import activity, host, interrupts
 
@@ -26,7 +25,8 @@ OUTPUT = "output.txt"
 _ATTEMPTS = 3  # Of a run whose slot is lost under it.
 # On Linux the run gets SIGTERM, and so saves itself, if its slot is killed.
 _TRAIN = """\
-import ctypes, sys
+import ctypes, signal, sys
+signal.signal(signal.SIGINT, signal.SIG_DFL)
 if sys.platform == "linux":
     ctypes.CDLL(None).prctl(1, 15)
 from acmelite.cli.commands import main
@@ -34,9 +34,8 @@ main()
 """
 
 
-class Job(NamedTuple):
-    folder: str  # Within the sweep's.
-    arguments: list[str]  # Of `acmelite train`.
+def _stopped_by_signal(code: int) -> bool:
+    return any(code in (-number, 128 + number) for number in interrupts.STOP_SIGNALS)
 
 
 class Slot:
@@ -63,6 +62,8 @@ class Slot:
                 process.terminate()
                 if not process.wait():
                     return None
+                if _stopped_by_signal(process.returncode):
+                    interrupts.await_request()  # Then it is the sweep that stops, with no failure.
                 output.seek(start)
                 _, found, message = f"\n{output.read()}".rpartition("\nError: ")
         except OSError as error:
@@ -93,7 +94,8 @@ def _coordinate(handles: Sequence[launch.Handle], sweep_dir: str, jobs: Sequence
                 job = waiting.popleft()
                 attempts[job.folder] += 1
                 clients[index] = clients.get(index) or slot.connect()
-                running[index] = job, clients[index].call("train", sweep_dir, *job)
+                call = clients[index].call("train", sweep_dir, job.folder, job.arguments)
+                running[index] = job, call
                 launch.report(("started", job.folder, None))
     with activity.doing(f"{SAVING} the runs under way"):
         while not all(call.done() for _, call in running.values()):
@@ -101,47 +103,25 @@ def _coordinate(handles: Sequence[launch.Handle], sweep_dir: str, jobs: Sequence
     interrupts.check()
 
 
-class _Ledger:
-    """sweep.json: each run's folder, its arguments, and how it last ended."""
-
-    def __init__(self, sweep_dir: Path) -> None:
-        self._path, content = sweep_dir / SWEEP, read_json(sweep_dir / SWEEP)
-        if content:
-            versions.refuse_newer(self._path, content.get("format_version"), versions.SWEEP_FORMAT)
-        self.runs: dict[str, dict[str, Any]] = content.get("runs", {})
-
-    def save(self) -> None:
-        atomic.replace_json(
-            self._path, {"format_version": versions.SWEEP_FORMAT, "runs": self.runs}
-        )
-
-    def place(self, jobs: Sequence[Job]) -> list[Job]:
-        """A run keeps its folder when the sweep grows, or takes more steps."""
-
-        def identity(arguments: Sequence[str]) -> tuple[str, ...]:
-            return tuple(sorted(x for x in arguments if not re.match(r"--?num_steps=", x)))
-
-        known = {identity(entry["arguments"]): folder for folder, entry in self.runs.items()}
-        return [job._replace(folder=known.get(identity(job.arguments), job.folder)) for job in jobs]
-
-    def is_done(self, job: Job) -> bool:
-        entry, folder = self.runs.get(job.folder, {}), self._path.parent / job.folder
-        if entry.get("arguments") != job.arguments or not entry.get("finished"):
-            return False
-        return (folder / run_directory.SUMMARY).exists()
-
-
 def run(
-    jobs: Sequence[Job], settings: SweepSettings, needs: slots.Needs, say: Callable[[str], None]
+    jobs: Sequence[Job],
+    settings: SweepSettings,
+    needs: slots.Needs,
+    read_flags: ReadFlags,
+    say: Callable[[str], None],
 ) -> list[str]:
     """Trains the runs that have not finished. Returns the folders of those that failed."""
     sweep_dir, failed = Path(str(settings.run_dir)).expanduser().absolute(), list[str]()
     if (sweep_dir / run_directory.CONFIG).exists():
         raise ConfigError(f"{sweep_dir} holds a single run. Give the sweep another --run_dir.")
     with contextlib.ExitStack() as stack:
-        stack.enter_context(run_directory.claimed(sweep_dir))
-        ledger = _Ledger(sweep_dir)
-        left = {job.folder: job for job in ledger.place(jobs) if not ledger.is_done(job)}
+        Ledger(sweep_dir, read_flags)  # Refuses somebody else's sweep.json before a lock is made.
+        stack.enter_context(run_directory.claimed(sweep_dir, for_sweep=True))
+        ledger = Ledger(sweep_dir, read_flags)
+        placed = ledger.place(jobs)
+        for job in placed:
+            ledger.check_folder(job)
+        left = {job.folder: job for job in placed if not ledger.is_done(job)}
         done = len(jobs) - len(left)
         say(f"{len(jobs)} runs in {sweep_dir}, of which {done} have finished.")
         if not left:
@@ -151,16 +131,14 @@ def run(
         def on_report(message: tuple[str, str, str | None]) -> None:
             nonlocal done
             kind, folder, error = message
-            done += kind == "ended"
-            finished = kind == "ended" and not error
-            ledger.runs[folder] = {
-                "arguments": left[folder].arguments,
-                "finished": finished,
-                "error": error,
-            }
-            ledger.save()
-            failed.extend([folder] * bool(error))
-            outcome = f"FAILED: {error}" if error else "finished" if finished else "started"
+            job, outcome = left[folder], kind
+            if kind == "ended":
+                done += 1
+                error = error or ledger.mismatch(job)
+                outcome = f"FAILED: {error}" if error else "finished"
+            if error:
+                failed.append(folder)
+            ledger.record(job, finished=outcome == "finished", error=error)
             say(f"[{done}/{len(jobs)}] {folder}: {outcome}")
 
         cluster = None

@@ -91,3 +91,17 @@ def test_a_terminal_gets_a_bar_and_one_process_a_hint(train):
     run.finish()
     assert re.search(r"\r100%\|.*\| [\d,]+ steps, [\d,]+ steps/s, .* left, return", shown.decode())
     assert "Add --run_distributed" in shown.decode()
+
+
+@pytest.mark.slow
+def test_an_agent_that_does_not_fit_the_environment_is_bad_input(command, tmp_path):
+    run = command("-m", "acmelite", "train", "sac", "--env_name=CartPole-v1", cwd=tmp_path)
+    assert "Traceback" not in run.finish(2)
+
+
+@pytest.mark.slow
+def test_it_trains_with_standard_output_closed(train, run_dir):
+    run = train("--num_steps=500", preexec_fn=lambda: os.close(1))
+    assert run.finish() == ""
+    assert read_json(run_dir, "summary")["finished"]
+    assert (run_dir / ".lock").read_bytes() == b""

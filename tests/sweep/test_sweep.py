@@ -4,9 +4,6 @@ import signal
 import psutil
 import pytest
 
-from acmelite import agents
-from acmelite.cli import sweep
-from acmelite.errors import ConfigError
 from tests.commands import contents, read_json, result, wait_until
 from tests.gpus import FakeGPUs
 from tests.results.logs import Report
@@ -39,7 +36,7 @@ def test_a_failed_run_ends_no_other_and_is_the_only_one_tried_again(start, run_d
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("fault", ["ctrl-c", "killed sweep", "killed slot"])
+@pytest.mark.parametrize("fault", ["ctrl-c", "scheduler", "killed sweep", "killed slot"])
 def test_it_resumes_where_it_stopped(fault, start, train, run_dir, tmp_path):
     flags = "--env_name=tests.toys:Moody-v0", "--num_steps=6000", "--log_seconds=0.1"
     first, folder = start(*flags, env=mood(step_seconds=0.002)), run_dir / MOODY / "seed0"
@@ -51,6 +48,12 @@ def test_it_resumes_where_it_stopped(fault, start, train, run_dir, tmp_path):
     if fault == "killed slot":
         psutil.Process(read_json(folder, "nodes")["learner"]).parent().kill()
         assert "Restarting it" in first.finish()
+    elif fault == "scheduler":
+        first.signal_everything(signal.SIGTERM)
+        output = first.finish(143)
+        assert "FAILED" not in output and "Restarting" not in output
+        assert 0 < read_json(folder, "summary")["actor_steps"] < 6000
+        start(*flags).finish()
     else:
         os.kill(first.process.pid, signal.SIGINT if fault == "ctrl-c" else signal.SIGKILL)
         assert "Traceback" not in first.finish(130 if fault == "ctrl-c" else -signal.SIGKILL)
@@ -67,38 +70,3 @@ def test_runs_spread_over_the_gpus_and_those_that_share_one_reserve_no_memory(st
     flags = "--env_name=CartPole-v1", "--num_steps=100", "--seed=0-2", "--parallel=3"
     start(*flags, env=gpus.variables | {"XLA_PYTHON_CLIENT_PREALLOCATE": "true"}).finish()
     assert gpus.openings() == [("0", False), ("0", False), ("1", False)]
-
-
-@pytest.fixture
-def planned(monkeypatch):
-    def plan(*flags):
-        jobs = []
-        monkeypatch.setattr(sweep.coordinator, "run", lambda given, *_: jobs.extend(given))
-        sweep.main(agents.named("impala"), ["--run_dir=unused", *flags])
-        return jobs
-
-    return plan
-
-
-def test_lists_ranges_and_the_suite_are_axes(planned):
-    jobs = planned("--env_name=atari57", "--seed", "0-1", "--lstm_size=0,8", "--nojit")
-    assert len({job.folder for job in jobs}) == 57 * 2 * 2
-    flags = ["--env_name=Zaxxon", "--lstm_size=8", "--nojit", "--seed=1"]
-    assert jobs[-1] == ("lstm_size=8/Zaxxon/seed1", ["impala", *flags])
-
-
-@pytest.mark.parametrize(
-    ("flag", "message"),
-    [
-        ("--env_name=Pong,Pnog", "no environment 'Pnog'"),
-        ("--env_name=Pong,ALE/Pong-v5", "Pong/seed0 twice"),
-        ("--learning_rate=1e-3,-1", "0 or more"),
-        ("--seeds=0,1", "Did you mean --seed"),
-        ("--seed=3-1", "a whole number"),
-        ("--run_gpus=1", "need --launcher=ray"),
-        ("--ray_variables=A,B", "need --launcher=ray"),
-    ],
-)
-def test_a_mistake_in_any_run_is_found_before_the_first_starts(flag, message, planned):
-    with pytest.raises(ConfigError, match=message):
-        planned(flag)

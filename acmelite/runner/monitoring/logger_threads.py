@@ -19,14 +19,26 @@ _HURRIED_SECONDS = 0.5  # After a signal or an error.
 _PROGRESS = ("mean_return", "learner_steps", "samples_per_insert", "policy_lag")
 
 
-def _named(name: str) -> Logger:
+@contextlib.contextmanager
+def _making(name: str) -> Iterator[None]:
     try:
-        return pkgutil.resolve_name(name)()
+        yield
     except (ImportError, AttributeError, ValueError, TypeError) as error:
         raise ConfigError(
             f"Cannot make the logger {name!r}: {error}. Give module:function, with the module's "
             "folder on PYTHONPATH. The function takes no arguments."
         ) from error
+
+
+def check_name(name: str) -> None:
+    """Makes no logger, as that may open a session with a service."""
+    with _making(name):
+        pkgutil.resolve_name(name)
+
+
+def _named(name: str) -> Logger:
+    with _making(name):
+        return pkgutil.resolve_name(name)()
 
 
 def _values(status: Mapping[str, Any]) -> dict[str, float]:
@@ -62,7 +74,8 @@ class Logbook:
         for logger in loggers:
             if not isinstance(logger, Logger):
                 raise ConfigError(f"{logger!r} is no logger. Subclass acmelite.loggers.Logger.")
-        loggers += [TensorBoard()] * settings.tensorboard
+        if settings.tensorboard:
+            loggers.append(TensorBoard())
         self._lanes, self._say = [_Lane(logger, say) for logger in loggers], say
         self._start: tuple[Any, ...] = ()
 
