@@ -99,7 +99,9 @@ def store_for(feeds, records, page_steps, frame_stack=1, storage="raw", threaded
     record = trees.map_leaves(lambda leaf: np.asarray(leaf[0, 0]), records)
     layout, settings = Layout(page_steps, frame_stack - 1), RunSettings(frame_storage=storage)
     device = jax.devices()[0]
-    frames = frame_storage.make(settings, record.observation, layout, 2, device, None)
+    frames = frame_storage.make(
+        settings, record.observation, layout, frame_storage.PageCounts(2, 2), device, None
+    )
     return Store(feeds, record, layout, frames, 0, threaded)
 
 

@@ -74,7 +74,7 @@ def save(store: Store, with_tables: bool) -> Iterator[Tree]:
     yield {
         "tables": tables,
         "pending": [list(pending) for pending in store.pending],
-        "streams": {first: [s.unfinished for s in own] for first, own in store.streams.items()},
+        "streams": {first: [s.save() for s in own] for first, own in store.streams.items()},
         "largest_priority": store.largest_priority,
         "page_count": store.pages.count,
     }
@@ -113,6 +113,6 @@ def restore(store: Store, pieces: Iterator[Tree]) -> bool:
         pending += (NewItems(renumbered(items), priorities) for items, priorities in blocks)
     for first, states in saved["streams"].items():
         for stream, (tail, starts, pages) in zip(store.start_streams(first), states, strict=True):
-            stream.unfinished = Unfinished(tail, starts, new_page[pages])
+            stream.restore(Unfinished(tail, starts, new_page[pages]), store.steps.record)
     store.largest_priority = saved["largest_priority"]
     return bool(tables)

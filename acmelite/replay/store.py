@@ -127,7 +127,7 @@ class Store:
         for pending in self.pending:
             yield from (new.items.pages for new in pending)
         for streams in self.streams.values():
-            yield from (stream.unfinished.pages for stream in streams if stream.unfinished)
+            yield from (stream.pages for stream in streams)
 
     def _sweep_if_due(self) -> None:
         if self.pages.is_due_for_sweep():

@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 
@@ -22,23 +23,29 @@ _SMALLEST_ON_DEVICE = 1024  # Bytes per observation. Smaller ones cost little to
 _MOST_THREADS = 8
 
 
-def pages_needed(feeds: Sequence[Feed], layout: pages.Layout, rollout: Rollout) -> int:
-    """About the most that are in use: for full tables, and for items that are not yet in one."""
+class PageCounts(NamedTuple):
+    in_tables: int  # When they are full.
+    in_use: int  # About the most, with unfinished items and with pages that are not yet swept.
+
+
+def pages_needed(feeds: Sequence[Feed], layout: pages.Layout, rollout: Rollout) -> PageCounts:
     in_tables = math.ceil(sum(map(steps_held, feeds)) / layout.page_steps)
     unfinished = max(layout.span(feed.adder.length) for feed in feeds) + 2
-    return pages.most_in_use(in_tables + rollout.num_environments * unfinished)
+    return PageCounts(
+        in_tables, pages.most_in_use(in_tables + rollout.num_environments * unfinished)
+    )
 
 
-def automatic(frame_bytes: int, total_bytes: int, accelerator_bytes: int | None) -> list[str]:
+def automatic(frame_bytes: int, table_bytes: int, accelerator_bytes: int | None) -> list[str]:
     """The kinds that fit, the fastest first. `accelerator_bytes` is None on a CPU.
 
     Beside a CPU's step, decompression costs next to nothing, so memory counts for more there.
     """
     if accelerator_bytes is None:
-        return ["raw" if total_bytes <= ALWAYS_RAW_BYTES else "compressed"]
-    fits_host = total_bytes <= max(_SHARE_OF_MEMORY * host.available_memory(), ALWAYS_RAW_BYTES)
+        return ["raw" if table_bytes <= ALWAYS_RAW_BYTES else "compressed"]
+    fits_host = table_bytes <= max(_SHARE_OF_MEMORY * host.available_memory(), ALWAYS_RAW_BYTES)
     on_host = "raw" if fits_host else "compressed"
-    if frame_bytes >= _SMALLEST_ON_DEVICE and total_bytes <= _SHARE_OF_MEMORY * accelerator_bytes:
+    if frame_bytes >= _SMALLEST_ON_DEVICE and table_bytes <= _SHARE_OF_MEMORY * accelerator_bytes:
         return ["device", on_host]
     return [on_host]
 
@@ -47,18 +54,19 @@ def make(
     settings: RunSettings,
     observation: Tree,
     layout: pages.Layout,
-    page_count: int,
+    counts: PageCounts,
     device: jax.Device,
     accelerator_bytes: int | None,
 ) -> frames.FrameStorage:
     frame_bytes = trees.nbytes(observation)
-    total_bytes = page_count * layout.page_steps * frame_bytes
+    page_count, page_bytes = counts.in_use, layout.page_steps * frame_bytes
+    total_bytes = page_count * page_bytes
     if settings.frame_storage != "auto":
         kinds = [settings.frame_storage]
     elif settings.replay == "reverb":
         kinds = ["raw"]  # Reverb holds the tables' frames, and these are only passing through.
     else:
-        kinds = automatic(frame_bytes, total_bytes, accelerator_bytes)
+        kinds = automatic(frame_bytes, counts.in_tables * page_bytes, accelerator_bytes)
     threads = 1 if accelerator_bytes is None else min(max(host.cores() // 4, 2), _MOST_THREADS)
     for kind in kinds:
         if kind == "compressed":

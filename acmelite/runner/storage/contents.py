@@ -15,7 +15,8 @@ from acmelite.runner.experiment import Experiment
 from acmelite.runner.planning import resource_checks
 from acmelite.runner.storage import migrations
 from acmelite.runner.storage.checkpoints import Checkpoint
-from acmelite.runner.training.trainer import Snapshot, Trainer
+from acmelite.runner.training.pipeline import Snapshot
+from acmelite.runner.training.trainer import Trainer
 from acmelite.trees import Tree
 from acmelite.wire import codec
 
@@ -59,7 +60,7 @@ def _check_finite(trainer: Trainer, state: dict[str, np.ndarray], params: Tree) 
 def parts(
     experiment: Experiment, trainer: Trainer, extra: dict[str, Any]
 ) -> Iterator[tuple[str, Tree]]:
-    """The parts of a checkpoint, made one at a time. The learner's outcomes must have been read."""
+    """The parts of a checkpoint, made one at a time. The pipeline must be standing still."""
     state, spec, store = trainer.learning.save(), experiment.spec, trainer.store
     params = trainer.learning.params()
     _check_finite(trainer, state, params)
@@ -111,7 +112,7 @@ def restore(
         )
         return False
     trainer.journals[:] = journals
-    trainer.rounds = {key: Snapshot(*snapshot) for key, snapshot in saved["rounds"].items()}
+    trainer.rounds.update({key: Snapshot(*fields) for key, fields in saved["rounds"].items()})
     pieces = migrations.replay_pieces(checkpoint, trainer.store, trainer.rollout)
     has_tables = snapshots.restore(trainer.store, pieces)
     trainer.pipeline.restore(saved["drawn"], saved["delayed"], has_tables)

@@ -152,20 +152,29 @@ class Learning:
             self._apply.prepare(self._state, [result] * self._slices)
         return seconds * calls
 
-    def step(self, batch: Batch, count: int = 1) -> Outcome:
-        """If this raises, the state is as before. An accelerator may still be at work after it."""
+    def prepare_step(self, batch: Batch, count: int = 1) -> Callable[[], Outcome]:
+        """Does the work that can be abandoned. Returns the quick rest, which changes the state.
+
+        An accelerator may still be at work after both.
+        """
+        start, arguments = time.perf_counter(), self._arguments(batch, count)
         if not self.on_cpu:
-            self._state, outcome = self._whole(self._state, *self._arguments(batch, count))
-            return jax.copy_to_host_async(outcome)
-        start = time.perf_counter()
+            self._whole.prepare(self._state, *arguments)
+            return lambda: jax.copy_to_host_async(self._keep(self._whole(self._state, *arguments)))
         with interrupts.interruptible():
-            parts = self._slice_gradients(batch) if self._is_sliced() else None
-            if not parts:
-                result = self._whole(self._state, *self._arguments(batch, count))
-                jax.block_until_ready(result)
-        self._state, outcome = self._apply(self._state, parts) if parts else result
+            if self._is_sliced() and (parts := self._slice_gradients(batch)):
+                self._apply.prepare(self._state, parts)
+                return lambda: self._keep(self._apply(self._state, parts))
+            result = jax.block_until_ready(self._whole(self._state, *arguments))
         self._step_seconds = (time.perf_counter() - start) / count
+        return lambda: self._keep(result)
+
+    def _keep(self, result: tuple[Tree, Outcome]) -> Outcome:
+        self._state, outcome = result
         return outcome
+
+    def step(self, batch: Batch) -> Outcome:
+        return self.prepare_step(batch)()
 
     def _slice_gradients(self, batch: Batch) -> list[LearnerOutput] | None:
         """None if the loss turns out not to allow slices."""

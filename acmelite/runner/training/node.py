@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import time
+from collections.abc import Iterator
 from typing import Any
 
 from acmelite import launch
@@ -110,8 +111,13 @@ class _Run:
         if time.monotonic() - self._saved_at >= self._settings.checkpoint_seconds:
             self.save()
 
-    def _waiting(self) -> contextlib.AbstractContextManager[None]:
-        return self.trainer.meter.timing("waiting" if self._settings.run_distributed else "acting")
+    @contextlib.contextmanager
+    def _waiting(self) -> Iterator[None]:
+        """Counts the time for which the learner, too, waits for the actors."""
+        start = time.perf_counter()
+        yield
+        if self._settings.run_distributed:
+            self.trainer.meter.add("waiting", self.trainer.pipeline.idle_seconds_since(start))
 
     def first_ready(self, groups: list[int], wait: bool) -> int | None:
         # In one process, an unroll runs only when it is waited for.
@@ -141,8 +147,7 @@ class _Run:
 
     def save(self, finished: bool = False) -> dict[str, Any]:
         """Writes a checkpoint, unless nothing has happened since the last one, and the summary."""
-        with self.trainer.meter.timing("checkpoints"):
-            self.trainer.pipeline.read_outcomes()
+        with self.trainer.pipeline.standing_still(), self.trainer.meter.timing("checkpoints"):
             self._reporter.measure_speed()
             if self._counts() != self._saved_counts:
                 self._write_checkpoint()

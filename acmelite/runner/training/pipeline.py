@@ -1,6 +1,6 @@
 """From a draw to its priorities: batches are assembled, learned from, and their outcomes read.
 
-    draw --> waiting (the assembler is at it) --> running (the device is at it) --> delayed
+    draw --> the assembler's thread --> the learner's thread --> read --> delayed priorities
 
 How far the draws are ahead of the learner changes no result. Draws depend on the learner only
 through priorities, and those of a period of steps take effect once the next period is drawn.
@@ -8,7 +8,10 @@ through priorities, and those of a period of steps take effect once the next per
 
 import collections
 import concurrent.futures
+import contextlib
 import math
+import time
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
@@ -25,26 +28,31 @@ from acmelite.replay.table import NO_KEY
 from acmelite.runner.monitoring.meters import Meter, Progress
 from acmelite.runner.training import steps
 from acmelite.runner.training.learner import Learning
-from acmelite.system import activity, interrupts
+from acmelite.runner.training.learner_thread import LearnerThread, Result
+from acmelite.system import activity
 from acmelite.trees import Tree
-
-_MOST_RUNNING = 2  # Calls on an accelerator: the one that it is at, and the next.
 
 
 class NotFiniteError(RunError):
     """The learner's state is spoilt, and must not be saved."""
 
 
-class _Waiting(NamedTuple):
+class Snapshot(NamedTuple):
+    """The policy's parameters after `version` learner steps."""
+
+    version: int
+    params: Tree  # None until the learner has taken those steps.
+
+
+class _Call(NamedTuple):
+    """One call of the learner, from its draw until its outcome is read."""
+
     keys: np.ndarray  # [steps, B]
     batch: "concurrent.futures.Future[Batch]"
+    result: "concurrent.futures.Future[Result]"
 
-
-class _Running(NamedTuple):
-    first_step: int
-    keys: np.ndarray
-    batch: Batch
-    outcome: steps.Outcome
+    def has_stepped(self) -> bool:
+        return self.result.done() and not self.result.exception()
 
 
 class Delayed(NamedTuple):
@@ -75,7 +83,10 @@ def is_ready(tree: Tree) -> bool:
 
 
 class Pipeline:
-    """Up to `depth` draws wait for the learner."""
+    """Up to `depth` calls wait behind the one that the learner is at. With 0, it has no thread.
+
+    `progress.learner_steps` counts the steps whose outcomes have been read.
+    """
 
     def __init__(
         self,
@@ -88,18 +99,19 @@ class Pipeline:
     ) -> None:
         self.learning, self.store, self.progress, self.meter = learning, store, progress, Meter()
         self._period, self._seed, self._depth = rollout.priority_period, seed, depth
-        self._waiting = collections.deque[_Waiting]()
-        self._running = collections.deque[_Running]()
+        self._calls = collections.deque[_Call]()
+        self.steps_drawn = progress.learner_steps
+        self.rounds: dict[int, Snapshot] = {}  # Parameters that unrolls still need.
         self.delayed = collections.deque[Delayed]()
         self.metrics: dict[str, float] = {}  # Of the latest step that has been read.
         blank = store.assembler.submit(store.assemble, store.blank_draw()).result()
         learning.make_room(
             steps.most_per_call(rollout, store.feeds[0], store.uses_priorities, trees.nbytes(blank))
         )
+        self._learner = LearnerThread(learning, self.meter, progress.learner_steps, depth > 0)
 
-    @property
-    def steps_drawn(self) -> int:
-        return self.progress.learner_steps + sum(len(each.keys) for each in self._waiting)
+    def close(self) -> None:
+        self._learner.close()
 
     def _loaded(self, data: Tree, draw: Draw | SavedBatch, first_step: int) -> Batch:
         """`data` has the rows of a whole call already."""
@@ -123,88 +135,89 @@ class Pipeline:
         if self.store.uses_priorities:
             most = min(most, self._period - first_step % self._period)
         draw = self.store.draw(most)
-        batch = self.store.assembler.submit(self._assembled, draw, first_step)
-        self._waiting.append(_Waiting(draw.keys, batch))
+        self._submit(draw.keys, self.store.assembler.submit(self._assembled, draw, first_step))
         self.progress.samples += len(draw.keys) * self.store.feeds[0].batch_size
 
-    def _steps_due(self) -> int:
-        """The priorities of this many steps must be in the tables before anything else happens."""
-        if not self.store.uses_priorities:
-            return 0
-        return (self.steps_drawn // self._period - 1) * self._period
-
-    def owes_priorities(self) -> bool:
-        """Whether the learner must take a step before the due priorities can be applied."""
-        due = self._steps_due()
-        if self.progress.learner_steps < due:
-            return True
-        # Before it is waited for, an accelerator gets its next call, so that it stays busy.
-        must_wait = bool(self._running) and self._running[-1].first_step < due
-        return must_wait and bool(self._waiting)
+    def _submit(self, keys: np.ndarray, batch: "concurrent.futures.Future[Batch]") -> None:
+        self._calls.append(_Call(keys, batch, self._learner.submit(batch, len(keys))))
+        self.steps_drawn += len(keys)
 
     def apply_due_priorities(self) -> None:
-        due = self._steps_due()
-        while self._running and self._running[0].first_step < due:
-            self._read_oldest()
+        """Waits for the learner, if it has not given them yet."""
+        if not self.store.uses_priorities:
+            return
+        due = (self.steps_drawn // self._period - 1) * self._period
+        while self.progress.learner_steps < due:
+            self.advance()
         while self.delayed and self.delayed[0].first_step < due:
             with self.meter.timing("replay"):
                 _, keys, priorities = self.delayed[0]
                 self.store.update_priorities(keys, priorities)
                 self.delayed.popleft()
 
+    def snapshot(self) -> Snapshot:
+        """Of the steps that the learner has taken. An accelerator may still be computing it."""
+        with self._learner.lock, self.meter.timing("learner"):
+            return Snapshot(self._learner.steps, self.learning.start_export())
+
+    def snapshot_round(self, round_: int) -> None:
+        """The round's parameters will be those after every batch that has been drawn so far."""
+        with self._learner.lock:
+            if self._learner.steps == self.steps_drawn:
+                self.rounds[round_] = self.snapshot()
+            else:
+                self.rounds[round_] = Snapshot(self.steps_drawn, None)
+                self._learner.versions_wanted.add(self.steps_drawn)
+
+    def owes_snapshot(self) -> bool:
+        return any(snapshot.params is None for snapshot in self.rounds.values())
+
     def should_advance(self) -> bool:
-        """Whether enough draws wait, or an accelerator could take one without anybody waiting."""
-        if len(self._waiting) > self._depth:
+        """Whether enough calls wait, or the earliest can be read without waiting."""
+        if len(self._calls) > self._depth:
             return True
-        if self.learning.on_cpu or not (self._waiting and self._waiting[0].batch.done()):
-            return False
-        return len(self._running) < _MOST_RUNNING or is_ready(self._running[0].outcome)
+        first = self._calls[0].result if self._calls else None
+        return bool(first and first.done() and is_ready(first.result().outcome))
+
+    def idle_seconds_since(self, start: float) -> float:
+        """How long the learner has had nothing to do, since that time of `perf_counter`."""
+        idle_since = self._learner.idle_since
+        return 0.0 if idle_since is None else time.perf_counter() - max(idle_since, start)
 
     def advance(self) -> bool:
-        """Has the learner step on the oldest draw, if there is one. It may be interrupted."""
-        if not self._waiting:
+        """Waits for the earliest call, if there is one, and checks its outcome."""
+        if not self._calls:
             return False
-        self.read_outcomes(leave=_MOST_RUNNING - 1)
-        keys, future = self._waiting[0]
-        if not future.done():
-            with (
-                self.meter.timing("replay"),
-                activity.doing("assembling a batch"),
-                interrupts.interruptible(),
-            ):
-                interrupts.wait(future)
+        call, first_step = self._calls[0], self.progress.learner_steps
+        outcome, params = self._learner.wait(call.result)
         with self.meter.timing("learner"), activity.doing("taking a learner step"):
-            outcome = self.learning.step(future.result(), len(keys))
-        self._running.append(_Running(self.progress.learner_steps, keys, future.result(), outcome))
-        self._waiting.popleft()
-        self.progress.learner_steps += len(keys)
-        self.meter.add("learner_steps", len(keys))
-        if self.learning.on_cpu:
-            self.read_outcomes()
+            priorities, metrics = outcome = self._by_step(call, outcome)
+        if not all(np.isfinite(array).all() for array in trees.leaves(outcome)):
+            raise self._first_fault(call, outcome)
+        self.metrics = {name: float(values[-1]) for name, values in metrics.items()}
+        if priorities is not None and self.store.uses_priorities:
+            self.delayed.append(Delayed(first_step, call.keys, priorities))
+        self._calls.popleft()
+        self.progress.learner_steps += len(call.keys)
+        self.meter.add("learner_steps", len(call.keys))
+        for round_, snapshot in self.rounds.items():
+            if snapshot.params is None and snapshot.version == self.progress.learner_steps:
+                self.rounds[round_] = Snapshot(snapshot.version, params)
         return True
 
-    def read_outcomes(self, leave: int = 0) -> None:
-        """Waits for the device until at most `leave` calls are unread, and checks the others."""
-        while len(self._running) > leave:
-            self._read_oldest()
+    @contextlib.contextmanager
+    def standing_still(self) -> Iterator[None]:
+        """Inside, the learner's state does not change, and its steps so far have been checked."""
+        with self._learner.lock:
+            while self._calls and self._calls[0].has_stepped():
+                self.advance()
+            yield
 
-    def _read_oldest(self) -> None:
-        call = self._running[0]
-        with self.meter.timing("learner"), activity.doing("taking a learner step"):
-            priorities, metrics = self._by_step(call)
-        arrays = [*metrics.values(), *([] if priorities is None else [priorities])]
-        if not all(np.isfinite(column).all() for column in arrays):
-            raise self._first_fault(call, steps.Outcome(priorities, metrics))
-        self.metrics = {name: float(values[-1]) for name, values in metrics.items()}
-        self._running.popleft()
-        if priorities is not None and self.store.uses_priorities:
-            self.delayed.append(Delayed(call.first_step, call.keys, priorities))
-
-    def _by_step(self, call: _Running) -> steps.Outcome:
+    def _by_step(self, call: _Call, outcome: steps.Outcome) -> steps.Outcome:
         """The outcome in NumPy, with a first axis for the steps that were taken."""
         count, size = call.keys.shape
         rows = slice(count) if self.learning.room > 1 else np.newaxis
-        priorities, metrics = jax.tree.map(lambda x: np.asarray(x)[rows], call.outcome)
+        priorities, metrics = jax.tree.map(lambda x: np.asarray(x)[rows], outcome)
         are_scalars = all(np.shape(values) == (count,) for values in metrics.values())
         if not are_scalars or (priorities is not None and priorities.shape != (count, size)):
             raise ConfigError(
@@ -212,13 +225,13 @@ class Pipeline:
             )
         return steps.Outcome(priorities, metrics)
 
-    def _first_fault(self, call: _Running, outcome: steps.Outcome) -> NotFiniteError:
-        for index, batch in enumerate(self._singly(call.keys, call.batch)):
+    def _first_fault(self, call: _Call, outcome: steps.Outcome) -> NotFiniteError:
+        for index, batch in enumerate(self._singly(call)):
             priorities, metrics = trees.map_leaves(lambda x, index=index: x[index], outcome)
             names = [name for name, value in metrics.items() if not math.isfinite(value)]
             if names := names or _not_finite(priorities, "priorities"):
                 inputs = _not_finite(getattr(batch.data, "_asdict", dict)(), "batch")
-                return self.not_finite(names, inputs, call.first_step + index + 1)
+                return self.not_finite(names, inputs, self.progress.learner_steps + index + 1)
         raise AssertionError("Every step's outcome is finite.")
 
     def not_finite(self, names: list[str], inputs: list[str], step: int) -> NotFiniteError:
@@ -234,24 +247,27 @@ class Pipeline:
             "The last good checkpoint is kept."
         )
 
-    def _singly(self, keys: np.ndarray, batches: Batch) -> list[SavedBatch]:
+    def _singly(self, call: _Call) -> list[SavedBatch]:
+        batches = call.batch.result()
         content = jax.device_get((batches.data, batches.probability, batches.table_size))
         size = self.store.batch_size
         return [
             SavedBatch(own_keys, *columns.rows_of(content, slice(index * size, (index + 1) * size)))
-            for index, own_keys in enumerate(keys)
+            for index, own_keys in enumerate(call.keys)
         ]
 
     def waiting_batches(self) -> list[SavedBatch]:
         """For a checkpoint. Their items may have left the tables, so they are saved whole."""
-        return [x for keys, batch in self._waiting for x in self._singly(keys, batch.result())]
+        return [batch for call in self._calls for batch in self._singly(call)]
 
     def restore(self, batches: list[Tree], delayed: list[Tree], has_tables: bool) -> None:
-        """Without the tables, keys mean nothing any more."""
+        """`rounds` must be back already. Without the tables, keys mean nothing any more."""
+        owed = (version for version, params in self.rounds.values() if params is None)
+        self._learner.versions_wanted.update(owed)
         for batch in (SavedBatch(*fields) for fields in batches):
             data = padded(batch.data, 1, self.learning.room)
             loaded = self.store.assembler.submit(self._loaded, data, batch, self.steps_drawn)
             keys = batch.keys if has_tables else np.full_like(batch.keys, NO_KEY)
-            self._waiting.append(_Waiting(keys[None], loaded))
+            self._submit(keys[None], loaded)
         if has_tables:
             self.delayed += (Delayed(*fields) for fields in delayed)

@@ -94,6 +94,7 @@ def make_trainer(
         progress = Progress(**saved.get("progress", {}))
         depth = placement.prefetch_depth(experiment.settings, learning.on_cpu)
         pipeline = Pipeline(rollout, learning, store, progress, seed, depth)
+        stack.callback(pipeline.close)
         trainer = Trainer(rollout, pipeline, journals, notify)
         if checkpoint:
             activity.switch("loading the checkpoint")

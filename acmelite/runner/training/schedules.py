@@ -76,8 +76,9 @@ def reproducible(run: Driver, num_steps: int) -> None:
         round_, group = divmod(progress.unrolls, trainer.rollout.num_groups)
         trainer.begin_round(round_)
         requests.send()
-        # While the unroll is on its way, the learner takes the batches that were drawn ahead.
-        while not run.actors.has_unroll(group) and trainer.advance():
+        # Before it waits for the actors, they get all the parameters that they are owed.
+        while trainer.pipeline.owes_snapshot() and not run.actors.has_unroll(group):
+            trainer.advance()
             requests.send()
             run.pause()
         requests.send(wait_for_device=not run.actors.has_unroll(group))

@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import socket
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -164,11 +164,12 @@ class ShardedLearning(Learning):
             spare = jax.tree.map(jnp.copy, self._replicas)
             jax.block_until_ready(self._run("try_step", spare, batch))
 
-    def step(self, batch: Batch, count: int = 1) -> Outcome:
-        result = self._run("step", self._replicas, batch)
+    def prepare_step(self, batch: Batch, count: int = 1) -> Callable[[], Outcome]:
+        return lambda: self._keep(self._run("step", self._replicas, batch))
+
+    def _keep(self, result: tuple[Tree, Outcome]) -> Outcome:
         self._replicas = result[0]
-        self._state, outcome = jax.tree.map(lambda x: x.addressable_data(0), result)
-        return outcome
+        return super()._keep(jax.tree.map(lambda x: x.addressable_data(0), result))
 
 
 class Follower:

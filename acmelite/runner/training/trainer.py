@@ -5,7 +5,6 @@ Between any two of its calls, and wherever one is interrupted, the state is whol
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -17,15 +16,7 @@ from acmelite.runner.actors.actor import Unroll
 from acmelite.runner.actors.journal import Journal
 from acmelite.runner.actors.pool import Published
 from acmelite.runner.monitoring.meters import RECENT_EPISODES
-from acmelite.runner.training.pipeline import Pipeline
-from acmelite.trees import Tree
-
-
-class Snapshot(NamedTuple):
-    """The policy's parameters after `version` learner steps."""
-
-    version: int
-    params: Tree  # None until the learner has taken those steps.
+from acmelite.runner.training.pipeline import Pipeline, Snapshot
 
 
 class Trainer:
@@ -42,7 +33,7 @@ class Trainer:
         self._notify, self._foreign = notify, set[str]()
         self._findings = Findings()
         self.is_whole = True  # False only while an error is half-way through a change.
-        self.rounds: dict[int, Snapshot] = {}  # Parameters that unrolls still need.
+        self.rounds = pipeline.rounds
 
     def lose_reproducibility(self, reason: str, consequence: str = "") -> None:
         reasons = self.progress.not_reproducible_because
@@ -58,9 +49,7 @@ class Trainer:
         self.is_whole = True
 
     def snapshot(self) -> Snapshot:
-        """Of the steps that the learner has taken. An accelerator may still be computing it."""
-        with self.meter.timing("learner"):
-            return Snapshot(self.progress.learner_steps, self.learning.start_export())
+        return self.pipeline.snapshot()
 
     def share(self, snapshot: Snapshot) -> Published:
         with self.meter.timing("learner"):
@@ -68,16 +57,9 @@ class Trainer:
             return Published(snapshot.version, launch.share(params))
 
     def begin_round(self, round_: int) -> None:
-        """The round's parameters are those after every batch that has been drawn so far."""
         if round_ not in self.rounds:
-            self.rounds[round_] = Snapshot(self.pipeline.steps_drawn, None)
+            self.pipeline.snapshot_round(round_)
             self.rounds.pop(round_ - self.rollout.policy_lag - 1, None)
-            self._take_due_snapshots()
-
-    def _take_due_snapshots(self) -> None:
-        for round_, (version, params) in self.rounds.items():
-            if params is None and version == self.progress.learner_steps:
-                self.rounds[round_] = self.snapshot()
 
     def _announce(self, findings: Findings) -> None:
         if findings == self._findings:  # An actor's successor has tested the environment again.
@@ -113,34 +95,26 @@ class Trainer:
         self.meter.add("episodes", len(scores))
         self.meter.add("lag", self.pipeline.steps_drawn - unroll.version)
 
-    def _apply_due_priorities(self) -> None:
-        while self.pipeline.owes_priorities():
-            self.advance()
-        self.pipeline.apply_due_priorities()
-
     def insert(self) -> None:
         """Inserts the items that the limiters admit."""
         if not self.store.is_blocked():
             return
         if self.store.inserts_use_priorities:
-            self._apply_due_priorities()
+            self.pipeline.apply_due_priorities()
         with self._changing():
             self.progress.inserts += self.store.insert()
 
     def learn(self) -> bool:
-        """Draws batches, or steps on some that wait. False if the limiters allow no batch."""
+        """Draws batches, or reads what came of some. False if the limiters allow no batch."""
         if self.pipeline.should_advance():
             return self.advance()
         if not self.store.can_sample():
             return False
-        self._apply_due_priorities()
+        self.pipeline.apply_due_priorities()
         with self._changing():
             self.pipeline.draw()
         return True
 
     def advance(self) -> bool:
-        """Steps on the oldest batches that wait. False if there are none."""
-        self._take_due_snapshots()  # An interruption may have come between a step and these.
-        has_stepped = self.pipeline.advance()
-        self._take_due_snapshots()
-        return has_stepped
+        """Waits for the learner's earliest call. False if it has taken every batch."""
+        return self.pipeline.advance()

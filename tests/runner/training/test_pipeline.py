@@ -42,13 +42,13 @@ def go(run_dir, builder, steps=150, **settings):
 @pytest.fixture
 def calls(monkeypatch):
     """How many steps each call of the learner took."""
-    counts, step = [], learner.Learning.step
+    counts, step = [], learner.Learning.prepare_step
 
     def counted(self, batch, count=1):
         counts.append(count)
         return step(self, batch, count)
 
-    monkeypatch.setattr(learner.Learning, "step", counted)
+    monkeypatch.setattr(learner.Learning, "prepare_step", counted)
     return counts
 
 

@@ -93,15 +93,15 @@ import sys, acmelite, jax
 from acmelite.runner.training.sharding import ShardedLearning
 from tests.probes import Probe
 
-step = ShardedLearning.step
+keep = ShardedLearning._keep
 
 def watched(self, *arguments):
     before = jax.tree.leaves(self._replicas)
-    outcome = step(self, *arguments)
+    outcome = keep(self, *arguments)
     print("donated:", all(leaf.is_deleted() for leaf in before))
     return outcome
 
-ShardedLearning.step = watched
+ShardedLearning._keep = watched
 acmelite.run(Probe(), "CartPole-v1", num_steps=40, run_dir=sys.argv[1], learner_devices=2)
 """
 
