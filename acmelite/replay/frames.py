@@ -59,7 +59,7 @@ class FrameStorage(abc.ABC):
 
     @abc.abstractmethod
     def read(self, addresses: Sequence[np.ndarray]) -> list[list[Array]]:
-        """For each array of addresses, the leaves of the observations there."""
+        """The leaves of the observations at each array of addresses. A row is an item."""
 
     @abc.abstractmethod
     def export(self, pages: np.ndarray) -> Compressed: ...
@@ -107,7 +107,8 @@ class _HostFrames(FrameStorage):
         self._helpers.shutdown(wait=False)
 
     @abc.abstractmethod
-    def _gather(self, addresses: np.ndarray, targets: list[np.ndarray]) -> None: ...
+    def _gather(self, addresses: Sequence[np.ndarray], targets: list[list[np.ndarray]]) -> None:
+        """Fills the leaves that `read` returns."""
 
     def _in_parts(self, work: Callable[[int, int], None], count: int, total_bytes: int) -> None:
         """Calls `work(start, stop)` on ranges that cover `count`."""
@@ -119,15 +120,22 @@ class _HostFrames(FrameStorage):
             future.result()
 
     def read(self, addresses: Sequence[np.ndarray]) -> list[list[Array]]:
-        flat = np.concatenate([each.ravel() for each in addresses])
-        targets = [columns.aligned_empty((len(flat), *x.shape), x.dtype) for x in self._leaves]
-        self._gather(flat, targets)
-        results, start = [], 0
-        for each in addresses:
-            rows = slice(start, start + each.size)
-            results.append([x[rows].reshape(*each.shape, *x.shape[1:]) for x in targets])
-            start = rows.stop
-        return results
+        targets = [
+            [columns.aligned_empty((*each.shape, *x.shape), x.dtype) for x in self._leaves]
+            for each in addresses
+        ]
+        self._gather(addresses, targets)
+        return targets
+
+
+def _copy_steps(
+    pages: list[np.ndarray], addresses: np.ndarray, targets: list[np.ndarray], rows: slice
+) -> None:
+    """Those rows of each target get the steps at those rows of `addresses`."""
+    for leaf, target in zip(pages, targets, strict=True):
+        steps = leaf.reshape(len(leaf) * leaf.shape[1], *leaf.shape[2:])
+        # In its default mode, `take` would copy through a buffer.
+        steps.take(addresses[rows], axis=0, out=target[rows], mode="clip")
 
 
 class RawFrames(_HostFrames):
@@ -153,17 +161,25 @@ class RawFrames(_HostFrames):
         for array, leaf in zip(self._arrays, self.raw(content), strict=True):
             array[pages] = leaf
 
-    def _gather(self, addresses: np.ndarray, targets: list[np.ndarray]) -> None:
+    def _gather(self, addresses: Sequence[np.ndarray], targets: list[list[np.ndarray]]) -> None:
         def copy(start: int, stop: int) -> None:
-            for array, target in zip(self._arrays, targets, strict=True):
-                steps = array.reshape(len(array) * self._page_steps, *array.shape[2:])
-                # In its default mode, `take` would copy through a buffer.
-                steps.take(addresses[start:stop], axis=0, out=target[start:stop], mode="clip")
+            for own, leaves in zip(addresses, targets, strict=True):
+                _copy_steps(self._arrays, own, leaves, slice(start, stop))
 
-        self._in_parts(copy, len(addresses), trees.nbytes(targets))
+        total_bytes = sum(each.size for each in addresses) * self._page_bytes // self._page_steps
+        self._in_parts(copy, len(addresses[0]), total_bytes)
 
     def export(self, pages: np.ndarray) -> Compressed:
         return compress([array[pages] for array in self._arrays])
+
+
+class _Pieces(NamedTuple):
+    """A batch in pieces of `rows` items, whose pages are decompressed together."""
+
+    rows: int
+    pages: np.ndarray  # Compressed, piece after piece.
+    bounds: np.ndarray  # Of the pieces within `pages`.
+    addresses: list[np.ndarray]  # Each within the pages of its own piece.
 
 
 class CompressedFrames(_HostFrames):
@@ -182,28 +198,35 @@ class CompressedFrames(_HostFrames):
     def release(self, pages: np.ndarray) -> None:
         self._pages[pages] = None
 
-    def _gather(self, addresses: np.ndarray, targets: list[np.ndarray]) -> None:
-        order = addresses.argsort()
-        page_of, step_of = np.divmod(addresses[order], self._page_steps)
-        is_new_page = columns.starts_run(page_of)
-        pages, nth_page = page_of[is_new_page], is_new_page.cumsum() - 1
-        bounds = [*is_new_page.nonzero()[0].tolist(), len(order)]
-        at_once = max(_SCRATCH_BYTES // self._page_bytes, 1)
+    def _pieces(self, addresses: Sequence[np.ndarray]) -> _Pieces:
+        flat = np.concatenate([each.reshape(len(each), -1) for each in addresses], axis=1)
+        page_of, step_of = np.divmod(flat, self._page_steps)
+        pages_per_row = 1 + np.count_nonzero(np.diff(page_of)) / len(flat)
+        rows = max(int(_SCRATCH_BYTES / self._page_bytes / pages_per_row), 1)
+        piece_of = np.arange(len(flat))[:, None] // rows
+        # Within a piece, each page is decompressed once.
+        wanted, place = np.unique(piece_of * len(self._pages) + page_of, return_inverse=True)
+        bounds = wanted.searchsorted(np.arange(piece_of[-1, 0] + 2) * len(self._pages))
+        local = (place.reshape(flat.shape) - bounds[piece_of]) * self._page_steps + step_of
+        ends = np.cumsum([each[0].size for each in addresses])
+        parts = zip(np.split(local, ends[:-1], axis=1), addresses, strict=True)
+        shaped = [part.reshape(each.shape) for part, each in parts]
+        return _Pieces(rows, self._pages[wanted % len(self._pages)], bounds, shaped)
+
+    def _gather(self, addresses: Sequence[np.ndarray], targets: list[list[np.ndarray]]) -> None:
+        pieces = self._pieces(addresses)
 
         def copy(start: int, stop: int) -> None:
             decompressor = zstandard.ZstdDecompressor()
-            scratch = np.empty((min(at_once, stop - start), self._page_bytes), np.uint8)
-            for low in range(start, stop, at_once):
-                high = min(low + at_once, stop)
-                data, rows = (
-                    b"".join(self._pages[pages[low:high]]),
-                    slice(bounds[low], bounds[high]),
-                )
-                leaves = self._decompressed(data, scratch[: high - low], decompressor)
-                for leaf, target in zip(leaves, targets, strict=True):
-                    target[order[rows]] = leaf[nth_page[rows] - low, step_of[rows]]
+            scratch = np.empty((np.diff(pieces.bounds).max(), self._page_bytes), np.uint8)
+            for piece in range(start, stop):
+                pages = pieces.pages[pieces.bounds[piece] : pieces.bounds[piece + 1]]
+                leaves = self._decompressed(b"".join(pages), scratch[: len(pages)], decompressor)
+                rows = slice(piece * pieces.rows, (piece + 1) * pieces.rows)
+                for own, own_targets in zip(pieces.addresses, targets, strict=True):
+                    _copy_steps(leaves, own, own_targets, rows)
 
-        self._in_parts(copy, len(pages), len(pages) * self._page_bytes)
+        self._in_parts(copy, len(pieces.bounds) - 1, len(pieces.pages) * self._page_bytes)
 
     def export(self, pages: np.ndarray) -> Compressed:
         return Compressed.joining(self._pages[pages].tolist())

@@ -8,9 +8,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from acmelite import trees
-from acmelite.wire import codec, shared
+from acmelite.wire import codec, mailboxes, shared
 
-_FRAME = struct.Struct("<Q")  # The length of the body, or 0 if the body is the last descriptor.
+# The body's length, its mailbox, and whether the last descriptor is the file that holds it.
+_FRAME = struct.Struct("<Qh?")
+_NO_MAILBOX = -1
 _LARGEST_INLINE = 64 * 1024
 _MOST_DESCRIPTORS = 16
 
@@ -28,6 +30,7 @@ class Channel:
     def __init__(self, connection: socket.socket) -> None:
         self._socket = connection
         self._sending = threading.Lock()
+        self._outgoing, self._incoming = mailboxes.Outgoing(), mailboxes.Incoming()
 
     def send(self, message: trees.Tree) -> None:
         attached: list[Any] = []
@@ -40,14 +43,19 @@ class Channel:
 
         self.send_encoded(codec.encode(message, attach), attached)
 
+    def _frame(self, buffers: Sequence[bytes | memoryview]) -> tuple[bytes, list[shared.Shared]]:
+        """What goes through the socket, and the file that goes with it, if any."""
+        length = sum(map(len, buffers))
+        if length <= _LARGEST_INLINE:
+            return b"".join([_FRAME.pack(length, _NO_MAILBOX, False), *buffers]), []
+        number, file = self._outgoing.post(buffers, length) or (_NO_MAILBOX, shared.Shared(buffers))
+        return _FRAME.pack(length, number, file is not None), [file] if file else []
+
     def send_encoded(self, buffers: Sequence[bytes | memoryview], attached: Sequence[Any]) -> None:
-        if sum(map(len, buffers)) > _LARGEST_INLINE:
-            attached, buffers = [*attached, shared.Shared(buffers)], []
-        body = b"".join(buffers)
-        data = _FRAME.pack(len(body)) + body
-        descriptors = [value.fileno() for value in attached]
         try:
             with self._sending:
+                data, files = self._frame(buffers)
+                descriptors = [value.fileno() for value in (*attached, *files)]
                 sent = socket.send_fds(self._socket, [data], descriptors) if descriptors else 0
                 if sent < len(data):
                     self._socket.sendall(memoryview(data)[sent:])
@@ -66,14 +74,20 @@ class Channel:
             rest = rest[received:]
         return data
 
-    def receive_frame(self) -> tuple[bytearray, list[int]]:
-        """The body, which may be the last of the descriptors instead. The caller closes those."""
+    def receive_frame(self) -> tuple[bytearray | memoryview, list[int]]:
+        """The body, and the descriptors of what is attached. The caller closes those."""
         try:
             start, descriptors, _, _ = socket.recv_fds(self._socket, _FRAME.size, _MOST_DESCRIPTORS)
-            (length,) = _FRAME.unpack(start + self._read(_FRAME.size - len(start)))
-            return self._read(length), descriptors
+            length, mailbox, has_file = _FRAME.unpack(start + self._read(_FRAME.size - len(start)))
+            if mailbox == _NO_MAILBOX and not has_file:
+                return self._read(length), descriptors
         except OSError as error:
             raise ChannelClosedError from error
+        if mailbox == _NO_MAILBOX:
+            return shared.take(descriptors.pop()), descriptors
+        if has_file:
+            self._incoming.add(mailbox, descriptors.pop())
+        return self._incoming.collect(mailbox, length), descriptors
 
     def receive(self) -> trees.Tree:
         body, descriptors = self.receive_frame()
@@ -86,7 +100,7 @@ class Channel:
                 return connection
             return codec.decode(shared.take(descriptors[index]))
 
-        return codec.decode(body or shared.take(descriptors[-1]), detach)
+        return codec.decode(body, detach)
 
     def close(self) -> None:
         with contextlib.suppress(OSError):

@@ -71,9 +71,8 @@ def _named_tuple(module: str, name: str, *fields: str) -> Any:
 
 
 def _filled(node: Any, arrays: Sequence[np.ndarray], other: Callable[[Any], Any]) -> Any:
-    visit = functools.partial(_filled, arrays=arrays, other=other)
     if isinstance(node, list):
-        return [visit(child) for child in node]
+        return [_filled(child, arrays, other) for child in node]
     if not isinstance(node, dict):
         return node
     if "array" in node:
@@ -81,11 +80,11 @@ def _filled(node: Any, arrays: Sequence[np.ndarray], other: Callable[[Any], Any]
     if "scalar" in node:
         return arrays[node["scalar"]][()]
     if "bytes" in node:
-        return visit(node["bytes"]).tobytes()
+        return _filled(node["bytes"], arrays, other).tobytes()
     if "dict" in node:
-        return {visit(key): visit(value) for key, value in node["dict"]}
+        return dict(_filled(node["dict"], arrays, other))
     if "tuple" in node:
-        children = visit(node["tuple"])
+        children = _filled(node["tuple"], arrays, other)
         named = node.get("named")
         return tuple.__new__(_named_tuple(*named), children) if named else tuple(children)
     return other(node["other"])
@@ -99,6 +98,12 @@ def join(
     return _filled(skeleton, arrays, other)
 
 
+@functools.cache
+def _name_of(dtype: np.dtype) -> str:
+    return dtype.name  # NumPy works it out anew each time, in Python.
+
+
+@functools.cache
 def dtype_named(name: str) -> np.dtype:
     try:
         return np.dtype(name)
@@ -115,7 +120,9 @@ def raw_bytes(array: np.ndarray) -> memoryview:
 def encode(tree: trees.Tree, other: Callable[[Any], Any] = _refuse) -> list[bytes | memoryview]:
     """Buffers whose concatenation `decode` reads. Contiguous arrays are not copied."""
     skeleton, arrays = split(tree, other)
-    header = json.dumps([skeleton, [(array.dtype.name, array.shape) for array in arrays]]).encode()
+    header = json.dumps(
+        [skeleton, [(_name_of(array.dtype), array.shape) for array in arrays]]
+    ).encode()
     buffers: list[bytes | memoryview] = [_LENGTH.pack(len(header)), header]
     offset = _LENGTH.size + len(header)
     for array in arrays:

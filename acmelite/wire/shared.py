@@ -47,16 +47,17 @@ class Shared:
         return self._descriptor
 
 
-def take(descriptor: int) -> Any:
-    """Maps the file read-only and closes it. Python's own mmap would keep a descriptor open."""
+def take(descriptor: int, writable: bool = False) -> Any:
+    """Maps the file and closes it. Python's own mmap would keep a descriptor open."""
     try:
         size = os.fstat(descriptor).st_size
         flags = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
-        address = _libc.mmap(None, size, mmap.PROT_READ, flags, descriptor, 0)
+        protection = mmap.PROT_READ | mmap.PROT_WRITE if writable else mmap.PROT_READ
+        address = _libc.mmap(None, size, protection, flags, descriptor, 0)
         if address == -1:
             raise MemoryError(f"Cannot map shared memory: {os.strerror(ctypes.get_errno())}")
     finally:
         os.close(descriptor)
     pages = (ctypes.c_ubyte * size).from_address(address)
     weakref.finalize(pages, _libc.munmap, address, size).atexit = False
-    return memoryview(pages).toreadonly()
+    return memoryview(pages) if writable else memoryview(pages).toreadonly()

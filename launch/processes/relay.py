@@ -151,8 +151,7 @@ class Relay(abc.ABC):
             if greeting:
                 self._call(peer, *greeting)
             while True:
-                body, descriptors = channel.receive_frame()
-                raw = body or shared.take(descriptors.pop())
+                raw, descriptors = channel.receive_frame()
                 trees = [self._as_published(descriptor) for descriptor in descriptors]
                 packed = compressor.compress(raw)
                 self._traffic.update(raw_bytes=len(raw), sent_bytes=len(packed))

@@ -8,7 +8,7 @@ import pytest
 
 from acmelite.errors import ConfigError
 from acmelite.runner.storage import checkpoints
-from acmelite.wire import codec
+from acmelite.wire import codec, mailboxes
 from acmelite.wire.channel import Channel, ChannelClosedError
 from acmelite.wire.shared import Shared
 
@@ -35,7 +35,7 @@ def test_a_tree_arrives_with_its_types(ends):
 
 
 def test_a_tree_comes_out_of_a_checkpoint_with_its_types(tmp_path):
-    checkpoints.Writer(tmp_path, 2, None).write({}, [("part", TREE)])
+    checkpoints.Writer(tmp_path, 2, None).write({"config": {}}, [("part", TREE)])
     assert repr(checkpoints.latest(tmp_path, print).read("part")) == repr(TREE)
 
 
@@ -60,3 +60,16 @@ def test_a_closed_end_is_noticed(ends):
     ends[0].close()
     with pytest.raises(ChannelClosedError):
         ends[1].receive()
+
+
+def test_memory_is_used_again_but_never_under_a_message_that_is_held(ends, monkeypatch):
+    monkeypatch.setattr(mailboxes, "_MOST_MAILBOXES", 3)
+
+    def carried(value, size=2**14):
+        ends[0].send([np.full(size, value)])
+        return ends[1].receive()[0][5:]
+
+    assert len({carried(value).ctypes.data for value in range(5)}) == 1
+    held = [carried(value, size) for value, size in enumerate([2**14, 2**16] * 4)]
+    assert [set(view.tolist()) for view in held] == [{value} for value in range(8)]
+    assert not held[0].flags.writeable
