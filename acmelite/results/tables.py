@@ -16,7 +16,11 @@ Columns = dict[str, np.ndarray]
 
 _CURE = "Put the original back, or save it as plain CSV with unformatted numbers."
 _LINES_ABOVE_HEADER = 20
-_GROUPED_REAL = re.compile(r"-?\d{1,3}(,\d{3})+\.\d+")
+# With separators of thousands, and another mark before the decimals: 1,234.5 or 1.234,5.
+_GROUPED_REAL = re.compile(
+    r"(?P<whole>-?\d{1,3}(?P<separator>[,. '\u00a0\u202f])\d{3}(?:(?P=separator)\d{3})*)"
+    r"(?!(?P=separator))[.,](?P<decimals>\d+)"
+)
 _COUNTS = ("actor_steps",)  # Whole numbers, in which a separator can only be one of thousands.
 
 
@@ -57,10 +61,11 @@ def _number(cell: str, name: str, decimal_comma: bool) -> float:
         if count is None:
             raise ValueError
         return count
+    if grouped := _GROUPED_REAL.fullmatch(cell):
+        whole = grouped["whole"].replace(grouped["separator"], "")
+        return float(f"{whole}.{grouped['decimals']}")
     if decimal_comma and "." in cell:
         raise ValueError
-    if _GROUPED_REAL.fullmatch(cell):
-        return float(cell.replace(",", ""))
     return float(cell.replace(",", ".") if decimal_comma else cell)
 
 

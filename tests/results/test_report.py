@@ -112,6 +112,8 @@ SAME = {
         text.replace(".0,", ",").replace("\n", "\r\n").encode("utf-8-sig")
     ),
     "German": lambda text: text.replace(",", ";").replace(".", ","),
+    "German thousands": lambda text: SAME["German"](text).replace("1234,25", "1.234,25"),
+    "French thousands": lambda text: SAME["German"](text).replace("1234,25", "1\u00a0234,25"),
     "tabs": lambda text: text.replace(",", "\t"),
     "quoted": by_line(lambda cells: ",".join(f'"{cell}"' for cell in cells)),
     "quoted decimal commas": by_line(lambda c: ",".join(f'"{x.replace(".", ",")}"' for x in c)),

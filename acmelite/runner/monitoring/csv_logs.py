@@ -87,6 +87,8 @@ def _titles(path: Path, header: _Line) -> list[str]:
             raise ConfigError(
                 f"{path} has {name} between its cells, and a run adds rows with commas. {_CURE}"
             )
+    if "actor_steps" in titles:
+        raise ConfigError(f"The columns of {path} were moved: actor_steps is not first. {_CURE}")
     raise ConfigError(
         f"{path} starts with {header.text.strip(_BLANK)[:40]!r}, not with the header that the run "
         f"wrote. {_CURE}"

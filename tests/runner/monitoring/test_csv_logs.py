@@ -79,6 +79,7 @@ CLEAN = joined("\n")([HEADER, *KEPT, *LATER])
         (CLEAN.replace(",", "\t").encode(), "has tabs"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
         (f"My run\n{CLEAN}".encode(), "starts with 'My run'"),
+        (b"length,actor_steps\n12,640\n", "were moved"),
         (b"model,score", "starts with 'model,score'"),
         (CLEAN.replace("return,length", "length,return").encode(), "Column 3 .* is not return"),
         (CLEAN.replace("1280", "1.28E+03").encode(), r"Line 3 .* '1\.28E\+03'"),
