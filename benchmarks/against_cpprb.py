@@ -1,11 +1,12 @@
 """Prioritised replay of vectors beside cpprb's, in turn: CPU time per item, with both tables full.
 
-Both sides insert 640 transitions per call. acmelite also cuts them from an unroll, where cpprb is
-handed finished ones. Both then draw batches of 256, gather them and update their priorities: one
-batch per call, and 16 per call, as DQN does by default. It needs the `benchmarks` dependency group.
+Both sides insert an unroll's transitions per call. acmelite also cuts them from the unroll, where
+cpprb is handed finished ones. Both then draw batches of 256, gather them and update their
+priorities, as many per call as DQN does with that unroll. It needs the `benchmarks` group.
 """
 
 import argparse
+import itertools
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -19,9 +20,22 @@ from acmelite.replay.store import Feed
 from acmelite.system import host
 from benchmarks import playing, watching
 
-_BATCH, _ENVIRONMENTS, _UNROLL, _EXPONENT = 256, 32, 20, 0.6
-_INSERTS = _ENVIRONMENTS * _UNROLL
+_BATCH, _UNROLL, _EXPONENT = 256, 20, 0.6
 _BATCHES_PER_TURN, _TURNS = 320, 9
+
+
+class Shape(NamedTuple):
+    environments: int
+    batches_per_call: int
+
+    @property
+    def inserts(self) -> int:
+        return self.environments * _UNROLL
+
+
+# With groups of 256 or 64, DQN draws the 16 batches of a priority period at once. With
+# `--priority_period=1` it draws one.
+_SHAPES = Shape(256, 16), Shape(64, 16), Shape(64, 1)
 
 
 class Side(NamedTuple):
@@ -29,24 +43,24 @@ class Side(NamedTuple):
     sample: Callable[[int], object]  # Draws, gathers and updates that many batches.
 
 
-def _acmelite(size: int, width: int, random: np.random.Generator) -> Side:
-    shape = _ENVIRONMENTS, _UNROLL
+def _acmelite(shape: Shape, size: int, width: int, random: np.random.Generator) -> Side:
+    steps = shape.environments, _UNROLL
     records = Records(
         carry=(),
-        action=random.integers(4, size=shape, dtype=np.int32),
+        action=random.integers(4, size=steps, dtype=np.int32),
         extras=(),
-        observation=random.random((*shape, width), np.float32),
-        reward=random.random(shape, np.float32),
-        discount=np.ones(shape, np.float32),
-        episode_step=np.ones(shape, np.int32),
-        last=np.zeros(shape, bool),
+        observation=random.random((*steps, width), np.float32),
+        reward=random.random(steps, np.float32),
+        discount=np.ones(steps, np.float32),
+        episode_step=np.ones(steps, np.int32),
+        last=np.zeros(steps, bool),
     )
     selectors, limiter = replay.selectors, replay.rate_limiters.MinSize(1)
     table = replay.Table("t", selectors.Prioritized(_EXPONENT), selectors.Fifo(), size, limiter)
     store = playing.store_for([Feed(table, adders.Transitions(1, 0.99), _BATCH)], records, "raw")
 
     def insert() -> None:
-        store.add(range(_ENVIRONMENTS), records, fresh=not store.streams)
+        store.add(range(shape.environments), records, fresh=not store.streams)
         store.insert()
 
     def sample(batches: int) -> None:
@@ -57,12 +71,12 @@ def _acmelite(size: int, width: int, random: np.random.Generator) -> Side:
     return Side(insert, sample)
 
 
-def _cpprb(size: int, width: int, random: np.random.Generator) -> Side:
+def _cpprb(shape: Shape, size: int, width: int, random: np.random.Generator) -> Side:
     vector = {"shape": width}
     fields = {"obs": vector, "act": {"dtype": np.int32}, "rew": {}, "next_obs": vector, "done": {}}
     buffer = cpprb.PrioritizedReplayBuffer(size, fields, alpha=_EXPONENT)
     transitions = {
-        name: random.random((_INSERTS, field.get("shape", 1))).astype(
+        name: random.random((shape.inserts, field.get("shape", 1))).astype(
             field.get("dtype", np.float32)
         )
         for name, field in fields.items()
@@ -75,30 +89,29 @@ def _cpprb(size: int, width: int, random: np.random.Generator) -> Side:
     return Side(lambda: buffer.add(**transitions), sample)
 
 
-def _microseconds_per_item(side: Side, batches_per_call: int) -> tuple[float, float, float]:
+def _microseconds_per_item(side: Side, shape: Shape) -> tuple[float, float, float]:
     """To insert, for the rest, and for both. Inserts and draws alternate, and are as many."""
     inserts, draws, inserting, sampling = 0, 0, 0.0, 0.0
     while draws < _BATCHES_PER_TURN * _BATCH:
         start = time.process_time()
         if inserts <= draws:
             side.insert()
-            inserts, inserting = inserts + _INSERTS, inserting + time.process_time() - start
+            inserts, inserting = inserts + shape.inserts, inserting + time.process_time() - start
         else:
-            side.sample(batches_per_call)
+            side.sample(shape.batches_per_call)
             draws, sampling = (
-                draws + batches_per_call * _BATCH,
+                draws + shape.batches_per_call * _BATCH,
                 sampling + time.process_time() - start,
             )
     insert, sample = inserting / inserts * 1e6, sampling / draws * 1e6
     return insert, sample, insert + sample
 
 
-def _compare(sides: dict[str, Side], batches_per_call: int) -> None:
+def _compare(sides: dict[str, Side], shape: Shape) -> None:
     turns = [
-        {name: _microseconds_per_item(side, batches_per_call) for name, side in sides.items()}
+        {name: _microseconds_per_item(side, shape) for name, side in sides.items()}
         for _ in range(_TURNS)
     ]
-    print(f"  Batches per call: {batches_per_call}")
     for name in sides:
         columns = zip(*(turn[name] for turn in turns), strict=True)
         print(f"    {name:9}" + "; ".join(watching.spread(each, ".2f") for each in columns))
@@ -113,16 +126,16 @@ def main() -> None:
     arguments = parser.parse_args()
     host.keep_freed_memory()  # As in a run.
     print(watching.hardware(), flush=True)
-    for size in arguments.size:
-        random = np.random.default_rng(0)
-        makers = {"acmelite": _acmelite, "cpprb": _cpprb}
-        sides = {name: make(size, arguments.width, random) for name, make in makers.items()}
-        for insert, _ in sides.values():
-            for _ in range(int(1.3 * size / _INSERTS)):
-                insert()
-        print(f"{size:,} items, CPU µs per item: insert; draw, gather and update; both")
-        for batches_per_call in (1, 16):
-            _compare(sides, batches_per_call)
+    print("CPU µs per item: insert; draw, gather and update; both")
+    for size, shape in itertools.product(arguments.size, _SHAPES):
+        random, makers = np.random.default_rng(0), {"acmelite": _acmelite, "cpprb": _cpprb}
+        sides = {name: make(shape, size, arguments.width, random) for name, make in makers.items()}
+        for side in sides.values():
+            for _ in range(int(1.3 * size / shape.inserts)):
+                side.insert()
+        draws = shape.batches_per_call * _BATCH
+        print(f"{size:,} items; per call, {shape.inserts:,} inserts or {draws:,} draws")
+        _compare(sides, shape)
 
 
 if __name__ == "__main__":

@@ -68,7 +68,12 @@ def _print_row(name: str, values: list[float], of_release: list[float], form: st
 
 def _report_thread(case: Case, runs: dict[str, list[watching.Measurement]]) -> None:
     print(f"{case.job.agent}, paper preset {case.job.config or ''}: CPU µs per item")
-    titles = "the learner's own thread", "all of its threads", "all processes"
+    titles = (
+        "the learner's own thread",
+        "the schedule's thread",
+        "all threads of that process",
+        "all processes",
+    )
     for column, title in enumerate(titles):
         print(f"  {title}")
         times = {

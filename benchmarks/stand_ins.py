@@ -6,6 +6,8 @@ This module also runs on the last release, so it uses only what that has.
 import dataclasses
 import json
 import sys
+import threading
+import time
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -55,9 +57,18 @@ class Playback(EnvironmentFactory):
         return _Playback(spec, tape, indices)
 
 
+def _name_learner_thread() -> None:
+    """For `watching`. In the release there is none: the main thread takes the steps."""
+    while not (found := [thread for thread in threading.enumerate() if thread.name == "learner"]):
+        time.sleep(1)
+    print(f"learner thread: {found[0].native_id}", flush=True)
+
+
 @dataclasses.dataclass(frozen=True)
 class WithoutNetworks(Wrapper):
     """The inner agent's tables and its shapes of parameters and extras, with no arithmetic."""
+
+    sleep_seconds: float = 0.0  # In each learner step.
 
     def make_policy(self, spec: specs.EnvironmentSpec) -> Policy:
         inner = self.inner.make_policy(spec)
@@ -71,11 +82,18 @@ class WithoutNetworks(Wrapper):
         return Policy(act, inner.initial_carry)
 
     def make_learner(self, spec: specs.EnvironmentSpec) -> Learner:
+        threading.Thread(target=_name_learner_thread, daemon=True).start()
         inner = self.inner.make_learner(spec)
         shapes = jax.eval_shape(lambda: inner.policy_params(inner.init(jax.random.key(0))))
         has_priorities = any(feed.priority for feed in self.make_feeds(spec))
 
+        def sleep(value: np.ndarray) -> np.ndarray:
+            time.sleep(self.sleep_seconds)
+            return value
+
         def step(state: Any, batch: Any) -> Any:
+            if self.sleep_seconds:
+                state = jax.pure_callback(sleep, jax.ShapeDtypeStruct((), state.dtype), state)
             # It reads a number from every part of the batch, so that none can be left out.
             corners = (leaf[(0,) * leaf.ndim].astype(float) for leaf in jax.tree.leaves(batch.data))
             priorities = jax.vmap(jax.random.uniform)(batch.key) if has_priorities else None
@@ -90,17 +108,18 @@ class WithoutNetworks(Wrapper):
 @dataclasses.dataclass(frozen=True)
 class Job:
     agent: str
-    tape: str
+    tape: str | None  # For `Playback`. With None, the environment is Pong itself.
     preset: str | None = None
     config: dict[str, Any] = dataclasses.field(default_factory=dict)
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)
     with_networks: bool = True
+    sleep_seconds: float = 0.0
 
     def builder(self) -> Builder:
         module = agents.named(self.agent)
         base = module.PRESETS[self.preset] if self.preset else module.CONFIG()
         builder = module.BUILDER(dataclasses.replace(base, **self.config))
-        return builder if self.with_networks else WithoutNetworks(builder)
+        return builder if self.with_networks else WithoutNetworks(builder, self.sleep_seconds)
 
     def command(self, run_dir: str) -> list[str]:
         job = json.dumps(dataclasses.asdict(self))
@@ -111,7 +130,8 @@ def main() -> None:
     job, run_dir = Job(**json.loads(sys.argv[1])), sys.argv[2]
     fixed = {"run_distributed": True, "num_steps": 10**12, "log_seconds": 0.5}
     quiet = {"checkpoint_replay": "never", "check_resources": False, "tensorboard": False}
-    acmelite.run(job.builder(), Playback(job.tape), run_dir=run_dir, **fixed | quiet | job.settings)
+    environment = Playback(job.tape) if job.tape else "Pong"
+    acmelite.run(job.builder(), environment, run_dir=run_dir, **fixed | quiet | job.settings)
 
 
 if __name__ == "__main__":

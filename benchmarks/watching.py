@@ -25,13 +25,15 @@ from acmelite.system import host
 _ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**31)}
 _STEPS = re.compile(r"^([\d,]+)(?:/[\d,]+)? steps")
 _LEARNER = re.compile(r"^learner: process (\d+)")
+_LEARNER_THREAD = re.compile(r"^learner thread: (\d+)")
 _FIRST_STEP = "The learner has taken its first step"
 _LONGEST_SILENCE_SECONDS = 300
 _MEMORY_SECONDS = 2.0
 
 
 class CpuSeconds(NamedTuple):
-    learner_thread: float = 0.0
+    learner_thread: float = 0.0  # The one that takes the learner's steps.
+    main_thread: float = 0.0  # The one that runs the schedule and the tables.
     learner_process: float = 0.0
     all_processes: float = 0.0
 
@@ -82,13 +84,15 @@ def _memory(pid: int) -> int:
     return total
 
 
-def _cpu_seconds(root: int, learner: int | None) -> CpuSeconds:
-    with contextlib.suppress(psutil.Error):
+def _cpu_seconds(root: int, learner: int | None, thread: int | None) -> CpuSeconds:
+    with contextlib.suppress(psutil.Error, KeyError):
         if learner:
             process = psutil.Process(learner)
-            own = next(t.user_time + t.system_time for t in process.threads() if t.id == learner)
+            threads = {each.id: each.user_time + each.system_time for each in process.threads()}
             everyone = sum(sum(each.cpu_times()[:2]) for each in _family(root))
-            return CpuSeconds(own, sum(process.cpu_times()[:2]), everyone)
+            return CpuSeconds(
+                threads[thread or learner], threads[learner], sum(process.cpu_times()[:2]), everyone
+            )
     return CpuSeconds()
 
 
@@ -107,17 +111,19 @@ def measure(
     )
 
     def read() -> None:
-        learner = None
+        learner = thread = None
         for line in process.stdout or ():
             if named := _LEARNER.match(line):
                 learner = int(named[1])
+            if named := _LEARNER_THREAD.match(line):
+                thread = int(named[1])
             now, match = time.monotonic() - start, _STEPS.match(line)
             if _FIRST_STEP in line:
                 result.first_step_seconds = now
             if not match:
                 result.output.append(line.rstrip())
             elif (steps := int(match[1].replace(",", ""))) > (counts[-1].steps if counts else 0):
-                counts.append(_Count(now, steps, _cpu_seconds(process.pid, learner)))
+                counts.append(_Count(now, steps, _cpu_seconds(process.pid, learner, thread)))
 
     reader = threading.Thread(target=read, daemon=True)
     reader.start()
