@@ -72,7 +72,8 @@ class SlicedStep(NamedTuple):
 class Learner(NamedTuple):
     """`init(key) -> state`; `step(state, batch) -> (state, priorities, metrics)`.
 
-    Priorities are [B] or None. Metrics are scalars; the run stops if one is not finite.
+    Priorities are [B] or None. Metrics are scalars. The run stops if a priority, a parameter or a
+    metric whose name ends in `loss` is not finite.
     `policy_params(state)` is what the actors are sent.
     """
 

@@ -1,8 +1,12 @@
 """Frozen dataclasses whose fields carry their meaning and their limits. Flags derive from them."""
 
 import dataclasses
+import enum
+import hashlib
 import math
 import numbers
+import os
+import types
 import typing
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
@@ -17,6 +21,7 @@ _ACCEPTED: dict[type, tuple[Any, str]] = {
     float: (numbers.Real, "a number"),
     str: (str, "text"),
 }
+_LONGEST_RECORDED_ARRAY = 16
 
 
 def setting(
@@ -45,10 +50,37 @@ def name_of(code: Any) -> str | None:
     return None if code is None else str(getattr(code, "__name__", type(code).__name__))
 
 
+def recorded(value: Any) -> Any:
+    """A setting as config.json has it: a plain value as it is, and code by its name."""
+    if value is None or isinstance(value, (bool, int, float, str)):
+        return value
+    if isinstance(value, enum.Enum):
+        return str(value)
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, Mapping):
+        return {str(key): recorded(entry) for key, entry in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [recorded(entry) for entry in value]
+    if dataclasses.is_dataclass(value) and not callable(value):
+        return {f.name: recorded(getattr(value, f.name)) for f in dataclasses.fields(value)}
+    if hasattr(value, "tolist") and not isinstance(value, type):  # NumPy's and JAX's.
+        return value.tolist() if value.size <= _LONGEST_RECORDED_ARRAY else _digest(value)
+    return name_of(value)
+
+
+def _digest(array: Any) -> str:
+    return f"{array.dtype}{list(array.shape)} {hashlib.sha256(array.tobytes()).hexdigest()[:16]}"
+
+
 def field_types(config: type) -> dict[str, tuple[Any, ...]]:
     """The alternatives in each field's annotation."""
     hints = typing.get_type_hints(config)
-    return {name: typing.get_args(hint) or (hint,) for name, hint in hints.items()}
+    unions = typing.Union, types.UnionType
+    return {
+        name: typing.get_args(hint) if typing.get_origin(hint) in unions else (hint,)
+        for name, hint in hints.items()
+    }
 
 
 def _requirement(value: Any, limits: Mapping[str, Any]) -> str | None:
@@ -73,11 +105,13 @@ class Config:
     def __post_init__(self) -> None:
         annotations = field_types(type(self))
         for field in dataclasses.fields(self):
-            value, types = getattr(self, field.name), annotations[field.name]
-            if value is None and type(None) in types:
+            value, kinds = getattr(self, field.name), annotations[field.name]
+            if value is None and type(None) in kinds:
                 continue
-            plain = [kind for kind in types if kind in _ACCEPTED]
-            if not plain:
+            plain = [kind for kind in kinds if kind in _ACCEPTED]
+            is_code_or_collection = callable(value) or isinstance(value, (tuple, list, dict))
+            takes_more = set(kinds) - {*plain, type(None)}
+            if not plain or (takes_more and is_code_or_collection):
                 continue
             matches = [kind for kind in plain if isinstance(value, _ACCEPTED[kind][0])]
             if matches:

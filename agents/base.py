@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from acmelite import specs, trees, turns
 from acmelite.agents.common import actions as action_kinds
 from acmelite.builder import Builder, Learner, Metrics, Rollout, SlicedStep
-from acmelite.config import Config, name_of, setting
+from acmelite.config import Config, name_of, recorded, setting
 from acmelite.errors import SpecError
 from acmelite.experience import Array, Batch
 from acmelite.networks import encodings, torsos
@@ -165,8 +165,8 @@ class AgentBuilder(Builder, Generic[ConfigT]):
         return dataclasses.replace(self, config=filled.config.with_defaults({"slice_size": size}))
 
     def hyperparameters(self) -> dict[str, Any]:
-        code = (field.name for field in dataclasses.fields(self) if field.name != "config")
-        return dataclasses.asdict(self.config) | {key: name_of(getattr(self, key)) for key in code}
+        own = (field.name for field in dataclasses.fields(self) if field.name != "config")
+        return recorded(self.config) | {key: recorded(getattr(self, key)) for key in own}
 
     def make_rollout(self) -> Rollout:
         given = {name: value for name, value in vars(self.config).items() if value is not None}

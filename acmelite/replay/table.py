@@ -222,7 +222,8 @@ class Table:
 
     def _insert(self, items: Tree, priorities: np.ndarray) -> np.ndarray:
         if self._items is None:
-            self._items = trees.map_leaves(lambda column: column[:0].copy(), items)
+            rows = len(self._slots.keys)  # A restored table may have slots, all of them empty.
+            self._items = trees.map_leaves(lambda column: columns.grown(column[:0], rows), items)
         count, remover = len(priorities), self._indexes[1]
         overflow = len(self) + count - self.max_size
         if overflow > 0 and isinstance(remover, indexes.Arrival) and not remover.newest:
@@ -252,6 +253,10 @@ class Table:
         kept = max(len(self._free) - count, 0)
         reused = np.array(self._free[kept:], np.int64)[::-1]
         del self._free[kept:]
+        if self._slot_count + count - len(reused) > _SLOT_MASK:
+            raise RunError(
+                f"Table {self.name!r} cannot hold over {_SLOT_MASK:,} items. Lower its size."
+            )
         new = np.arange(self._slot_count, self._slot_count + count - len(reused))
         self._slot_count += len(new)
         if self._slot_count > len(self._slots.keys):

@@ -37,7 +37,9 @@ def differing(configs: Sequence[Mapping[str, str]]) -> list[str]:
 
 
 def _identity(run: Run) -> dict[str, str]:
-    return flatten({key: run.config.get(key) for key in _DECISIVE} | (run.protocol or {}))
+    decisive = {key: run.config.get(key) for key in _DECISIVE}
+    captured = run.config.get("code", {}).get("values", {})  # By code of the user's own.
+    return flatten(decisive | captured | (run.protocol or {}))
 
 
 def _label(own: Mapping[str, str], everyone: Sequence[Mapping[str, str]]) -> str:

@@ -17,6 +17,7 @@ from acmelite.config import Config, setting
 from acmelite.errors import ConfigError
 from acmelite.results import statistics
 from acmelite.results import video as videos
+from acmelite.runner import jax_setup
 from acmelite.runner.actors.policy import Acting
 from acmelite.runner.evaluation import evaluator, saved_policy
 
@@ -44,7 +45,9 @@ class Evaluation:
 
 def player(stored: saved_policy.Stored) -> evaluator.Player:
     builder = stored.builder.for_evaluation()
-    acting = Acting(builder, stored.spec, saved_policy.local_compute(), evaluator.AT_ONCE)
+    compute = saved_policy.local_compute()
+    jax_setup.start(compute)  # Like a run's evaluator, so that it plays the same episodes.
+    acting = Acting(builder, stored.spec, compute, evaluator.AT_ONCE)
     count = builder.make_rollout().num_environments
     return evaluator.Player(acting, stored.params, count, stored.actor_steps)
 

@@ -10,7 +10,7 @@ from acmelite import specs, trees
 from acmelite.builder import Builder
 from acmelite.errors import SpecError
 from acmelite.experience import PolicyInput, Records
-from acmelite.runner import jax_setup, stacking
+from acmelite.runner import jax_setup, plain_trees, stacking
 from acmelite.trees import Tree
 
 
@@ -25,7 +25,7 @@ class Acting:
         size: int,
         device: Any = None,
     ) -> None:
-        self._policy, self._spec, self._size = builder.make_policy(spec), spec, size
+        self._policy, self._spec, self._size = plain_trees.policy_of(builder, spec), spec, size
         self._records_carry = builder.make_rollout().record_carry
         self._device = device or jax.local_devices(backend="cpu")[0]
         self._compute = jax_setup.for_acting(how, self._device)

@@ -29,17 +29,23 @@ def environment_of(config: dict[str, Any], **changes: Any) -> environments.Envir
     """A run's environment, if the run was given it by name. `changes` are to the Atari protocol."""
     described = config["environment"]
     rules = described.get("atari", {}) | changes
-    return environments.make(described["name"], environments.AtariProtocol.from_mapping(rules))
+    if not config.get("code", {}).get("own_environment"):
+        made = environments.make(described["name"], environments.AtariProtocol.from_mapping(rules))
+        if made.name == described["name"]:  # Otherwise the name only resembles that of another.
+            return made
+    raise ConfigError(
+        f"The environment {described['name']} is code of your own, which a run directory does not "
+        "store."
+    )
 
 
 def local_compute() -> jax_setup.Compute:
-    how = jax_setup.choose(RunSettings(), lambda _: None)
-    jax_setup.start(how)
-    return how
+    """How a saved policy computes. It changes none of this process's settings."""
+    return jax_setup.choose(RunSettings(), lambda _: None)
 
 
 def _rebuilt(config: dict[str, Any]) -> Builder:
-    if config["agent"] in agents.NAMES:
+    if config["agent"] in agents.NAMES and not config.get("code", {}).get("own_agent"):
         module = agents.named(config["agent"])
         builder = module.BUILDER(module.CONFIG.from_mapping(config["hyperparameters"]))
         made = builder.hyperparameters()
@@ -54,7 +60,7 @@ def _rebuilt(config: dict[str, Any]) -> Builder:
 
 def load(run_dir: str | os.PathLike[str], builder: Builder | None = None) -> Stored:
     path = Path(run_dir).expanduser()
-    checkpoint = checkpoints.latest(path, warnings.warn)
+    checkpoint = checkpoints.latest(path, warnings.warn, only="policy")
     if checkpoint is None:
         raise ConfigError(f"{path} holds no checkpoint. Give the --run_dir of a run.")
     stored, config = checkpoint.read("policy"), checkpoint.manifest["config"]

@@ -17,7 +17,7 @@ from acmelite.runner.planning import agent_flags, network_sizes
 from acmelite.runner.planning.agent_flags import AgentFlags
 from acmelite.runner.planning.network_sizes import NetworkSizes
 from acmelite.runner.settings import RunSettings
-from acmelite.runner.training import slices
+from acmelite.runner.storage import own_code
 from acmelite.system import accelerators, host
 
 OVERRIDE = "To start all the same, add --nocheck_resources."
@@ -232,7 +232,7 @@ def check(
     """Refuses a run that cannot fit. Its message prefers the `suspects` among the settings."""
     rollout, room = builder.make_rollout(), available(settings)
     network = NetworkSizes()
-    if slices.has_only_built_in_code(builder):
+    if not own_code.has_own_code(builder):
         guess = network_sizes.generous_guess(builder, spec)
         if Estimate(rollout, spec, feeds, settings, guess).total() <= room:
             return

@@ -71,7 +71,7 @@ class _DamagedError(Exception):
     pass
 
 
-def _open(path: Path) -> Checkpoint:
+def _open(path: Path, only: str | None) -> Checkpoint:
     try:
         manifest = json.loads((path / MANIFEST).read_bytes())
         versions.refuse_newer(path, manifest["format_version"], versions.RUN_FORMAT)
@@ -82,6 +82,8 @@ def _open(path: Path) -> Checkpoint:
     if manifest.get("sha256") != _seal(manifest):
         raise _DamagedError(f"{MANIFEST} fails its checksum")
     for part, facts in manifest["parts"].items():
+        if only not in (None, part):
+            continue
         interrupts.check()
         name = f"{part}.safetensors"
         try:
@@ -104,12 +106,17 @@ def stored(run_dir: Path) -> list[Path]:
     return sorted(paths, key=lambda path: int(path.name))
 
 
-def latest(run_dir: Path, notify: Callable[[str], None]) -> Checkpoint | None:
-    """The newest checkpoint that is whole, or None if the run has none at all."""
+def latest(
+    run_dir: Path, notify: Callable[[str], None], only: str | None = None
+) -> Checkpoint | None:
+    """The newest checkpoint that is whole, or None if the run has none at all.
+
+    With `only`, it is enough that that part is whole, and no other is read.
+    """
     damage = []
     for path in reversed(stored(run_dir)):
         try:
-            checkpoint = _open(path)
+            checkpoint = _open(path, only)
         except _DamagedError as error:
             damage.append(f"Checkpoint {path} is damaged: {error}.")
             continue

@@ -10,17 +10,19 @@ from typing import Any
 
 from acmelite import specs
 from acmelite.builder import Builder
+from acmelite.config import recorded
 from acmelite.environments import EnvironmentFactory
 from acmelite.errors import ConfigError
 from acmelite.runner.jax_setup import Compute
 from acmelite.runner.settings import RunSettings
-from acmelite.runner.storage import checkpoints, versions
+from acmelite.runner.storage import checkpoints, own_code, versions
 from acmelite.system import host
 
 _LIBRARIES = ("acmelite", "jax", "jaxlib", "numpy", "dm-haiku", "optax", "rlax", "gymnasium")
 _NATIVE_LIBRARIES = ("ale-py", "onednn-cpu-gomp")
 _IDENTITY = ("agent", "seed", "schedule", "precision", "hyperparameters", "environment")
 _ROUNDING = ("platform", "versions")
+_MOST_EDITS_NAMED = 3
 
 
 def library_versions() -> dict[str, str]:
@@ -53,6 +55,22 @@ def as_stored(builder: Builder, run_dir: str | None) -> Builder:
     return builder
 
 
+def _code(
+    builder: Builder, environment: EnvironmentFactory, spec: specs.EnvironmentSpec
+) -> dict[str, Any]:
+    """What the names of the agent and of the environment do not say."""
+    agent, world = own_code.survey(builder, "builder"), own_code.survey(environment, "environment")
+    for index, feed in enumerate(builder.make_feeds(spec) if agent.has_own_code else []):
+        agent.visit(feed.priority, f"feeds[{index}].priority", is_certain=False)
+        agent.values[f"feeds[{index}].episodes"] = own_code.digest_of(feed.episodes)
+    return {
+        "own_agent": agent.has_own_code,
+        "own_environment": world.has_own_code,
+        "values": agent.values | world.values,
+        "sources": agent.sources | world.sources,
+    }
+
+
 def describe(
     builder: Builder,
     environment: EnvironmentFactory,
@@ -71,6 +89,7 @@ def describe(
         "precision": settings.precision,
         "hyperparameters": builder.hyperparameters(),
         "environment": environment.describe() | specs.describe(spaces),
+        "code": _code(builder, environment, spec),
         "platform": {
             "processor": host.processor(),
             "cpu_kernels": compute.cpu_kernels,
@@ -81,10 +100,7 @@ def describe(
         },
         "versions": library_versions(),
     }
-    try:
-        return dict(json.loads(json.dumps(config)))
-    except (TypeError, ValueError) as error:
-        raise ConfigError(f"{builder.name}'s hyperparameters must be JSON: {error}.") from error
+    return dict(json.loads(json.dumps(recorded(config))))
 
 
 def _differences(then: Any, now: Any, name: str) -> Iterator[str]:
@@ -108,17 +124,58 @@ def _changes(then: dict[str, Any], now: dict[str, Any], keys: tuple[str, ...]) -
     return [line for key in keys for line in _differences(then[key], now[key], key)]
 
 
-def changes(
-    path: Path, checkpoint: checkpoints.Checkpoint, config: dict[str, Any], allow_changes: bool
-) -> list[str]:
-    """How `config` differs from the checkpoint's. Raises if that needs `allow_changes`."""
-    changes = _changes(checkpoint.manifest["config"], config, _IDENTITY)
+def _changed_entries(then: dict[str, Any], now: dict[str, Any], part: str) -> list[str]:
+    if "code" not in then:  # Format 1 did not record it.
+        return []
+    old, new = then["code"][part], now["code"][part]
+    return [key for key in old | new if old.get(key, "absent") != new.get(key, "absent")]
+
+
+def refuse_unless_allowed(path: Path, changes: list[str], allow_changes: bool) -> None:
     if changes and not allow_changes:
         listing = "".join(f"  {line}\n" for line in changes)
         raise ConfigError(
             f"{path} holds a run with other settings:\n{listing}Use the earlier settings, or a new "
             "--run_dir, or add --allow_changes to go on with these."
         )
-    then = checkpoint.manifest["config"]
+
+
+def changes(
+    path: Path, checkpoint: checkpoints.Checkpoint, config: dict[str, Any], allow_changes: bool
+) -> list[str]:
+    """How `config` differs from the checkpoint's. Raises if that needs `allow_changes`.
+
+    Changes that are only suspected, or that only change rounding, never need it.
+    """
+    then = versions.comparable(checkpoint.manifest["config"], config)
+    certain = _changes(then, config, _IDENTITY)
+    captured = [
+        "{}: was {!r}, now {!r}".format(
+            key, *(side["code"]["values"].get(key, "absent") for side in (then, config))
+        )
+        for key in _changed_entries(then, config, "values")
+    ]
     then = then | {"platform": _arrangement(RunSettings(), 1) | then["platform"]}
-    return changes + _changes(then, config, _ROUNDING)
+    possible = _changes(then, config, _ROUNDING)
+    # Another version of a library may capture other values, through no change by the user.
+    (certain if then["versions"] == config["versions"] else possible).extend(captured)
+    refuse_unless_allowed(path, certain, allow_changes)
+    if edited := _changed_entries(then, config, "sources"):
+        possible.append(f"code of your own was edited: {', '.join(edited[:_MOST_EDITS_NAMED])}")
+    return certain + possible
+
+
+def changes_on_learner(
+    path: Path, then: dict[str, Any], now: dict[str, Any], allow_changes: bool
+) -> list[str]:
+    """The changes that only the learner's node can see: its device, and its traced programs."""
+    old, new = (side["platform"].get("device") for side in (then, now))
+    if old not in (None, new):
+        return [f"platform.device: was {old!r}, now {new!r}"]
+    old, new = (side.get("code", {}).get("traced") for side in (then, now))
+    is_comparable = old and new and not _changes(then, now, _ROUNDING)
+    changes = ["the policy or the learner's step computes something else"]
+    if not is_comparable or old == new:
+        return []
+    refuse_unless_allowed(path, changes, allow_changes)
+    return changes

@@ -12,6 +12,18 @@ SWEEP_FORMAT = 1
 
 # A discrete value or a vector of reals, in the words of config.json.
 _PLAIN_INPUT = re.compile(r"one of \d+ values|float\d+\[\d*\]")
+_TYPE_NAMES = (
+    "bool",
+    "int",
+    "float",
+    "float32",
+    "float64",
+    "str",
+    "tuple",
+    "list",
+    "dict",
+    "ndarray",
+)
 
 
 def refuse_newer(path: Path, version: Any, newest: int) -> None:
@@ -56,3 +68,17 @@ def upgraded_config(config: dict[str, Any]) -> dict[str, Any]:
 def records_own_spaces(config: dict[str, Any]) -> bool:
     """Whether the run's stored specs have the offsets and dtypes of the environment's spaces."""
     return config.get("format_version") != 1
+
+
+def _with_values_for_type_names(then: Any, now: Any) -> Any:
+    if isinstance(then, dict) and isinstance(now, dict):
+        return {key: _with_values_for_type_names(x, now.get(key, x)) for key, x in then.items()}
+    return now if isinstance(then, str) and then in _TYPE_NAMES else then
+
+
+def comparable(stored: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 recorded a builder's own plain fields by their types, so any value matches them."""
+    if stored["format_version"] != 1:
+        return stored
+    matched = _with_values_for_type_names(stored["hyperparameters"], now["hyperparameters"])
+    return stored | {"hyperparameters": matched}

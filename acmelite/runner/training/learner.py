@@ -15,9 +15,10 @@ from acmelite.builder import LearnerOutput, SlicedStep
 from acmelite.errors import ConfigError
 from acmelite.experience import Array, Batch
 from acmelite.replay import columns
-from acmelite.runner import jax_setup
+from acmelite.runner import jax_setup, plain_trees
 from acmelite.runner.experiment import Experiment
 from acmelite.runner.planning import placement
+from acmelite.runner.storage import own_code
 from acmelite.runner.training import slices, steps
 from acmelite.runner.training.steps import Outcome
 from acmelite.system import activity, host, interrupts
@@ -34,11 +35,20 @@ def _is_key(leaf: Any) -> bool:
     return bool(jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key))
 
 
+def _with_counts_of(wanted: dict[str, Any], saved: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """A schedule adds a count to the optimiser's state. One may be turned on or off at a resume."""
+    steps_taken = [x for name, x in saved.items() if name.endswith((".count", ".steps"))]
+    if not steps_taken:
+        return saved
+    kept = {n: x for n, x in saved.items() if n in wanted or not n.endswith(".count")}
+    return {name: steps_taken[0] for name in wanted if name.endswith(".count")} | kept
+
+
 class Learning:
     """A call takes the rows of `room` batches, and steps on as many of them as it is told."""
 
     def __init__(self, experiment: Experiment, batch_size: int) -> None:
-        self._learner = learner = experiment.builder.make_learner(experiment.spec)
+        self._learner = learner = plain_trees.learner_of(experiment.builder, experiment.spec)
         self._compute, self.device = experiment.compute, jax.local_devices()[0]
         self._key = seeding.key_data(experiment.settings.seed, seeding.Purpose.PARAMETERS)
         self.on_cpu = _is_cpu(self.device)
@@ -46,8 +56,8 @@ class Learning:
         self.room, self._slices, self._step_seconds = 1, 1, 0.0
         # None until it has been checked, on the run's first batch.
         self.loss_allows_slices: bool | None = None
-        if slices.has_only_built_in_code(experiment.builder):
-            self.loss_allows_slices = True
+        if not own_code.has_own_code(experiment.builder):
+            self.loss_allows_slices = True  # The built-in losses are means over items.
         if isinstance(learner.step, SlicedStep) and self.on_cpu:
             self._slices = slices.count(learner.step, batch_size)
             self._slice_gradient = functools.partial(slices.gradient, learner.step)
@@ -217,6 +227,7 @@ class Learning:
             template = jax.eval_shape(self._initial_state, self._key)
         paths, structure = jax.tree_util.tree_flatten_with_path(template)
         wanted = {jax.tree_util.keystr(path): like for path, like in paths}
+        saved = _with_counts_of(wanted, saved)
         found = {
             name: jax_setup.keys_from(x) if name in wanted and _is_key(wanted[name]) else x
             for name, x in saved.items()

@@ -1,7 +1,6 @@
 """The learner node: drives a run's schedule, and saves the run however it ends."""
 
 import contextlib
-import dataclasses
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -16,25 +15,12 @@ from acmelite.runner.evaluation.requests import Evaluations
 from acmelite.runner.experiment import Experiment, Peers, Start
 from acmelite.runner.monitoring.reporter import Reporter, notify
 from acmelite.runner.planning import placement
-from acmelite.runner.storage import atomic, checkpoints, contents, run_directory
+from acmelite.runner.storage import atomic, checkpoints, contents, identity, run_directory
 from acmelite.runner.training import preparation, schedules
 from acmelite.runner.training.pipeline import NotFiniteError
 from acmelite.system import activity, interrupts
 
 _LONG_REPLAY_STEPS = 10_000
-
-
-def _on_device(experiment: Experiment, device: str) -> Experiment:
-    """Only this node knows the learner's device, so it completes the config."""
-    platform = experiment.config["platform"] | {"device": device}
-    return dataclasses.replace(experiment, config=experiment.config | {"platform": platform})
-
-
-def _change_of_device(start: Start, experiment: Experiment) -> list[str]:
-    now = experiment.config["platform"]["device"]
-    stored = start.checkpoint.manifest["config"] if start.checkpoint else experiment.config
-    then = stored["platform"].get("device", now)
-    return [] if then == now else [f"platform.device: was {then!r}, now {now!r}"]
 
 
 class _Run:
@@ -54,7 +40,11 @@ class _Run:
         self.trainer, self._has_learned = trainer, False
         preparation.advise_on_shape(experiment, trainer)
         actors.compress = isinstance(trainer.store.steps.frames, CompressedFrames)
-        self._experiment = _on_device(experiment, trainer.learning.device_kind)
+        self._experiment = preparation.completed(experiment, trainer)
+        changes = list(start.changes)
+        if checkpoint:
+            configs = checkpoint.manifest["config"], self._experiment.config
+            changes += identity.changes_on_learner(run_dir, *configs, settings.allow_changes)
         self._writer = checkpoints.Writer(run_dir, settings.keep_checkpoints, checkpoint)
         self._saved_at, self._saved_counts = time.monotonic(), self._counts()
         if saved.get("kept"):
@@ -64,7 +54,6 @@ class _Run:
         actors.placement, setup = preparation.place(experiment, peers, trainer, self._costs)
         self._reporter = Reporter(trainer, settings, setup, run_dir, saved.get("log_rows", {}))
         stack.callback(self._reporter.close)
-        changes = start.changes + _change_of_device(start, self._experiment)
         goes_on = trainer.progress.actor_steps < settings.num_steps
         if goes_on and settings.check_resources:
             preparation.check_resources(experiment, start, trainer, self._costs, setup.actors)

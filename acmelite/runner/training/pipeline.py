@@ -10,6 +10,7 @@ import collections
 import concurrent.futures
 import contextlib
 import math
+import operator
 import time
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from acmelite import seeding, trees
+from acmelite import launch, seeding, trees
 from acmelite.builder import Rollout
 from acmelite.errors import ConfigError, RunError
 from acmelite.experience import Batch
@@ -104,6 +105,7 @@ class Pipeline:
         self.rounds: dict[int, Snapshot] = {}  # Parameters that unrolls still need.
         self.delayed = collections.deque[Delayed]()
         self.metrics: dict[str, float] = {}  # Of the latest step that has been read.
+        self._diagnostics_named: set[str] = set()
         blank = store.assembler.submit(store.assemble, store.blank_draw()).result()
         learning.make_room(
             steps.most_per_call(rollout, store.feeds[0], store.uses_priorities, trees.nbytes(blank))
@@ -193,7 +195,7 @@ class Pipeline:
         with self.meter.timing("learner"), activity.doing("taking a learner step"):
             priorities, metrics = outcome = self._by_step(call, outcome)
         if not all(np.isfinite(array).all() for array in trees.leaves(outcome)):
-            raise self._first_fault(call, outcome)
+            self._check_faults(call, outcome)
         self.metrics = {name: float(values[-1]) for name, values in metrics.items()}
         if priorities is not None and self.store.uses_priorities:
             self.delayed.append(Delayed(first_step, call.keys, priorities))
@@ -225,14 +227,26 @@ class Pipeline:
             )
         return steps.Outcome(priorities, metrics)
 
-    def _first_fault(self, call: _Call, outcome: steps.Outcome) -> NotFiniteError:
-        for index, batch in enumerate(self._singly(call)):
-            priorities, metrics = trees.map_leaves(lambda x, index=index: x[index], outcome)
+    def _check_faults(self, call: _Call, outcome: steps.Outcome) -> None:
+        """Raises, unless only diagnostics are not finite. Those are named once each."""
+        are_params_spoilt = bool(_not_finite(self.snapshot().params, "params"))
+        for index in range(len(call.keys)):
+            priorities, metrics = trees.map_leaves(operator.itemgetter(index), outcome)
+            step = self.progress.learner_steps + index + 1
             names = [name for name, value in metrics.items() if not math.isfinite(value)]
-            if names := names or _not_finite(priorities, "priorities"):
-                inputs = _not_finite(getattr(batch.data, "_asdict", dict)(), "batch")
-                return self.not_finite(names, inputs, self.progress.learner_steps + index + 1)
-        raise AssertionError("Every step's outcome is finite.")
+            fatal = [name for name in names if name.endswith("loss") or are_params_spoilt]
+            if fatal := fatal or _not_finite(priorities, "priorities"):
+                data = self._singly(call)[index].data
+                raise self.not_finite(
+                    fatal, _not_finite(getattr(data, "_asdict", dict)(), "batch"), step
+                )
+            for name in set(names) - self._diagnostics_named:
+                self._diagnostics_named.add(name)
+                notice = (
+                    f"Warning: the metric {name} is {metrics[name]} at learner step {step:,}. The "
+                    "loss and the parameters are finite, so it is logged and the run goes on."
+                )
+                launch.report(("notice", notice))
 
     def not_finite(self, names: list[str], inputs: list[str], step: int) -> NotFiniteError:
         cause = (

@@ -1,9 +1,12 @@
 """Builds a run's trainer, then measures it, places its actors and checks that it fits."""
 
 import contextlib
+import dataclasses
 import os
 from collections.abc import Sequence
 from typing import Any
+
+import jax
 
 from acmelite import launch, trees
 from acmelite.errors import ConfigError
@@ -18,9 +21,9 @@ from acmelite.runner.experiment import Experiment, Peers, Start
 from acmelite.runner.monitoring import bottleneck, levers
 from acmelite.runner.monitoring.meters import Progress
 from acmelite.runner.monitoring.reporter import notify
-from acmelite.runner.planning import frame_storage, placement, resource_checks, shapes
+from acmelite.runner.planning import agent_flags, frame_storage, placement, resource_checks, shapes
 from acmelite.runner.storage import contents, migrations, run_directory
-from acmelite.runner.training import sharding
+from acmelite.runner.training import sharding, tracing
 from acmelite.runner.training.learner import Learning
 from acmelite.runner.training.pipeline import Pipeline
 from acmelite.runner.training.trainer import Trainer
@@ -101,6 +104,21 @@ def make_trainer(
             saved["kept"] = contents.restore(experiment, trainer, checkpoint, saved)
         launch.report(("learner", learning.describe(), os.getpid(), store.steps.frames.name))
         return trainer, saved
+
+
+def completed(experiment: Experiment, trainer: Trainer) -> Experiment:
+    """With the parts of config.json that only this node knows."""
+    config = experiment.config
+    platform, code = config["platform"] | {"device": trainer.learning.device_kind}, config["code"]
+    if code["own_agent"] and experiment.compute.jit:  # A breakpoint must meet real data.
+        with activity.doing("tracing the agent"), interrupts.interruptible():
+            size = trainer.store.batch_size
+            batch = trees.map_leaves(
+                lambda x: jax.ShapeDtypeStruct((size, *x.shape[1:]), x.dtype),
+                trainer.pipeline.blank_batch(),
+            )
+            code = code | {"traced": tracing.digest(experiment.builder, experiment.spec, batch)}
+    return dataclasses.replace(experiment, config=config | {"platform": platform, "code": code})
 
 
 def measure(trainer: Trainer, actors: ActorPool) -> placement.Costs:
@@ -185,5 +203,6 @@ def check_resources(
         new_group_bytes=costs.group_bytes * (rollout.num_groups - 1) * here,
         shared_bytes=versions * (params + round_ * rollout.num_environments),
         state_bytes=trainer.learning.state_bytes() + versions * params,
+        flags=agent_flags.of(experiment.builder),
     )
     resource_checks.check(needs, settings, start.run_dir)

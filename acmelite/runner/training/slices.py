@@ -1,13 +1,12 @@
 """A batch in slices, which a CPU takes one per core, and the check that the loss allows it."""
 
-import dataclasses
 from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from acmelite.builder import Builder, LearnerOutput, SlicedStep
+from acmelite.builder import LearnerOutput, SlicedStep
 from acmelite.experience import Batch
 from acmelite.replay import columns
 from acmelite.runner.training.steps import Outcome, expanded
@@ -43,15 +42,6 @@ def apply_mean(step: SlicedStep, state: Tree, parts: list[LearnerOutput]) -> tup
     # Without the barrier, XLA sums the slices anew for each use of the gradient.
     mean_gradient = jax.lax.optimization_barrier(_mean(gradients))
     return step.apply(state, mean_gradient), Outcome(joined, _mean(metrics))
-
-
-def has_only_built_in_code(builder: Builder) -> bool:
-    """The losses of such a builder are means over items, so they need no check."""
-    if not (type(builder).__module__.startswith("acmelite.") and dataclasses.is_dataclass(builder)):
-        return False
-    values = [getattr(builder, field.name) for field in dataclasses.fields(builder)]
-    inner = [value for value in values if isinstance(value, Builder)]
-    return not any(map(callable, values)) and all(map(has_only_built_in_code, inner))
 
 
 def _decisive(output: LearnerOutput) -> list[np.ndarray]:

@@ -29,7 +29,7 @@ def test_what_only_a_measurement_shows_is_refused_with_a_size_that_fits(run_dir,
     monkeypatch.setattr(memory, "check", lambda *arguments, **options: None)
     with pytest.raises(ConfigError, match="GiB for replay at full size") as refusal:
         go(run_dir, 10**7)
-    size = int(re.search(r"_size=(\d+)", str(refusal.value))[1])
+    size = int(re.search(r"use --replay_size=(\d+)", str(refusal.value))[1])
     assert size > 10_000 and go(run_dir, size).finished
 
 
