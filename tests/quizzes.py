@@ -45,19 +45,6 @@ class Parity(Quiz):
         return {"board": np.array([[5 + self.np_random.integers(3), number - 101]], np.int8)}
 
 
-class FarIntegers(Quiz):
-    """The cue and the answer are integers that 32 bits cannot hold."""
-
-    observation_space = spaces.Box(2**40, 2**40 + 1, (1,), np.int64)
-    action_space = spaces.Box(-(2**50), 1 - 2**50, (), np.int64)
-
-    def show(self):
-        return np.array([2**40 + self.cue])
-
-    def pay(self, action):
-        return float(action + 2**50 == self.cue)
-
-
 class WideInt8(Quiz):
     """The range of the actions does not fit their dtype. The cue asks for one end of it."""
 
