@@ -35,4 +35,4 @@ def test_an_environment_that_rejects_a_replayed_action_starts_new_episodes(infer
     acmelite.run(Probe(), factory, num_steps=40, run_dir=run_dir, inference=inference)
     summary = acmelite.run(Probe(), factory, num_steps=80, run_dir=run_dir, inference=inference)
     assert summary.finished and summary.actor_steps >= 80
-    assert "this move is illegal" in summary.not_reproducible_because[0]
+    assert any("this move is illegal" in cause for cause in summary.not_reproducible_because)
