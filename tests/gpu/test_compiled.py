@@ -12,6 +12,7 @@ from acmelite import agents, environments
 from acmelite.agents import impala, wrappers
 from acmelite.kernels import fast
 from acmelite.networks import indexing
+from acmelite.runner.training import device_frames
 from tests.agents.test_presets import Camera
 from tests.gpu import checks, programs
 
@@ -63,6 +64,16 @@ LARGEST_BATCHES = [case for case in EVERY_PRESET if case.preset in ("cluster", "
 def test_the_learners_step_suits_a_gpu(case):
     builder, spec = case.configured()
     assert not checks.faults(lambda: programs.learner_step(builder, spec), has_state=True)
+
+
+def test_frames_on_the_device_are_written_in_place_and_gathered_cleanly():
+    frames = [jax.ShapeDtypeStruct((100_000, 20, 84, 84), np.uint8)]
+    pages, content = np.zeros(8, np.int32), [np.zeros((8, 20, 84, 84), np.uint8)]
+    written = programs.function(device_frames.write_pages, frames, pages, content, donate=(0,))
+    assert written.memory_analysis().temp_size_in_bytes < 2**24
+    assert " sort(" not in written.as_text() and " while(" not in written.as_text()
+    addresses = [np.zeros((512, 4), np.int32)] * 2
+    assert not checks.faults(lambda: programs.function(device_frames.read_steps, frames, addresses))
 
 
 @pytest.mark.parametrize("case", LARGEST_BATCHES, ids=str)
