@@ -31,7 +31,9 @@ def test_launch_knows_nothing_of_reinforcement_learning():
     assert own <= {f"acmelite.{name}" for name in allowed}
 
 
-@pytest.mark.parametrize("folder", ["replay", "environments", "networks", "kernels", "wire", "system"])
+@pytest.mark.parametrize(
+    "folder", ["replay", "environments", "networks", "kernels", "wire", "system"]
+)
 def test_only_the_runner_knows_agents_and_processes(folder):
     assert not imported_by(f"acmelite/{folder}") & {
         "acmelite.agents",

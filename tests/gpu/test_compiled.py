@@ -73,7 +73,9 @@ def test_frames_on_the_device_are_written_in_place_and_gathered_cleanly():
     assert written.memory_analysis().temp_size_in_bytes < 2**24
     assert " sort(" not in written.as_text() and " while(" not in written.as_text()
     addresses = [np.zeros((512, 4), np.int32)] * 2
-    assert not checks.faults(lambda: programs.function(device_frames.read_steps, frames, addresses))
+    assert not checks.faults(
+        lambda: programs.function(device_frames.read_steps, frames, addresses), has_state=False
+    )
 
 
 @pytest.mark.parametrize("case", LARGEST_BATCHES, ids=str)
