@@ -16,6 +16,8 @@ from acmelite.system import activity
 FRAME_SKIP = 4
 _FRAME_STACK = 4
 _SIZE = 84
+# Sticky actions drop a press of this many steps with a chance of 0.25 ** 8, or 1 in 65,536.
+_FIRE_STEPS = 2
 _SCREEN = 210, 160, 3
 # These cartridges need two players. The emulator ends the whole process if asked to load one.
 _UNPLAYABLE = frozenset({"combat", "joust", "maze_craze", "warlords"})
@@ -49,6 +51,7 @@ class _AtariEnvironments(base.VectorEnvironment):
         self,
         game: str,
         protocol: AtariProtocol,
+        rules_version: int,
         indices: range,
         threads: int,
         shape: tuple[int, ...] = (_SIZE, _SIZE),
@@ -58,6 +61,8 @@ class _AtariEnvironments(base.VectorEnvironment):
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
         self._name = f"environments {indices[0]}-{indices[-1]}"
         self._size, self._protocol = len(indices), protocol
+        # The emulator's bound is exclusive. The first rules passed it on as it was.
+        noop_bound = protocol.max_noops + 1 if rules_version > 1 else protocol.max_noops
         with activity.doing(f"building {self._name}"):
             self._ale = ale_py.AtariVectorEnv(
                 game,
@@ -71,7 +76,7 @@ class _AtariEnvironments(base.VectorEnvironment):
                 frameskip=FRAME_SKIP,
                 stack_num=1,  # The runner stacks, so that each frame travels once.
                 repeat_action_probability=protocol.sticky_actions,
-                noop_max=protocol.max_noops,
+                noop_max=noop_bound,
                 max_num_frames_per_episode=protocol.max_episode_frames,
                 full_action_space=protocol.full_action_space,
                 use_fire_reset=protocol.fire_on_reset,
@@ -84,12 +89,28 @@ class _AtariEnvironments(base.VectorEnvironment):
         frame = dm_specs.Array(shape, np.uint8)
         self.spec = specs.EnvironmentSpec(frame, action, _FRAME_STACK)
         self._lives: np.ndarray | None = None
+        # The emulator presses fire for one frame, which a sticky action may replace.
+        may_drop_fire = protocol.fire_on_reset and protocol.sticky_actions > 0
+        buttons = self._ale.ale.get_action_set()
+        self._fire: int | None = None
+        if may_drop_fire and ale_py.Action.FIRE in buttons and rules_version > 1:
+            self._fire = buttons.index(ale_py.Action.FIRE)
+        self._fire_steps_left = np.zeros(self._size, np.int64)
+
+    def _holding_fire(self, actions: np.ndarray, resets: Collection[int]) -> np.ndarray:
+        """Fire takes the place of a game's first actions."""
+        held = np.where(self._fire_steps_left > 0, np.full_like(actions, self._fire), actions)
+        self._fire_steps_left -= 1
+        self._fire_steps_left[list(resets)] = _FIRE_STEPS
+        return held
 
     def advance(
         self, actions: trees.Tree, resets: Mapping[int, int | None], idle: Collection[int] = ()
     ) -> base.VectorStep:
         seeds = {row: seed for row, seed in sorted(resets.items()) if seed is not None}
         step = base.VectorStep.starting(None, self._size)
+        if self._fire is not None:
+            actions = self._holding_fire(actions, resets)
         frames: Any
         with activity.doing(f"{'resetting' if seeds else 'stepping'} {self._name}"):
             if self._lives is not None:
@@ -118,6 +139,7 @@ class Atari(base.EnvironmentFactory):
     reseed_period = 10_000
     native = True
     follows_its_seed = True
+    rules_version = 2
     steps_per_second = 60 / FRAME_SKIP
 
     def __init__(self, game: str, protocol: AtariProtocol | None = None) -> None:
@@ -130,12 +152,14 @@ class Atari(base.EnvironmentFactory):
         self.name = game.title().replace("_", "")
 
     def create(self, indices: range, threads: int = 1) -> base.VectorEnvironment:
-        return _AtariEnvironments(self.game, self.protocol, indices, threads)
+        return _AtariEnvironments(self.game, self.protocol, self.rules_version, indices, threads)
 
     def film(self, seed: int, actions: Iterable[trees.Tree]) -> Iterator[tuple[np.ndarray, float]]:
-        screen = _AtariEnvironments(self.game, self.protocol, range(1), 1, _SCREEN)
+        screen = _AtariEnvironments(
+            self.game, self.protocol, self.rules_version, range(1), 1, _SCREEN
+        )
         return base.film_observations(self.name, screen, seed, actions)
 
     def describe(self) -> dict[str, Any]:
         fixed = {"frame_skip": FRAME_SKIP, "frame_stack": _FRAME_STACK}
-        return {"name": self.name, "atari": dataclasses.asdict(self.protocol) | fixed}
+        return super().describe() | {"atari": dataclasses.asdict(self.protocol) | fixed}

@@ -6,6 +6,7 @@ used: the next step is the first of a new episode. So no observation is ever los
 
 import abc
 import contextlib
+import copy
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -121,13 +122,27 @@ class EnvironmentFactory(abc.ABC):
     notice: str | None = None
     """What a user who named this environment may not expect."""
 
+    rules_version: int = 1
+    """Counts the corrections to how the environment behaves. A run keeps the one it began with."""
+
     @abc.abstractmethod
     def create(self, indices: range, threads: int = 1) -> VectorEnvironment:
         """Makes the run's environments of those numbers. `threads` must not change results."""
 
     def describe(self) -> dict[str, Any]:
         """What decides the environment's behaviour, as JSON for `config.json`."""
-        return {"name": self.name}
+        if self.rules_version == 1:
+            return {"name": self.name}
+        return {"name": self.name, "rules_version": self.rules_version}
+
+    def resuming(self, described: Mapping[str, Any]) -> "EnvironmentFactory":
+        """The factory with the rules of a stored run, given what `describe` said in that run."""
+        version = described.get("rules_version", 1)
+        if described["name"] != self.name or version >= self.rules_version:
+            return self
+        factory = copy.copy(self)
+        factory.rules_version = version
+        return factory
 
     def frozen(self, statistics: Statistics) -> "EnvironmentFactory":
         """For evaluation: its normalisers have a run's statistics, and do not update them."""

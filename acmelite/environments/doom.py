@@ -1,11 +1,14 @@
 """ViZDoom's scenarios, small enough to learn from quickly."""
 
+import functools
+import math
 import os
 from typing import Any
 
 import gymnasium
 import numpy as np
 
+from acmelite.environments import base, gym
 from acmelite.system import extras
 
 FRAME_SKIP = 4
@@ -33,7 +36,7 @@ class _Halved(gymnasium.ObservationWrapper[Any, Any, Any]):
         return observation | {key: observation[key][::2, ::2] for key in self._images}
 
 
-def make(identifier: str) -> gymnasium.Env[Any, Any]:
+def make(identifier: str, rules_version: int) -> gymnasium.Env[Any, Any]:
     """An action lasts `FRAME_SKIP` tics, and the screen is 60x80, in colour."""
     register(identifier)
     resolution = extras.load("vizdoom", identifier, "vizdoom").ScreenResolution.RES_160X120
@@ -41,5 +44,25 @@ def make(identifier: str) -> gymnasium.Env[Any, Any]:
         identifier, disable_env_checker=True, frame_skip=FRAME_SKIP, screen_resolution=resolution
     )
     # Otherwise each game reads and rewrites a settings file in the working directory.
-    environment.unwrapped.game.set_doom_config_path(os.devnull)
+    game = environment.unwrapped.game
+    game.set_doom_config_path(os.devnull)
+    tics = game.get_episode_timeout()
+    if tics and rules_version > 1:
+        # At the game's own limit an episode is terminal, with a black screen. A value can be
+        # bootstrapped only from a game that goes on, so the limit is kept outside it.
+        game.set_episode_timeout(0)
+        environment = gymnasium.wrappers.TimeLimit(environment, math.ceil(tics / FRAME_SKIP))
     return _Halved(environment)
+
+
+class Scenario(base.EnvironmentFactory):
+    reseed_period = 1
+    follows_its_seed = True
+    rules_version = 2
+
+    def __init__(self, identifier: str) -> None:
+        self.name = identifier
+
+    def create(self, indices: range, threads: int = 1) -> base.VectorEnvironment:
+        make_game = functools.partial(make, self.name, self.rules_version)
+        return gym.from_gymnasium(make_game).create(indices, threads)

@@ -119,8 +119,6 @@ def _find(name: str, atari_protocol: atari.AtariProtocol | None) -> base.Environ
     if spec is None:
         raise _unknown(name, identifier)
     if is_doom:
-        scenario = gym.from_gymnasium(functools.partial(doom.make, spec.id), spec.id)
-        scenario.follows_its_seed = True
-        return scenario
+        return doom.Scenario(spec.id)
     label = f"{module}:{spec.id}" if module else spec.id
     return gym.from_gymnasium(functools.partial(_make_registered, module, spec), label)

@@ -39,15 +39,18 @@ def _clipped(spec: Any, batch: np.ndarray) -> np.ndarray:
 class _Pool(base.VectorEnvironment):
     """A pool takes its seed when it is built, and resets on the next step, as the runner does."""
 
-    def __init__(self, task: str, indices: range, threads: int) -> None:
+    def __init__(self, task: str, frame_stack: int, indices: range, threads: int) -> None:
+        """With a `frame_stack` above 1, the pool gives single frames and the runner stacks them."""
         self._task, self._size, self._threads = task, len(indices), min(threads, len(indices))
         self._name, self._pool = f"environments {indices[0]}-{indices[-1]}", None
-        described = _envpool().make_spec(task)
+        self._options = {"stack_num": 1} if frame_stack > 1 else {}
+        described = _envpool().make_spec(task, **self._options)
         self._observation = spaces.spec_of(described.gymnasium_observation_space, "observation")
-        self.spec = specs.EnvironmentSpec(
-            trees.map_leaves(_channels_last, self._observation),
-            spaces.spec_of(described.gymnasium_action_space, "action"),
-        )
+        observation = trees.map_leaves(_channels_last, self._observation)
+        if frame_stack > 1:
+            observation = dm_specs.Array(observation.shape[:2], np.uint8)
+        action = spaces.spec_of(described.gymnasium_action_space, "action")
+        self.spec = specs.EnvironmentSpec(observation, action, frame_stack)
 
     def advance(
         self, actions: trees.Tree, resets: Mapping[int, int | None], idle: Collection[int] = ()
@@ -56,7 +59,9 @@ class _Pool(base.VectorEnvironment):
         if seed is not None:  # With no reseed period, all get their seed at once.
             with activity.doing(f"resetting {self._name}"):
                 options = {"num_envs": self._size, "num_threads": self._threads, "seed": seed // 2}
-                self._pool = pool = _envpool().make_gymnasium(self._task, **options)
+                self._pool = pool = _envpool().make_gymnasium(
+                    self._task, **options, **self._options
+                )
                 observation, _ = pool.reset()
         else:
             assert self._pool is not None
@@ -64,9 +69,10 @@ class _Pool(base.VectorEnvironment):
                 outcome = self._pool.step(trees.map_leaves(_clipped, self.spec.action, actions))
             observation, step.reward[:], terminated, truncated, _ = outcome
             step.discount[terminated], step.last[:] = 0, terminated | truncated
-        return step._replace(
-            observation=trees.map_leaves(_converted, self._observation, observation)
-        )
+        observation = trees.map_leaves(_converted, self._observation, observation)
+        if self.spec.frame_stack > 1:
+            observation = observation[..., 0]
+        return step._replace(observation=observation)
 
     def close(self) -> None:
         self._pool = None
@@ -83,6 +89,11 @@ class EnvPool(base.EnvironmentFactory):
             hint = f"Did you mean {nearest}?" if nearest else "envpool.list_all_envs() names them."
             raise ConfigError(f"envpool has no environment {task!r}. {hint}")
         self._task, self.name = task, f"envpool:{task}"
+        settings = _envpool().make_spec(task).config
+        # The runner stacks grey frames only. The first rules left all stacking to envpool.
+        self._grey_frames = settings.stack_num if getattr(settings, "gray_scale", False) else 1
+        self.rules_version = 2 if self._grey_frames > 1 else 1
 
     def create(self, indices: range, threads: int = 1) -> base.VectorEnvironment:
-        return _Pool(self._task, indices, threads)
+        frame_stack = self._grey_frames if self.rules_version > 1 else 1
+        return _Pool(self._task, frame_stack, indices, threads)

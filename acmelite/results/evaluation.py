@@ -99,6 +99,7 @@ def of_stored(
     settings: EvaluationSettings,
     video: str | os.PathLike[str] | None,
 ) -> Evaluation:
+    environment = environment.resuming(stored.config["environment"])
     check_fit(stored, environment)
     if environment.notice:
         warnings.warn(environment.notice, stacklevel=3)
