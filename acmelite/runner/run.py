@@ -126,6 +126,7 @@ def _carry_out(
     with contextlib.ExitStack() as stack:
         stack.callback(display.close)
         with watchdog.watching(lambda: "actor/0", supervision):
+            environment = identity.environment_as_stored(environment, settings.run_dir)
             spec = _read_spec(environment)
             builder = identity.as_stored(builder, settings.run_dir)
             builder = limits.check_run(builder, spec, settings)

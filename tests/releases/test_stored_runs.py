@@ -43,6 +43,9 @@ def test_a_stored_run_opens_is_evaluated_and_resumes(folder, name, run_dir):
     assert result(run_dir)["episodes"][: len(before["episodes"])] == before["episodes"]
     for cause in after.not_reproducible_because:  # Only the processor and the versions may differ.
         assert "replay" not in cause.lower() and "does not fit" not in cause
+        assert "could not be restored" not in cause
+    then, now = (read_json(each, "config")["environment"] for each in (folder / name, run_dir))
+    assert now.get("rules_version") == then.get("rules_version")
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ def environment_of(config: dict[str, Any], **changes: Any) -> environments.Envir
     if not config.get("code", {}).get("own_environment"):
         made = environments.make(described["name"], environments.AtariProtocol.from_mapping(rules))
         if made.name == described["name"]:  # Otherwise the name only resembles that of another.
-            return made
+            return made.resuming(described)
     raise ConfigError(
         f"The environment {described['name']} is code of your own, which a run directory does not "
         "store."

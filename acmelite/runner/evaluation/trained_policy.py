@@ -32,6 +32,7 @@ class TrainedPolicy:
 
     def __init__(self, stored: Stored, seed: int) -> None:
         self.params, self.config = stored.params, stored.config
+        self._statistics = stored.part.get("statistics", {})
         self._builder, self._spec, self._seed = stored.builder, stored.spec, seed
         self._compute = local_compute()
         self._acting = Acting(self._builder, self._spec, self._compute, size=1)
@@ -76,7 +77,7 @@ class TrainedPolicy:
 
     def environment(self, seed: int = 0) -> Any:
         """The run's environment, as a dm_env for `policy(...)`, if the run was given it by name."""
-        return environment_of(self.config).single(seed)
+        return environment_of(self.config).frozen(self._statistics).single(seed)
 
     def reset(self) -> None:
         """Call it when an episode starts."""

@@ -55,6 +55,17 @@ def as_stored(builder: Builder, run_dir: str | None) -> Builder:
     return builder
 
 
+def environment_as_stored(
+    environment: EnvironmentFactory, run_dir: str | None
+) -> EnvironmentFactory:
+    """The environment with the rules of the release that began the run, if there is a run."""
+    for folder in reversed(checkpoints.stored(Path(run_dir).expanduser()) if run_dir else []):
+        with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
+            config = json.loads((folder / checkpoints.MANIFEST).read_bytes())["config"]
+            return environment.resuming(config["environment"])
+    return environment
+
+
 def _code(
     builder: Builder, environment: EnvironmentFactory, spec: specs.EnvironmentSpec
 ) -> dict[str, Any]:
