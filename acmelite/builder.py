@@ -105,6 +105,14 @@ class Builder(abc.ABC):
         """After `configure`: a builder whose policy is the one to judge the agent by."""
         return self
 
+    def for_greedy_actions(self) -> "Builder | None":
+        """After `configure`: a builder whose policy always takes its best action, if it has one."""
+        return None
+
+    def describe_inputs(self, spec: EnvironmentSpec) -> list[str]:
+        """Which encoder each array of the observation gets. A run prints it."""
+        return []
+
     def describe_evaluation(self) -> str:
         """How the policy of `for_evaluation` acts, in a few words."""
         return "as in training"

@@ -190,10 +190,6 @@ class AgentBuilder(Builder, Generic[ConfigT]):
             for name, leaf in trees.named_leaves(self.encoder_spec(spec), "observation")
         ]
 
-    def for_greedy_actions(self) -> Builder | None:
-        """After `configure`: a builder whose policy always takes its best action, if it has one."""
-        return None
-
     def _without_sampling(self) -> Any:
         builder = copy.copy(self)
         object.__setattr__(builder, "_samples", False)

@@ -33,8 +33,6 @@ class Wrapper(Config, Builder):
         return dataclasses.replace(self, inner=self.inner.for_evaluation())
 
     def for_greedy_actions(self) -> Builder | None:
-        if not hasattr(self.inner, "for_greedy_actions"):
-            return None
         inner = self.inner.for_greedy_actions()
         return None if inner is None else dataclasses.replace(self, inner=inner)
 
@@ -45,7 +43,7 @@ class Wrapper(Config, Builder):
         return spec.agent_observation
 
     def describe_inputs(self, spec: EnvironmentSpec) -> list[str]:
-        return self.inner.describe_inputs(spec) if hasattr(self.inner, "describe_inputs") else []
+        return self.inner.describe_inputs(spec)
 
     def describe_evaluation(self) -> str:
         return self.inner.describe_evaluation()

@@ -18,12 +18,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium
+import haiku as hk
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 import acmelite
-from acmelite import adders, agents, environments, replay
+from acmelite import adders, agents, environments, networks, replay, specs
 from acmelite.agents import wrappers
 from acmelite.builder import Builder, Feed, Learner, Policy, Rollout
 
@@ -128,6 +129,47 @@ class InterruptedChecksum(Checksum):
         return learner._replace(step=step)
 
 
+@dataclasses.dataclass(frozen=True)
+class Encoding(Builder):
+    """A builder of one's own, with no config, that predicts rewards through `networks.Encoder`."""
+
+    name = "encoding"
+
+    def hyperparameters(self):
+        return {}
+
+    def make_rollout(self):
+        return Rollout(num_groups=1, group_size=2, unroll_length=5)
+
+    def make_feeds(self, spec):
+        fifo, limiter = replay.selectors.Fifo(), replay.rate_limiters.Queue(50)
+        return [Feed(replay.Table("q", fifo, fifo, 50, limiter, 1), adders.Transitions(1, 1), 4)]
+
+    def network(self, spec):
+        return hk.transform(lambda x: networks.Encoder(spec.observation, hidden_sizes=[2])(x))
+
+    def make_policy(self, spec):
+        def act(params, carry, inputs, keys):
+            return self.network(spec).apply(params, None, inputs.observation).argmax(1), (), carry
+
+        return Policy(act)
+
+    def make_learner(self, spec):
+        network = self.network(spec)
+
+        def loss(params, data):
+            return jnp.mean(
+                (network.apply(params, None, data.observation)[:, 0] - data.reward) ** 2
+            )
+
+        def step(params, batch):
+            gradients = jax.grad(loss)(params, batch.data)
+            return jax.tree.map(lambda x, slope: x - 0.1 * slope, params, gradients), None, {}
+
+        blank = specs.zeros(spec.observation, 1)
+        return Learner(lambda key: network.init(key, blank), step, lambda params: params)
+
+
 class Case(NamedTuple):
     builder: Callable[[], Builder]
     environment: Callable[[], Any]
@@ -164,6 +206,7 @@ CASES = {
     ),
     # These spaces were encoded in another way in format 1, and the rewards of images were clipped.
     "categories": Case(lambda: small("ppo"), lambda: "tests.quizzes:ParityQuiz-v0"),
+    "own_encoder": Case(Encoding, lambda: "tests.quizzes:ParityQuiz-v0", has_own_code=True),
     "offsets": Case(lambda: small("ppo"), lambda: "tests.quizzes:OffsetQuiz-v0"),
     "stacked_image": Case(
         lambda: small("impala", hidden_size=1), lambda: "tests.quizzes:StackedBarQuiz-v0"

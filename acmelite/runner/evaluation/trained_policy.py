@@ -46,7 +46,7 @@ class TrainedPolicy:
     @functools.cached_property
     def _greedy_acting(self) -> Acting:
         builder = self._builder
-        greedy = builder.for_greedy_actions() if hasattr(builder, "for_greedy_actions") else None
+        greedy = builder.for_greedy_actions()
         if greedy is None:
             warnings.warn(
                 f"{builder.name} has no greedy policy, so it acts as in evaluation "

@@ -15,7 +15,7 @@ from acmelite.environments import EnvironmentFactory
 from acmelite.errors import ConfigError
 from acmelite.runner.jax_setup import Compute
 from acmelite.runner.settings import RunSettings
-from acmelite.runner.storage import checkpoints, own_code, versions
+from acmelite.runner.storage import basic_encoding, checkpoints, own_code, versions
 from acmelite.system import host
 
 _LIBRARIES = ("acmelite", "jax", "jaxlib", "numpy", "dm-haiku", "optax", "rlax", "gymnasium")
@@ -45,13 +45,24 @@ def _arrangement(settings: RunSettings, groups: int) -> dict[str, Any]:
     }
 
 
-def as_stored(builder: Builder, run_dir: str | None) -> Builder:
-    """The builder with the defaults of the release that began the run, if there is a run."""
+def _stored_config(run_dir: str | None) -> dict[str, Any] | None:
+    """From the newest manifest that can be read. Whether the run is whole is checked later."""
     for folder in reversed(checkpoints.stored(Path(run_dir).expanduser()) if run_dir else []):
         with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
             config = json.loads((folder / checkpoints.MANIFEST).read_bytes())["config"]
-            if config["agent"] == builder.name:
-                return builder.resuming(versions.upgraded_config(config)["hyperparameters"])
+            if all(key in config for key in _IDENTITY):
+                return versions.upgraded_config(config)
+    return None
+
+
+def as_stored(builder: Builder, run_dir: str | None) -> Builder:
+    """The builder with the defaults of the release that began the run, if there is a run."""
+    config = _stored_config(run_dir)
+    if config is None or config["agent"] != builder.name:
+        return builder
+    builder = builder.resuming(config["hyperparameters"])
+    if config["hyperparameters"].get(basic_encoding.KEY):
+        return basic_encoding.BasicEncoding(builder)
     return builder
 
 
@@ -59,11 +70,8 @@ def environment_as_stored(
     environment: EnvironmentFactory, run_dir: str | None
 ) -> EnvironmentFactory:
     """The environment with the rules of the release that began the run, if there is a run."""
-    for folder in reversed(checkpoints.stored(Path(run_dir).expanduser()) if run_dir else []):
-        with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
-            config = json.loads((folder / checkpoints.MANIFEST).read_bytes())["config"]
-            return environment.resuming(config["environment"])
-    return environment
+    config = _stored_config(run_dir)
+    return environment.resuming(config["environment"]) if config else environment
 
 
 def _code(

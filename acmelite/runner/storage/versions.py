@@ -56,12 +56,19 @@ def _hyperparameters_from_format_1(stored: dict[str, Any], encoding: str) -> dic
     return upgraded
 
 
+def _has_encoding_setting(hyperparameters: dict[str, Any]) -> bool:
+    inner = hyperparameters.get("inner")
+    return "torso" in hyperparameters or (isinstance(inner, dict) and _has_encoding_setting(inner))
+
+
 def upgraded_config(config: dict[str, Any]) -> dict[str, Any]:
     """With the settings that its format did not record, at the values that its runs had."""
     if config.get("format_version") != 1:
         return config
     encoding = _encoding_of_format_1(config.get("environment", {}))
     hyperparameters = _hyperparameters_from_format_1(config["hyperparameters"], encoding)
+    if encoding == "basic" and not _has_encoding_setting(hyperparameters):
+        hyperparameters["basic_encoding"] = True
     return config | {"hyperparameters": hyperparameters}
 
 

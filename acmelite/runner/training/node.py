@@ -163,11 +163,15 @@ class _Run:
         except (NotFiniteError, atomic.WriteError):
             raise
         except BaseException as error:
-            # A failure to save outranks a signal, but not the error that stopped the run.
-            outranked = [Exception] if isinstance(error, Exception) else []
-            with contextlib.suppress(*outranked):
+            try:
                 if self.trainer.is_whole:
                     self._save_on_the_way_out()
+            except NotFiniteError:
+                raise  # The spoilt parameters may well be what the actors failed on.
+            except Exception:
+                # A failure to save outranks a signal, but not the error that stopped the run.
+                if not isinstance(error, Exception):
+                    raise
             raise
         return self._finish()
 

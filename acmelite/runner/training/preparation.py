@@ -66,7 +66,7 @@ def _make_store(
 
 def _announce_inputs(experiment: Experiment) -> None:
     builder = experiment.builder
-    inputs = builder.describe_inputs(experiment.spec) if hasattr(builder, "describe_inputs") else []
+    inputs = builder.describe_inputs(experiment.spec)
     if inputs:
         notify(f"Inputs: {'; '.join(inputs)}.")
 
