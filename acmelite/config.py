@@ -54,7 +54,9 @@ def recorded(value: Any) -> Any:
     """A setting as config.json has it: a plain value as it is, and code by its name."""
     if value is None or isinstance(value, (bool, int, float, str)):
         return value
-    if isinstance(value, enum.Enum):
+    if isinstance(value, (set, frozenset)):
+        return sorted(map(recorded, value), key=repr)
+    if isinstance(value, (enum.Enum, range)):
         return str(value)
     if isinstance(value, os.PathLike):
         return os.fspath(value)

@@ -109,7 +109,9 @@ def _image(spec: dm_specs.Array) -> Image | None:
     if pixels is None and len(shape) == 2 and shape[0] != shape[1]:
         return None  # This is a table, such as features over time.
     pixels = pixels or Numbers()
-    return Image(sides.index(max(sides)), pixels, flattened=pixels)
+    candidates = [axis for axis, side in enumerate(sides) if side == max(sides)]
+    squares = [axis for axis in candidates if shape[axis] == shape[axis + 1]]
+    return Image((squares or candidates)[0], pixels, flattened=pixels)
 
 
 def _numbers(spec: dm_specs.Array) -> Numbers:

@@ -183,7 +183,7 @@ class Store:
         """Whether the learner runs out of batches when no items arrive."""
         return is_paced(self.feeds)
 
-    def is_blocked(self) -> bool:
+    def has_pending(self) -> bool:
         return any(self.pending)
 
     def has_room(self, step_count: int) -> bool:
@@ -208,7 +208,7 @@ class Store:
     def draw(self, most: int = 1) -> Draw:
         """From 1 to `most` batches: the same as that many draws of one. Ask `can_sample` first."""
         self._sweep_if_due()
-        if self.is_blocked():
+        if self.has_pending():
             most = 1  # Any batch may make room for an item, which the next batch could then draw.
         batches, parts = 0, list[list[Samples]]()
         while batches < most and (count := self._batches_admitted(most - batches)):

@@ -52,6 +52,13 @@ class _Slots(NamedTuple):
     touched: np.ndarray  # When the priority was last set, by a clock that counts such changes.
 
 
+def _fits(rows: np.ndarray, column: np.ndarray) -> bool:
+    """Whether the column can take the rows without changing a value."""
+    if rows.shape[1:] != column.shape[1:] or rows.dtype.hasobject != column.dtype.hasobject:
+        return False
+    return rows.dtype == column.dtype or np.can_cast(rows.dtype, column.dtype)
+
+
 def _as_column(objects: list[Any]) -> np.ndarray:
     return np.fromiter(objects, object, len(objects))
 
@@ -189,6 +196,8 @@ class Table:
 
     def _checked(self, priorities: Any) -> np.ndarray:
         values = np.asarray(priorities, np.float64)
+        if values.ndim != 1:
+            raise ConfigError(f"Give one priority per item, not an array of shape {values.shape}.")
         if not len(values) or (values.min() >= 0 and values.max() <= self._largest_priority):
             return values
         priority = values[np.argmin((values >= 0) & (values <= self._largest_priority))]
@@ -212,6 +221,7 @@ class Table:
         """
         priorities = self._checked(priorities)
         count = len(priorities)
+        self._check_columns(items, count)
         if self.inserts_admitted(count) < count:
             raise BlockedError(f"Cannot insert: {self.status()}. Sample first.")
         if 0 < count <= self.max_size:
@@ -220,6 +230,21 @@ class Table:
         keys = [self._insert(columns.rows_of(items, part), priorities[part]) for part in parts]
         return np.concatenate([np.zeros(0, np.int64), *keys])
 
+    def _check_columns(self, items: Tree, count: int) -> None:
+        named = dict(trees.named_leaves(items, "items"))
+        for name, rows in named.items():
+            if not (isinstance(rows, np.ndarray) and rows.shape[:1] == (count,)):
+                raise ConfigError(
+                    f"{name} must be a NumPy array with a row for each of the {count} priorities."
+                )
+        held = named if self._items is None else dict(trees.named_leaves(self._items, "items"))
+        if held.keys() != named.keys() or not all(_fits(named[n], held[n]) for n in held):
+            then, now = (
+                ", ".join(f"{n} of {x.dtype}{list(x.shape[1:])}" for n, x in side.items())
+                for side in (held, named)
+            )
+            raise ConfigError(f"Table {self.name!r} holds {then}, and cannot take {now}.")
+
     def _insert(self, items: Tree, priorities: np.ndarray) -> np.ndarray:
         if self._items is None:
             rows = len(self._slots.keys)  # A restored table may have slots, all of them empty.
@@ -227,7 +252,8 @@ class Table:
         count, remover = len(priorities), self._indexes[1]
         overflow = len(self) + count - self.max_size
         if overflow > 0 and isinstance(remover, indexes.Arrival) and not remover.newest:
-            # The victims are known already, so each but the last leaves its slot to a new item.
+            # One by one, each item would go in before its victim went out, and so take the slot
+            # of the victim before. A full table therefore has `max_size + 1` slots, one free.
             victims = remover.first(overflow)
             slots = np.concatenate([self._claim_slots(count - overflow + 1), victims[:-1]])
             self._forget(victims)
@@ -337,7 +363,9 @@ class Table:
 
     def update_many(self, keys: np.ndarray, priorities: np.ndarray) -> None:
         """`update_priorities` for two columns. Where a key occurs twice, the later one holds."""
-        priorities = self._checked(priorities)
+        keys, priorities = np.asarray(keys, np.int64), self._checked(priorities)
+        if keys.shape != priorities.shape:
+            raise ConfigError(f"Give one priority per key, not {len(priorities)} for {keys.size}.")
         if not self._slot_count:
             return
         slots = keys & _SLOT_MASK

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from acmelite.results.runs import Run
+from acmelite.runner.storage import own_code
 
 _DECISIVE = ("agent", "schedule", "precision", "hyperparameters")
 
@@ -38,7 +39,9 @@ def differing(configs: Sequence[Mapping[str, str]]) -> list[str]:
 
 def _identity(run: Run) -> dict[str, str]:
     decisive = {key: run.config.get(key) for key in _DECISIVE}
-    captured = run.config.get("code", {}).get("values", {})  # By code of the user's own.
+    values = run.config.get("code", {}).get("values", {})
+    # Each environment has a registration of its own, and an arm may span many environments.
+    captured = {key: x for key, x in values.items() if not key.startswith(own_code.REGISTRATION)}
     return flatten(decisive | captured | (run.protocol or {}))
 
 
@@ -69,6 +72,13 @@ def sort(runs: Sequence[Run], notes: list[str]) -> list[Arm]:
         arms.append(Arm(_label(identity, identities), {}))
         for environment, seed in sorted(seats):
             arms[-1].runs.setdefault(environment, []).append(seats[environment, seed])
+    for arm in arms:
+        for environment, seeds in arm.runs.items():
+            if len({json.dumps(run.config["code"]) for run in seeds if "code" in run.config}) > 1:
+                notes.append(
+                    f"The seeds of {arm.label} on {environment} are pooled, but code of your own "
+                    "differs between them: compare `code` in their config.json."
+                )
     protocols = [flatten(arm.first.protocol) for arm in arms if arm.first.protocol]
     if keys := differing(protocols):
         notes.append(

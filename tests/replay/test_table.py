@@ -250,3 +250,23 @@ def test_the_limiter_says_in_advance_what_it_would_say_item_by_item(ratio, uses,
             if single.can_sample(2):
                 single.sample(2)
         assert many.status() == single.status()
+
+
+@pytest.mark.parametrize(
+    ("items", "priorities"),
+    [
+        ({"a": np.arange(3), "b": np.arange(2)}, np.ones(3)),
+        ({"a": np.arange(3), "b": np.arange(1)}, np.ones(3)),
+        ({"a": np.arange(3), "b": [1, 2, 3]}, np.ones(3)),
+        ({"a": np.arange(3), "b": np.full(3, 0.7)}, np.ones(3)),
+        ({"a": np.arange(3), "c": np.arange(3)}, np.ones(3)),
+        ({"a": np.arange(3), "b": np.arange(3)}, np.ones((3, 1))),
+    ],
+)
+def test_columns_that_do_not_fit_are_refused_and_change_nothing(items, priorities):
+    table = replay.Table("t", Uniform(), Fifo(), 4, MinSize(1))
+    table.insert_many({"a": np.arange(4), "b": np.arange(4)}, np.ones(4))
+    before = repr(table.save())
+    with pytest.raises(ConfigError):
+        table.insert_many(items, priorities)
+    assert repr(table.save()) == before

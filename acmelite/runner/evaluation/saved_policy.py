@@ -65,7 +65,14 @@ def load(run_dir: str | os.PathLike[str], builder: Builder | None = None) -> Sto
         raise ConfigError(f"{path} holds no checkpoint. Give the --run_dir of a run.")
     stored, config = checkpoint.read("policy"), checkpoint.manifest["config"]
     spec = specs.environment_from_data(stored["spec"])
+    is_given = builder is not None
     builder = identity.as_stored(builder or _rebuilt(config), str(path)).configure(spec)
+    if is_given and (changes := identity.builder_changes(config, builder)):
+        warnings.warn(
+            f"This builder is not the one that {path} was trained with "
+            f"({'; '.join(changes[:3])}), so its policy may act differently.",
+            stacklevel=3,
+        )
     return Stored(
         builder, spec, stored["params"], config, checkpoint.manifest["actor_steps"], stored
     )

@@ -45,7 +45,8 @@ def prefetch_depth(settings: RunSettings, learner_on_cpu: bool) -> int:
         return settings.prefetch
     if not learner_on_cpu:
         return 3
-    return 2 if settings.run_distributed else 0
+    # A sharded step cannot be interrupted, so the thread that answers signals must not take it.
+    return 2 if settings.run_distributed or settings.learner_devices != 1 else 0
 
 
 def place(

@@ -80,8 +80,8 @@ def _code(
     """What the names of the agent and of the environment do not say."""
     agent, world = own_code.survey(builder, "builder"), own_code.survey(environment, "environment")
     for index, feed in enumerate(builder.make_feeds(spec) if agent.has_own_code else []):
-        agent.visit(feed.priority, f"feeds[{index}].priority", is_certain=False)
-        agent.values[f"feeds[{index}].episodes"] = own_code.digest_of(feed.episodes)
+        agent.add(feed.priority, f"feeds[{index}].priority", is_certain=False)
+        agent.add(own_code.digest_of(feed.episodes), f"feeds[{index}].episodes")
     return {
         "own_agent": agent.has_own_code,
         "own_environment": world.has_own_code,
@@ -123,11 +123,12 @@ def describe(
 
 
 def _differences(then: Any, now: Any, name: str) -> Iterator[str]:
-    if isinstance(then, dict) and isinstance(now, dict):
+    is_one_setting = name.startswith("hyperparameters.") and not name.endswith(".inner")
+    if isinstance(then, dict) and isinstance(now, dict) and not is_one_setting:
         # A setting that only one version of acmelite knows is no change by the user.
         for key in (key for key in now if key in then):
             yield from _differences(then[key], now[key], f"{name}.{key}")
-    elif then != now:
+    elif then != now and json.dumps(then) != json.dumps(now):  # NaN equals nothing but its text.
         yield f"{name.removeprefix('hyperparameters.')}: was {then!r}, now {now!r}"
 
 
@@ -182,6 +183,20 @@ def changes(
     if edited := _changed_entries(then, config, "sources"):
         possible.append(f"code of your own was edited: {', '.join(edited[:_MOST_EDITS_NAMED])}")
     return certain + possible
+
+
+def builder_changes(stored: dict[str, Any], builder: Builder) -> list[str]:
+    """How a configured builder differs from the one that a run was trained with."""
+    now = {"hyperparameters": json.loads(json.dumps(recorded(builder.hyperparameters())))}
+    found = _changes(versions.comparable(stored, now), now, ("hyperparameters",))
+    if "code" not in stored:
+        return found
+    code, surveyed = stored["code"], own_code.survey(builder, "builder")
+    if code["own_agent"] != surveyed.has_own_code:
+        return [*found, "one of them is code of your own, and the other is built in"]
+    then = code["values"] | code["sources"]
+    entries = (surveyed.values | surveyed.sources).items()
+    return found + [f"{key} has changed" for key, x in entries if then.get(key, "absent") != x]
 
 
 def changes_on_learner(

@@ -23,6 +23,9 @@ _TYPE_NAMES = (
     "list",
     "dict",
     "ndarray",
+    "set",
+    "frozenset",
+    "range",
 )
 
 

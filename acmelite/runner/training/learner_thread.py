@@ -2,8 +2,10 @@
 
 import collections
 import concurrent.futures
+import contextlib
 import threading
 import time
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from acmelite.experience import Batch
@@ -12,6 +14,8 @@ from acmelite.runner.training.learner import Learning
 from acmelite.runner.training.steps import Outcome
 from acmelite.system import activity, interrupts
 from acmelite.trees import Tree
+
+_PATIENCE_SECONDS = 3.0
 
 
 class Result(NamedTuple):
@@ -30,13 +34,14 @@ class _Task(NamedTuple):
 class LearnerThread:
     """Makes calls of the learner in the order given. If not `threaded`, when they are waited for.
 
-    A call changes the learner's state, `steps` and its result together, and only while it holds
-    `lock`. Whoever holds that can therefore save the state, even in the middle of a long step.
+    A call changes the learner's state, `steps` and its result together, and only when nobody is
+    `holding` it. The state can therefore be saved in the middle of a long step, unless that step
+    is sharded: then it has used the state up.
     """
 
     def __init__(self, learning: Learning, meter: Meter, steps: int, threaded: bool) -> None:
         self._learning, self._meter = learning, meter
-        self.lock = threading.RLock()
+        self._lock = threading.RLock()
         self.steps = steps
         self.versions_wanted: set[int] = set()  # The steps after which parameters are exported.
         self.idle_since: float | None = 0.0  # None while the thread has work.
@@ -44,14 +49,28 @@ class LearnerThread:
         self._arrived = threading.Semaphore(0)
         self._is_closed = False
         self._thread = threading.Thread(target=self._work, name="learner", daemon=True)
-        if threaded:
+        self._is_threaded = threaded
+
+    def start(self) -> None:
+        """Until this is called, the caller has the learner's state to itself."""
+        if self._is_threaded and self._thread.ident is None:
             self._thread.start()
 
     def close(self) -> None:
         """A step that is under way is abandoned."""
-        with self.lock:
-            self._is_closed = True
+        self._is_closed = True
         self._arrived.release()
+
+    @contextlib.contextmanager
+    def holding(self) -> Iterator[None]:
+        """Keeps the state as it is. A run that is stopping gives up on a step that is stuck."""
+        while not self._lock.acquire(timeout=interrupts.POLL_SECONDS):
+            if interrupts.seconds_since_request() > _PATIENCE_SECONDS:
+                interrupts.check()
+        try:
+            yield
+        finally:
+            self._lock.release()
 
     def submit(
         self, batch: "concurrent.futures.Future[Batch]", steps: int
@@ -63,10 +82,11 @@ class LearnerThread:
 
     def wait(self, result: "concurrent.futures.Future[Result]") -> Result:
         """For the earliest call that has not been waited for."""
-        if not result.done() and self._thread.ident is None:
+        self.start()
+        if not result.done() and not self._is_threaded:
             self._call(self._tasks[0])
         elif not result.done():
-            with activity.doing("waiting for its step", waiting=True), interrupts.interruptible():
+            with activity.doing("waiting for its step", waiting=True):
                 interrupts.wait(result)
         return result.result()
 
@@ -85,7 +105,7 @@ class LearnerThread:
                 interrupts.wait(task.batch)
         with self._meter.timing("learner"), activity.doing("taking a learner step"):
             commit = self._learning.prepare_step(task.batch.result(), task.steps)
-        with self.lock, self._meter.timing("learner"), activity.doing("taking a learner step"):
+        with self._lock, self._meter.timing("learner"), activity.doing("taking a learner step"):
             if self._is_closed:
                 return
             outcome = commit()

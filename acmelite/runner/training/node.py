@@ -54,7 +54,7 @@ class _Run:
         actors.placement, setup = preparation.place(experiment, peers, trainer, self._costs)
         self._reporter = Reporter(trainer, settings, setup, run_dir, saved.get("log_rows", {}))
         stack.callback(self._reporter.close)
-        goes_on = trainer.progress.actor_steps < settings.num_steps
+        goes_on = trainer.progress.actor_steps < settings.num_steps or trainer.has_batches_left()
         if goes_on and settings.check_resources:
             preparation.check_resources(experiment, start, trainer, self._costs, setup.actors)
         if goes_on:

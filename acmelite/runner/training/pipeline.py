@@ -86,7 +86,8 @@ def is_ready(tree: Tree) -> bool:
 class Pipeline:
     """Up to `depth` calls wait behind the one that the learner is at. With 0, it has no thread.
 
-    `progress.learner_steps` counts the steps whose outcomes have been read.
+    A step is counted three times: by `steps_drawn` when its batch is drawn, by the learner's thread
+    when it is taken, and by `progress.learner_steps` when its outcome has been read.
     """
 
     def __init__(
@@ -136,6 +137,7 @@ class Pipeline:
         first_step, most = self.steps_drawn, self.learning.steps_per_call()
         if self.store.uses_priorities:
             most = min(most, self._period - first_step % self._period)
+        self._learner.start()
         draw = self.store.draw(most)
         self._submit(draw.keys, self.store.assembler.submit(self._assembled, draw, first_step))
         self.progress.samples += len(draw.keys) * self.store.feeds[0].batch_size
@@ -148,6 +150,7 @@ class Pipeline:
         """Waits for the learner, if it has not given them yet."""
         if not self.store.uses_priorities:
             return
+        # Every period is due but the last one that has been drawn in full.
         due = (self.steps_drawn // self._period - 1) * self._period
         while self.progress.learner_steps < due:
             self.advance()
@@ -159,12 +162,12 @@ class Pipeline:
 
     def snapshot(self) -> Snapshot:
         """Of the steps that the learner has taken. An accelerator may still be computing it."""
-        with self._learner.lock, self.meter.timing("learner"):
+        with self._learner.holding(), self.meter.timing("learner"):
             return Snapshot(self._learner.steps, self.learning.start_export())
 
     def snapshot_round(self, round_: int) -> None:
         """The round's parameters will be those after every batch that has been drawn so far."""
-        with self._learner.lock:
+        with self._learner.holding():
             if self._learner.steps == self.steps_drawn:
                 self.rounds[round_] = self.snapshot()
             else:
@@ -210,7 +213,7 @@ class Pipeline:
     @contextlib.contextmanager
     def standing_still(self) -> Iterator[None]:
         """Inside, the learner's state does not change, and its steps so far have been checked."""
-        with self._learner.lock:
+        with self._learner.holding():
             while self._calls and self._calls[0].has_stepped():
                 self.advance()
             yield

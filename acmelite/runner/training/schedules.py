@@ -36,7 +36,7 @@ def _digest(run: Driver, between: Callable[[], None] = lambda: None) -> None:
 
 
 def _check_flowing(trainer: Trainer) -> None:
-    if trainer.store.is_blocked():
+    if trainer.store.has_pending():
         raise RunError(
             f"Replay admits neither an insert nor a batch: {trainer.store.status()}. Tables that "
             "feed one batch must fill at rates that match their limiters."
@@ -52,12 +52,16 @@ class _Requests:
         self._next = trainer.progress.unrolls + sum(map(actors.outstanding, range(self._groups)))
         self._published: tuple[int, Published] | None = None  # With its round.
 
+    def _source_round(self) -> int | None:
+        """Whose parameters the next unroll needs. None if that round has not begun."""
+        rounds = self._trainer.rounds
+        # The first rounds have no earlier ones to trail.
+        source = max(self._next // self._groups - self._lag, min(rounds, default=0))
+        return source if source in rounds else None
+
     def send(self, wait_for_device: bool = False) -> None:
         rounds = self._trainer.rounds
-        while (
-            rounds
-            and (source := max(self._next // self._groups - self._lag, min(rounds))) in rounds
-        ):
+        while (source := self._source_round()) is not None:
             if not self._published or self._published[0] != source:
                 params = rounds[source].params
                 if params is None or not (wait_for_device or is_ready(params)):
@@ -95,13 +99,13 @@ def free(run: Driver, num_steps: int) -> None:
     while True:
         run.pause()
         trainer.insert()
-        if trainer.progress.actor_steps >= num_steps and not store.is_blocked():
+        if trainer.progress.actor_steps >= num_steps and not store.has_pending():
             return _digest(run) if store.is_paced() else None
         # As with Reverb, an actor may always finish one unroll, and then waits to insert it.
         busy: collections.Counter[tuple[int, int]] = collections.Counter()
         for group in turns:
             busy[actors.seat(group)] += actors.outstanding(group)
-        busy[actors.seat(turns[-1])] += store.is_blocked()
+        busy[actors.seat(turns[-1])] += store.has_pending()
         for group in turns:
             if actors.outstanding(group) < _MOST_IN_FLIGHT and (
                 not busy[actors.seat(group)] or store.has_room(steps * (busy.total() + 1))
@@ -115,7 +119,7 @@ def free(run: Driver, num_steps: int) -> None:
         if not learned:
             _check_flowing(trainer)
         for count in range(len(turns)):
-            if store.is_blocked() or trainer.progress.actor_steps >= num_steps:
+            if store.has_pending() or trainer.progress.actor_steps >= num_steps:
                 break
             if (ready := run.first_ready(turns, wait=not (learned or count))) is None:
                 break

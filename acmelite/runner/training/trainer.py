@@ -97,12 +97,18 @@ class Trainer:
 
     def insert(self) -> None:
         """Inserts the items that the limiters admit."""
-        if not self.store.is_blocked():
+        if not self.store.has_pending():
             return
         if self.store.inserts_use_priorities:
             self.pipeline.apply_due_priorities()
         with self._changing():
             self.progress.inserts += self.store.insert()
+
+    def has_batches_left(self) -> bool:
+        """Whether the learner would step again although no further unroll arrived."""
+        if self.pipeline.steps_drawn > self.progress.learner_steps or self.store.has_pending():
+            return True
+        return self.store.is_paced() and self.store.can_sample()
 
     def learn(self) -> bool:
         """Draws batches, or reads what came of some. False if the limiters allow no batch."""

@@ -1,5 +1,6 @@
 """A run knows the code of the user's own that it ran, and what that code had captured."""
 
+import argparse
 import dataclasses
 import functools
 import subprocess
@@ -36,6 +37,16 @@ def capturing(length):
     return environments.from_gymnasium(lambda: gymnasium.make("CartPole-v1", length))
 
 
+def reading(settings):
+    return environments.from_gymnasium(lambda: toys.Counting(settings.length))
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    length: int
+    steps: int = 0
+
+
 def with_keywords(**keywords):
     return environments.from_gymnasium(functools.partial(gymnasium.make, "Pendulum-v1", **keywords))
 
@@ -60,6 +71,11 @@ def registered(length):
         (registered, 3, 4),
         (lambda g: with_keywords(g=g), 9.0, 5.0),
         (lambda keywords: with_keywords(**keywords), {}, {"g": 5.0}),
+        (lambda length: reading(argparse.Namespace(length=length)), 3, 4),
+        (lambda length: reading(Slotted(length)), 3, 4),
+        (lambda goal: with_keywords(goal=goal), [1, 2], [1, 3]),
+        (scaling, {(0, 0): 1, (1, 1): 2}, {(0, 0): 3, (1, 1): 2}),
+        (scaling, tuple(range(99)), (*range(98), 0)),
         (scaling, 1.0, 2.0),
         (scaling, np.ones(99), np.arange(99)),
         (scaling, {"by": (1, 2)}, {"by": (1, 3)}),
@@ -77,7 +93,38 @@ def test_built_in_code_needs_no_record(name):
     builders = [wrappers.NormalizeObservations(agents.named(n).BUILDER()) for n in agents.NAMES]
     for value in (environments.make(name), *builders):
         found = own_code.survey(value, "it")
-        assert not (found.values or found.sources or found.has_own_code)
+        assert not (found.sources or found.has_own_code)
+        assert all(key.startswith(own_code.REGISTRATION) for key in found.values)
+
+
+def test_what_does_not_decide_the_environment_is_no_reason_to_refuse():
+    def passing_on(settings):
+        return environments.from_gymnasium(lambda: reading(settings))
+
+    def counting(counts):
+        def make():
+            counts["made"] += 1
+
+        return environments.from_gymnasium(make)
+
+    def values(make, *arguments):
+        return [own_code.survey(make(argument), "it").values for argument in arguments]
+
+    for make in (reading, passing_on):
+        short, extended, other = values(make, Slotted(3, 100), Slotted(3, 200), Slotted(4, 100))
+        assert short == extended != other
+    assert values(counting, {"made": 1}, {"made": 2}) == [{}, {}]
+
+
+def test_awkward_objects_neither_stop_nor_stall_the_record_and_secrets_stay_out():
+    class Attributes(dict):
+        __getattr__ = dict.__getitem__
+
+    nodes = [argparse.Namespace() for _ in range(30)]
+    for node in nodes:
+        node.neighbours = [other for other in nodes if other is not node]
+    found = own_code.survey(with_keywords(a=Attributes(b=1), graph=nodes, token="hunter2"), "it")
+    assert found.values["it.make.a['b']"] == 1 and "hunter2" not in repr(found.values)
 
 
 def test_a_changed_argument_of_the_environment_is_refused(run_dir):
@@ -206,6 +253,8 @@ def test_a_namesake_is_never_evaluated_in_place_of_the_users_code(run_dir):
         with pytest.raises(ConfigError, match=r"code of your own.*environment=\.\.\."):
             acmelite.evaluate(folder, builder)
     assert acmelite.evaluate(folder, builder, mine, episodes=1).lengths
+    with pytest.warns(UserWarning, match="not the one that .* was trained with"):
+        acmelite.load_policy(folder, impala.IMPALABuilder(builder.config))
 
 
 @jax.tree_util.register_dataclass

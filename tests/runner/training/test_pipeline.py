@@ -110,6 +110,10 @@ def test_a_checkpoint_with_batches_drawn_ahead_resumes_to_the_same_end(tmp_path,
             shutil.rmtree(path)
         go(copy, builder, 40, **settings)
         assert result(copy) == result(whole)
+    for path in stored[busy[3] + 1 :]:
+        shutil.rmtree(path)
+    # It needs no further unroll, but it takes the batches that wait, under the changed setting.
+    assert not go(whole, builder, 1, matmul_precision="float32").reproducible
 
 
 def test_a_nan_within_a_call_of_many_steps_is_named_by_its_own_step(run_dir, calls):
