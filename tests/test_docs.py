@@ -12,6 +12,7 @@ def code_of(page):
     return "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
 
 
+@pytest.mark.slow
 def test_the_new_agent_is_short_and_learns_distributed(command, tmp_path):
     code = code_of("docs/new_agent.md")
     assert len(code.splitlines()) < 100
@@ -19,6 +20,7 @@ def test_the_new_agent_is_short_and_learns_distributed(command, tmp_path):
     assert read_json(tmp_path / "runs/a2c", "summary")["mean_return"] > 120
 
 
+@pytest.mark.slow
 def test_the_readmes_example_trains_and_plays(command, tmp_path):
     output = command("-c", code_of("README.md"), cwd=tmp_path).finish()
     assert float(output.splitlines()[-1]) > 50

@@ -57,6 +57,7 @@ def test_the_loss_and_its_gradients_match_numpy():
         np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_learner_resets_the_lstm_where_an_episode_starts():
     factory = environments.from_gymnasium(lambda: toys.Counting(2))
     spec, data = factory.read_spec(), items(factory, adders.Unrolls(6), 1)
@@ -83,6 +84,7 @@ def test_it_learns_cartpole(run_dir):
     assert summary.mean_return > 150  # Random play gets 22.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("lstm_size", "low", "high"), [(32, 0.9, 1), (0, -0.35, 0.35)])
 def test_only_the_lstm_solves_a_memory_task(lstm_size, low, high, run_dir):
     builder = IMPALABuilder(IMPALAConfig(lstm_size=lstm_size))
@@ -90,6 +92,7 @@ def test_only_the_lstm_solves_a_memory_task(lstm_size, low, high, run_dir):
     assert low <= acmelite.run(builder, task, num_steps=40_000, run_dir=run_dir).mean_return <= high
 
 
+@pytest.mark.slow
 def test_it_learns_from_each_unroll_several_times(run_dir):
     builder = IMPALABuilder(IMPALAConfig(samples_per_insert=4))
     summary = acmelite.run(builder, "CartPole-v1", num_steps=30_000, run_dir=run_dir)
@@ -97,6 +100,7 @@ def test_it_learns_from_each_unroll_several_times(run_dir):
     assert summary.mean_return > 80
 
 
+@pytest.mark.slow
 def test_a_haiku_network_of_the_users_own_learns(run_dir):
     def tiny(spec):
         def network(observation, first, state):

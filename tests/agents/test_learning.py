@@ -22,12 +22,14 @@ REACHED = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("agent", "environment", "steps", "low", "high"), REACHED)
 def test_it_reaches_what_it_can(agent, environment, steps, low, high):
     row = learning.Row("", agent, environment, steps)
     assert low <= learning.train(row, seed=0).mean_return <= high
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["sac", "d4pg"])
 def test_it_swings_the_pendulum_up(name, run_dir):
     module = agents.named(name)
@@ -56,6 +58,7 @@ class Aim(gymnasium.Env):
         return 0, hits + 1 - abs(action[2][0] - 2.5 - self._shown), True, False, {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("config", [PPOConfig(), PPOConfig(vtrace=True, passes=1, policy_lag=2)])
 def test_ppo_learns_discrete_multi_discrete_and_continuous_parts_of_a_tuple(config, run_dir):
     task, steps = environments.from_gymnasium(Aim), 24_000 // config.passes
@@ -81,6 +84,7 @@ class Disagree(gymnasium.Env):
         return self._shown, int(action == self._bits[0] ^ self._bits[1]), True, False, {}
 
 
+@pytest.mark.slow
 def test_an_encoder_of_the_users_own_combines_an_image_with_a_vector(run_dir):
     def encoder(spec):
         def encode(observation):

@@ -69,7 +69,6 @@ CASES = {
         2,
     ),
 }
-QUICK = ("r2d2", "sac", "sad_aux", "shown normalised curious dqn")
 
 
 def test_the_suite_and_the_examples_cover_every_agent():
@@ -78,9 +77,8 @@ def test_the_suite_and_the_examples_cover_every_agent():
     assert all((ROOT / "examples" / f"run_{name}.py").exists() for name in scripts)
 
 
-@pytest.mark.parametrize(
-    "case", [pytest.param(case, marks=[] if case in QUICK else pytest.mark.slow) for case in CASES]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("case", CASES)
 def test_it_keeps_its_bits_over_two_actors_and_a_resume_and_keeps_its_ratio(case, tmp_path):
     make, environment, ratio = CASES[case]
     whole = acmelite.run(make(), environment, num_steps=STEPS, run_dir=tmp_path / "whole")

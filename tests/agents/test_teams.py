@@ -136,6 +136,7 @@ def initialised(name, **settings):
     return builder, spec, jax.jit(builder.make_learner(spec).init)(jax.random.key(0)).params
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["vdn", "sad_aux"])
 def test_a_players_values_depend_on_no_other_view_and_on_no_label(name):
     """Those are where their own cards are. Only SAD hears of the greedy action."""
@@ -153,6 +154,7 @@ def test_a_players_values_depend_on_no_other_view_and_on_no_label(name):
     assert (apply(params, observation, greedy + 1, state)[0]["q"] == q).all() == (name == "vdn")
 
 
+@pytest.mark.slow
 def test_the_policy_takes_only_legal_actions_and_sees_what_the_learner_will():
     size, length = 300, 3
     builder, spec, params = initialised("sad", epsilon=0.5, epsilon_spread=0)
@@ -186,11 +188,13 @@ SMALL = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "dtype"),
     [
         ("iql", np.int8),
-        *(pytest.param(n, np.float32, marks=pytest.mark.slow) for n in ("vdn", "sad")),
+        ("vdn", np.float32),
+        ("sad", np.float32),
     ],
 )
 def test_a_pettingzoo_team_learns_to_signal(name, dtype, run_dir):

@@ -132,12 +132,13 @@ def test_other_demonstrations_count_as_a_changed_setting():
     assert first.hyperparameters()["episodes"] != second.hyperparameters()["episodes"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("wrapper", "steps", "low", "high"),
     [
         ("", 10_000, 0, 0.05),
         ("demonstrations", 10_000, 0.3, 1),
-        pytest.param("distillation", 100_000, 0.1, 1, marks=pytest.mark.slow),
+        ("distillation", 100_000, 0.1, 1),
     ],
 )
 def test_a_wrapper_opens_a_lock_that_the_bare_agent_cannot(wrapper, steps, low, high):

@@ -65,6 +65,7 @@ def test_a_mistake_gets_one_line_and_no_traceback(arguments, message, command, t
     assert not (tmp_path / "runs").exists()
 
 
+@pytest.mark.slow
 def test_the_example_trains_pong_distributed_and_says_where_each_node_runs(command, run_dir):
     flags = "--run_distributed", "--num_actors=3", "--num_groups=2", "--num_steps=700"
     output = command(ROOT / "examples/run_impala.py", *flags, f"--run_dir={run_dir}").finish()
@@ -80,6 +81,7 @@ def test_the_example_trains_pong_distributed_and_says_where_each_node_runs(comma
     assert read_json(run_dir, "summary")["learner_steps"] == 5
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar_and_one_process_a_hint(train):
     ours, theirs = pty.openpty()
     run, shown = train("--num_steps=20000", stdout=theirs), b""

@@ -48,11 +48,13 @@ def test_gymnasiums_own_vectors_are_seeded_whether_or_not_they_take_a_list(mode)
     assert len(np.unique(np.concatenate([starts(0), starts(1)]), axis=0)) == 6
 
 
+@pytest.mark.slow
 def test_nested_discrete_and_float64_spaces_train_with_the_default_network(run_dir):
     environment = environments.from_gymnasium(toys.Awkward)
     assert acmelite.run(QUICK, environment, num_steps=3000, run_dir=run_dir).mean_return > 0.9
 
 
+@pytest.mark.slow
 def test_a_dm_env_environment_trains(run_dir):
     environment = environments.from_dm_env(toys.Guess)
     assert acmelite.run(QUICK, environment, num_steps=5000, run_dir=run_dir).mean_return > 2.8

@@ -64,6 +64,7 @@ def test_sticky_actions_do_not_drop_the_fire_on_reset():
     assert [lost for _, lost in games] == [1] * 30
 
 
+@pytest.mark.slow
 def test_logged_returns_are_unclipped_and_cover_whole_games(run_dir):
     protocol = environments.AtariProtocol(terminal_on_life_loss=True)
     config = impala.IMPALAConfig(

@@ -78,6 +78,7 @@ def through(torso, kernels):
         return value_and_gradients(lambda params: network.apply(params, image), [params])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("torso", [networks.NatureCNN, networks.ResNet])
 def test_a_whole_torso_matches_plain_jax(torso):
     assert_close(through(torso, choice.Kernels("onednn")), through(torso, choice.PLAIN), 2e-3)

@@ -37,6 +37,7 @@ def drive(table, batch_size, random, operations=300):
         )
 
 
+@pytest.mark.slow
 @settings(max_examples=600)
 @given(
     LIMITERS,

@@ -48,6 +48,7 @@ def evaluations(run_dir):
     return [row | {"seconds": None} for row in read_csv(run_dir, "evaluations")]
 
 
+@pytest.mark.slow
 def test_the_evaluator_changes_no_bit_and_logs_the_same_as_a_node_and_over_a_resume(
     trained, tmp_path, capsys
 ):
@@ -89,6 +90,7 @@ def test_tensorboard_reads_the_logs(trained):
     assert len(events.Scalars("evaluation/mean_return")) == 3
 
 
+@pytest.mark.slow
 def test_evaluate_gives_the_mean_its_interval_and_the_protocol(trained, command):
     found = acmelite.evaluate(trained[0], episodes=12)
     error = np.std(found.returns, ddof=1) / 12**0.5
@@ -120,6 +122,7 @@ def test_an_environment_without_pictures_cannot_be_filmed():
         next(environments.from_gymnasium(toys.Saving).film(0, []))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["dqn", "sac", "d4pg"])
 def test_the_evaluation_policy_does_not_explore(name):
     make, environment, _ = CASES[name]

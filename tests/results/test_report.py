@@ -157,6 +157,7 @@ def test_lost_rows_are_noticed(runs, tmp_path):
     assert "a has 4 episodes in its log, and 9 by its summary" in Report(tmp_path, runs).notes
 
 
+@pytest.mark.slow
 def test_the_command_reports_on_a_live_run_and_agrees_with_its_summary(
     train, command, run_dir, tmp_path
 ):

@@ -17,6 +17,7 @@ MODES = pytest.mark.parametrize("mode", ["--norun_distributed", "--run_distribut
 MOODY = "tests.toys:Moody-v0"
 
 
+@pytest.mark.slow
 @MODES
 def test_an_environment_that_raises_shows_its_traceback_and_loses_nothing(
     mode, cartpole, train, run_dir
@@ -27,6 +28,7 @@ def test_an_environment_that_raises_shows_its_traceback_and_loses_nothing(
     assert cartpole.run(run_dir) == cartpole.undisturbed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", [{}, {"on": "actor/1"}], ids=["everywhere", "on one actor"])
 def test_a_constructor_that_raises_shows_its_traceback(where, train):
     run = train("--run_distributed", "--num_actors=2", env=mood(bad_constructor=True, **where))
@@ -34,6 +36,7 @@ def test_a_constructor_that_raises_shows_its_traceback(where, train):
     assert re.search(rf"(?s){label} failed:.*toys\.py.*no licence", run.finish(1))
 
 
+@pytest.mark.slow
 def test_an_actor_that_keeps_dying_ends_the_run_with_its_state_saved(train, run_dir):
     flags = "--run_distributed", "--num_actors=1", "--max_restarts=1"
     output = train(*flags, env=mood(crash_at=100)).finish(1)
@@ -51,12 +54,13 @@ def test_a_slow_reset_is_named_and_the_run_goes_on(mode, cartpole, train, run_di
     assert result(run_dir) == cartpole.undisturbed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mode", "hang"),
     [
         ("--run_distributed", {"native_hang": True}),
-        pytest.param("--norun_distributed", {"native_hang": True}, marks=pytest.mark.slow),
-        pytest.param("--norun_distributed", {"reset_seconds": 999}, marks=pytest.mark.slow),
+        ("--norun_distributed", {"native_hang": True}),
+        ("--norun_distributed", {"reset_seconds": 999}),
     ],
 )
 def test_a_reset_that_never_returns_times_out(mode, hang, train, tmp_path):
@@ -75,6 +79,7 @@ def test_a_paused_actor_misses_its_heartbeats_and_is_replaced(cartpole, train, r
     assert result(run_dir) == cartpole.undisturbed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("distributed", [False, True])
 def test_a_nan_loss_stops_the_run_and_keeps_the_last_good_checkpoint(distributed, run_dir):
     settings = {"run_dir": run_dir, "run_distributed": distributed, "checkpoint_seconds": 1e-9}
@@ -83,6 +88,7 @@ def test_a_nan_loss_stops_the_run_and_keeps_the_last_good_checkpoint(distributed
     assert acmelite.load_policy(run_dir, Probe()).params["steps"] == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "message"),
     [

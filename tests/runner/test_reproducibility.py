@@ -23,6 +23,7 @@ def test_the_number_of_actors_changes_no_bit(task, actors, run_dir):
     assert task.run(run_dir, run_distributed=True, num_actors=actors) == task.undisturbed
 
 
+@pytest.mark.slow
 def test_pong_has_the_same_bits_in_one_process_and_in_many(tasks, run_dir):
     assert tasks["pong"].run(run_dir, run_distributed=True) == tasks["pong"].undisturbed
 
@@ -40,6 +41,7 @@ def test_the_path_for_accelerators_donates_its_state_and_resumes(tmp_path, monke
     assert run("donated", 200).params_sha256 == expected
 
 
+@pytest.mark.slow
 def test_two_actors_of_which_one_keeps_stalling_change_no_bit(task, train, run_dir):
     run = train(*task.flags, "--run_distributed", "--num_actors=2", env=mood(step_seconds=0.0001))
     run.wait_for_steps(task.steps // 8)
@@ -53,6 +55,7 @@ def test_two_actors_of_which_one_keeps_stalling_change_no_bit(task, train, run_d
     assert result(run_dir) == task.undisturbed
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs affinity")
 def test_one_core_changes_no_bit(task, train, run_dir, monkeypatch):
     expected, cores = task.undisturbed, os.sched_getaffinity(0)
@@ -66,10 +69,12 @@ def test_one_core_changes_no_bit(task, train, run_dir, monkeypatch):
     assert result(run_dir) == expected
 
 
+@pytest.mark.slow
 def test_another_seed_gives_another_hash(task, run_dir):
     assert task.run(run_dir, seed=1)["params_sha256"] != task.undisturbed["params_sha256"]
 
 
+@pytest.mark.slow
 def test_slices_give_the_gradient_of_the_whole_batch(tmp_path):
     def params(slice_size):
         run_dir, config = tmp_path / str(slice_size), IMPALAConfig(slice_size=slice_size)
@@ -81,6 +86,7 @@ def test_slices_give_the_gradient_of_the_whole_batch(tmp_path):
         assert np.any(whole)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lag", [0, 2])
 def test_a_round_acts_with_the_parameters_of_lag_rounds_before(lag, run_dir):
     seen = []

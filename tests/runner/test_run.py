@@ -36,12 +36,14 @@ for name, distributed in (("many", True), ("one", False)):
 """
 
 
+@pytest.mark.slow
 def test_code_defined_in_a_notebook_runs_distributed(command, run_dir):
     command("-c", NOTEBOOK, run_dir).finish()
     many, one = (read_json(run_dir / name, "summary") for name in ("many", "one"))
     assert many["params_sha256"] == one["params_sha256"] and many["learner_steps"] > 0
 
 
+@pytest.mark.slow
 def test_one_process_runs_environment_and_loss_where_a_breakpoint_works(run_dir, monkeypatch):
     places, loss = {}, impala.loss
 
@@ -101,6 +103,7 @@ def test_a_wrong_argument_is_explained(arguments, settings, message):
         acmelite.run(*arguments, **settings)
 
 
+@pytest.mark.slow
 def test_a_loaded_policy_plays_as_well_as_it_trained(run_dir):
     builder = impala.IMPALABuilder(impala.IMPALAConfig(lstm_size=32))
     task = environments.from_gymnasium(Recall)

@@ -31,6 +31,7 @@ acmelite.run(builder, "CartPole-v1", run_dir=sys.argv[2], run_distributed=distri
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_run_resumes_to_the_same_bits(task, number, train, run_dir):
     run = train(*task.flags, "--run_distributed", "--checkpoint_seconds=0.3", env=PACED)
@@ -72,6 +73,7 @@ def test_sigterm_saves_a_single_process_too(cartpole, train, run_dir):
     assert cartpole.run(run_dir) == cartpole.undisturbed
 
 
+@pytest.mark.slow
 @MODES
 @pytest.mark.parametrize(
     ("moment", "sign"), [("compiling", "compiling"), ("blocked", "first step")]
@@ -95,6 +97,7 @@ def test_ctrl_c_during_the_start_is_quiet(seconds, command, run_dir):
     assert "Traceback" not in run.finish(130, seconds=5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("label", ["learner", "replay"])
 def test_a_dead_learner_ends_every_node_loudly(label, train, run_dir):
     run = train("--run_distributed", "--num_actors=1")
@@ -103,6 +106,7 @@ def test_a_dead_learner_ends_every_node_loudly(label, train, run_dir):
     assert "was killed by SIGKILL" in run.finish(1, seconds=10)
 
 
+@pytest.mark.slow
 def test_a_second_run_may_share_the_machine_but_not_the_directory(cartpole, train, run_dir):
     first = train("--run_distributed", "--num_actors=1", env=mood(step_seconds=0.01))
     first.wait_for("first step")

@@ -33,7 +33,8 @@ def test_any_number_of_actors_gives_the_same_bits(actors, in_one_process, run_di
     assert central(run_dir, run_distributed=True, num_actors=actors) == in_one_process
 
 
-@pytest.mark.parametrize("label", ["actor/1", pytest.param("inference", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("label", ["actor/1", "inference"])
 def test_a_killed_node_is_replaced_and_changes_no_bit(label, in_one_process, train, run_dir):
     flags = "--inference=central", "--run_distributed", "--num_actors=2", "--num_steps=3000"
     run = train(*FLAGS, *flags, env=mood(step_seconds=0.001))

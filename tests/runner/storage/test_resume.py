@@ -29,6 +29,7 @@ def reseeded_pong():
     return game
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "make",
     [
@@ -47,6 +48,7 @@ def test_a_run_extended_twice_equals_a_longer_one(make, tmp_path):
     assert result(tmp_path / "parts")["reproducible"]
 
 
+@pytest.mark.slow
 def test_every_checkpoint_resumes_to_the_same_end_without_repeating_a_row(tmp_path):
     go(tmp_path / "whole", 120, checkpoint_seconds=1e-9, keep_checkpoints=999)
     stored = checkpoints.stored(tmp_path / "whole")
@@ -90,6 +92,7 @@ def test_a_journal_is_bounded_and_says_when_it_was_cut(run_dir, monkeypatch):
     assert "last seeded reset is over" in summary.not_reproducible_because[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("distributed", [False, True])
 def test_without_its_replay_contents_a_run_refills_the_table(distributed, run_dir):
     before = go(run_dir, 200, checkpoint_replay="never")
@@ -109,6 +112,7 @@ def impala(**config):
     return IMPALABuilder(IMPALAConfig(**config))
 
 
+@pytest.mark.slow
 def test_changed_settings_are_refused_with_the_difference_unless_asked_for(run_dir):
     go(run_dir, 300, builder=impala())
     before, changed = contents(run_dir), impala(learning_rate=0.5, group_size=4)
@@ -143,6 +147,7 @@ def edit_manifest(folder, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "damage",
     [
@@ -204,6 +209,7 @@ def test_a_log_saved_by_a_spreadsheet_goes_on_or_is_refused(run_dir):
     assert go(run_dir, 400).episodes == len(log.read_text().splitlines()) - 1
 
 
+@pytest.mark.slow
 def test_a_stored_run_of_a_recurrent_impala_with_replay_opens_and_resumes(run_dir):
     """Unlike those in tests/releases, it was begun with other defaults than today's."""
     shutil.copytree(STORED / "format-1", run_dir)

@@ -198,6 +198,7 @@ class Regressing(impala.IMPALABuilder):
         return self.descend(init, objective, policy_params=lambda params: params["policy"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["mean", "batch statistics", "sum"])
 def test_a_loss_is_the_same_in_slices_as_on_an_accelerator(kind, tmp_path, capsys):
     def weights(name, slice_size, *legs):

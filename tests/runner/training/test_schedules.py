@@ -19,6 +19,7 @@ def surpluses(run_dir, ratio, min_size):
     return [(int(row["inserts"]) - min_size) * ratio - int(row["samples"]) for row in rows]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("actor_slowdown", "learner_slowdown"), [(10, 1), (1, 10)])
 def test_the_free_schedule_keeps_the_ratio_whichever_side_is_slow(
     actor_slowdown, learner_slowdown, run_dir, monkeypatch
@@ -64,6 +65,7 @@ def test_a_limiter_that_leaves_no_way_forward_is_refused_before_anything_starts(
     assert not run_dir.exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("schedule", "lag", "cause", "cure"),
     [

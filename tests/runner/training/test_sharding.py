@@ -37,13 +37,8 @@ def check_match(folder):
         np.testing.assert_allclose(many[name], expected, rtol=1e-3, atol=1e-5, err_msg=name)
 
 
-@pytest.mark.parametrize(
-    "case",
-    [
-        pytest.param(case, marks=[] if case == "dqn" else pytest.mark.slow)
-        for case in (*agents.NAMES, "shown normalised curious dqn")
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("case", [*agents.NAMES, "shown normalised curious dqn"])
 def test_four_devices_match_one_to_rounding(case, command, tmp_path):
     output = command("-c", SCRIPT, tmp_path, case, '{"learner_devices": "all"}', env=FOUR).finish()
     assert "on 4 CPU devices" in output and "uses 1 of 4 devices" in output
