@@ -2,6 +2,7 @@
 
 `thread`: CPU time per item with Atari frames, when networks and emulator are free.
 `small`: steps/s with a vector environment that is free, and networks of 8 hidden units.
+`pong`: steps/s of the README's command.
 """
 
 import argparse
@@ -31,8 +32,9 @@ def _thread_cases(tape: str) -> list[Case]:
         return Job(agent, tape, "paper", config, {"num_actors": 1}, with_networks=False)
 
     return [
-        Case(paper("dqn"), 70_000, storages=("raw",)),
-        Case(paper("r2d2"), 310_000, steps_per_item=40),
+        # Learning starts sooner than in the presets. That changes no item's cost.
+        Case(paper("dqn", min_replay_size=10_000), 25_000, storages=("raw",)),
+        Case(paper("r2d2", min_replay_size=250), 45_000, steps_per_item=40),
         Case(paper("impala", num_groups=32), 20_000, steps_per_item=20),
     ]
 
@@ -85,7 +87,7 @@ def _report_thread(case: Case, runs: dict[str, list[watching.Measurement]]) -> N
 
 
 def _report_speed(case: Case, runs: dict[str, list[watching.Measurement]]) -> None:
-    print(f"{case.job.agent}, {case.job.config}: steps/s")
+    print(f"{case.job.agent}, {case.job.config or 'defaults'}: steps/s")
     rates = {name: [run.steps_per_second for run in own] for name, own in runs.items()}
     for name in rates:
         _print_row(name, rates[name], rates[release.COMMIT], ",.0f")
@@ -93,7 +95,7 @@ def _report_speed(case: Case, runs: dict[str, list[watching.Measurement]]) -> No
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--part", nargs="+", default=["thread", "small"])
+    parser.add_argument("--part", nargs="+", default=["thread", "small", "pong"])
     parser.add_argument("--agent", nargs="+", default=["dqn", "r2d2", "impala"])
     parser.add_argument("--turns", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=8, help="of each run, after warm-up")
@@ -102,10 +104,11 @@ def main() -> None:
     with release.sides() as sides, tempfile.TemporaryDirectory() as folder:
         vectors = f"{folder}/vectors.npy"
         np.save(vectors, np.random.default_rng(0).standard_normal((200, 4), np.float32))
-        small = [Case(Job(agent, vectors, config=_SMALL), 60_000) for agent in ("dqn", "impala")]
+        small = [Case(Job(agent, vectors, config=_SMALL), 45_000) for agent in ("dqn", "impala")]
         parts = {
             "thread": (_thread_cases(playing.atari_tape(folder)), _report_thread),
             "small": (small, _report_speed),
+            "pong": ([Case(Job("impala", None), 2000)], _report_speed),
         }
         for cases, report in (parts[name] for name in arguments.part):
             for case in (case for case in cases if case.job.agent in arguments.agent):

@@ -1,6 +1,7 @@
 """Memory and speed of prioritised replay, full of real MsPacman transitions from random play."""
 
 import argparse
+import itertools
 import statistics
 import time
 
@@ -14,6 +15,7 @@ from acmelite.system import host
 from benchmarks import playing, watching
 
 _ENVIRONMENTS, _UNROLL, _BATCH = range(32), 20, 32
+_UNROLLS = 60  # 1,200 steps per environment, which is about two games.
 
 
 def _store(size: int, records: Records) -> Store:
@@ -46,7 +48,9 @@ def main() -> None:
     size = parser.parse_args().size
     host.keep_freed_memory()  # As in a run.
     print(watching.hardware(), flush=True)
-    play = playing.unrolls(environments.make("MsPacman"), _ENVIRONMENTS, _UNROLL)
+    games = playing.unrolls(environments.make("MsPacman"), _ENVIRONMENTS, _UNROLL)
+    # The games repeat, but each time they are compressed and stored anew.
+    play = itertools.cycle(list(itertools.islice(games, _UNROLLS)))
     process, random = psutil.Process(), np.random.default_rng(0)
     records = next(play)
     before = process.memory_info().rss
@@ -57,7 +61,6 @@ def main() -> None:
         records = next(play)
     grown = process.memory_info().rss - before
     print(f"{size:,} transitions grew the process by {grown / 1e6:,.0f} MB", flush=True)
-    print(f"The whole process, emulators included, holds {(before + grown) / 1e6:,.0f} MB")
 
     stores[size // 10] = _store(size // 10, records)
     times: dict[int, list[tuple[float, float]]] = {items: [] for items in stores}
