@@ -1,6 +1,6 @@
 """The small runs that are stored for each format, and the command that stores them.
 
-Run this file with a release on the import path: `python tests/releases/cases.py FOLDER`.
+Run this file with a release on the import path: `python tests/releases/cases.py FOLDER [CASE...]`.
 `tests.quizzes` must be importable too.
 It uses public names alone, so it is also a program that every later release must keep working.
 """
@@ -247,9 +247,11 @@ def store_run(name, run_dir):
         return case.run(shutil.copytree(run_dir, Path(scratch, name)), 2 * case.steps).params_sha256
 
 
-def store(folder):
-    continued = {name: store_run(name, folder / name) for name in CASES}
+def store(folder, names):
+    continued = {name: store_run(name, folder / name) for name in names or CASES}
     (folder / "continued.json").write_text(json.dumps(continued, indent=2) + "\n")
+    if names:
+        return
     flags = "--num_steps=200", f"--run_dir={folder / 'sweep'}"
     subprocess.run([sys.executable, "-m", "acmelite", *SWEEP, *flags], check=True)
     for run_dir in folder.glob("sweep/*/seed*"):
@@ -257,4 +259,4 @@ def store(folder):
 
 
 if __name__ == "__main__":
-    store(Path(sys.argv[1]))
+    store(Path(sys.argv[1]), sys.argv[2:])

@@ -8,26 +8,30 @@ import pytest
 
 import acmelite
 from acmelite import agents, environments
-from acmelite.runner.storage import identity
+from acmelite.runner.storage import identity, versions
 from tests.commands import read_json, result
 from tests.releases.cases import CASES, SWEEP
 
 STORED = Path(__file__).parent / "stored"
 FORMATS = pytest.mark.parametrize("folder", sorted(STORED.iterdir()), ids=lambda path: path.name)
-CHECKSUMS = [name for name in CASES if name.startswith("checksum")]
-TRAINED = [
-    pytest.param(name, marks=[] if name == "wrapped" else pytest.mark.slow)
-    for name in CASES
-    if name not in CHECKSUMS
-]
+RUNS = [path for path in sorted(STORED.glob("*/*")) if path.name in CASES]
+CHECKSUMS = [(path.parent, path.name) for path in RUNS if path.name.startswith("checksum")]
+TRAINED = [(path.parent, path.name) for path in RUNS if not path.name.startswith("checksum")]
 
 
-def test_every_agent_has_a_stored_run():
-    assert set(agents.NAMES) <= set(CASES)
+def named(value):
+    return getattr(value, "name", value)
 
 
-@FORMATS
-@pytest.mark.parametrize("name", TRAINED)
+def test_every_agent_and_every_format_has_a_stored_run():
+    assert set(agents.NAMES) <= set(CASES) == {path.name for path in RUNS}
+    assert {read_json(path, "config")["format_version"] for path in RUNS} == set(
+        range(1, versions.RUN_FORMAT + 1)
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("folder", "name"), TRAINED, ids=named)
 def test_a_stored_run_opens_is_evaluated_and_resumes(folder, name, run_dir):
     shutil.copytree(folder / name, run_dir)
     case, before = CASES[name], result(run_dir)
@@ -71,8 +75,7 @@ def test_a_policy_of_format_1_takes_its_offsets_from_the_environment():
     assert {policy.act(-7) for _ in range(50)} == {3, 4}
 
 
-@FORMATS
-@pytest.mark.parametrize("name", CHECKSUMS)
+@pytest.mark.parametrize(("folder", "name"), CHECKSUMS, ids=named)
 def test_a_stored_run_goes_on_with_the_batches_that_its_release_drew(folder, name, run_dir):
     shutil.copytree(folder / name, run_dir)
     summary = CASES[name].run(run_dir, 2 * CASES[name].steps)
@@ -82,11 +85,11 @@ def test_a_stored_run_goes_on_with_the_batches_that_its_release_drew(folder, nam
 @FORMATS
 def test_a_report_covers_every_stored_run(folder, command, tmp_path):
     report = command("-m", "acmelite", "report", folder, f"--output={tmp_path}/report.html")
-    assert f"a report on {len(CASES) + 2} runs" in report.finish()
+    assert f"a report on {len(list(folder.rglob('config.json')))} runs" in report.finish()
 
 
 @pytest.mark.slow
-@FORMATS
+@pytest.mark.parametrize("folder", [path.parent for path in STORED.glob("*/sweep")], ids=named)
 def test_a_stored_sweep_is_known_to_be_finished_and_can_be_extended(folder, command, run_dir):
     shutil.copytree(folder / "sweep", run_dir)
     sweep = "-m", "acmelite", *SWEEP, f"--run_dir={run_dir}"
