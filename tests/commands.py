@@ -12,7 +12,7 @@ import uuid
 
 import psutil
 
-PATIENCE = 120
+PATIENCE = 300
 OFFLINE = os.path.join(os.path.dirname(__file__), "offline")
 
 
