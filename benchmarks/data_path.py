@@ -2,10 +2,11 @@
 
 `thread`: CPU time per item with Atari frames, when networks and emulator are free.
 `small`: steps/s with a vector environment that is free, and networks of 8 hidden units.
-`pong`: steps/s of the README's command.
+`pong`: the README's command, with both sides at the same time, so that drift hits them alike.
 """
 
 import argparse
+import concurrent.futures
 import dataclasses
 import statistics
 import tempfile
@@ -93,6 +94,24 @@ def _report_speed(case: Case, runs: dict[str, list[watching.Measurement]]) -> No
         _print_row(name, rates[name], rates[release.COMMIT], ",.0f")
 
 
+def _pong(sides: dict[str, Path], turns: int) -> None:
+    # The window is long, because a count of steps may run a few unrolls ahead of the learner.
+    case, seconds = Case(Job("impala", None), warm_steps=4000), 60
+    with concurrent.futures.ThreadPoolExecutor(len(sides)) as pool:
+        pairs = [
+            list(pool.map(lambda folder: _measure(case, case.job, folder, seconds), sides.values()))
+            for _ in range(turns)
+        ]
+    runs = dict(zip(sides, map(list, zip(*pairs, strict=True)), strict=True))
+    _report_speed(case, runs)
+    print("  CPU µs per step, of all processes")
+    times = {
+        name: [run.cpu_per_step.all_processes * 1e6 for run in own] for name, own in runs.items()
+    }
+    for name in times:
+        _print_row(name, times[name], times[release.COMMIT], ",.0f")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--part", nargs="+", default=["thread", "small", "pong"])
@@ -108,11 +127,12 @@ def main() -> None:
         parts = {
             "thread": (_thread_cases(playing.atari_tape(folder)), _report_thread),
             "small": (small, _report_speed),
-            "pong": ([Case(Job("impala", None), 2000)], _report_speed),
         }
-        for cases, report in (parts[name] for name in arguments.part):
+        for cases, report in (parts[name] for name in arguments.part if name in parts):
             for case in (case for case in cases if case.job.agent in arguments.agent):
                 report(case, _in_turn(case, sides, arguments.turns, arguments.seconds))
+        if "pong" in arguments.part:
+            _pong(sides, arguments.turns)
 
 
 if __name__ == "__main__":

@@ -115,6 +115,8 @@ class _Run:
             return self.actors.first_ready(groups, wait)
 
     def receive(self, group: int) -> None:
+        if not self._has_learned and self.trainer.advance():
+            self.pause()  # The first step is announced now, not after a group's slow start.
         with self._waiting():
             unroll = self.actors.take(group)
         self.trainer.accept(group, unroll)
