@@ -43,7 +43,9 @@ def test_a_stored_run_opens_is_evaluated_and_resumes(folder, name, run_dir):
 
     assert case.run(run_dir, 1).params_sha256 == before["params_sha256"]
     after = case.run(run_dir, 2 * case.steps)
-    assert after.learner_steps > 1.8 * before["learner_steps"] > 0
+    # Games of Hanabi grow longer as a team learns, so twice the steps bring fewer new items.
+    growth = 1 if name in agents.TEAM_NAMES else 1.8
+    assert after.learner_steps > growth * before["learner_steps"] > 0
     assert result(run_dir)["episodes"][: len(before["episodes"])] == before["episodes"]
     for cause in after.not_reproducible_because:  # Only the processor and the versions may differ.
         assert "replay" not in cause.lower() and "does not fit" not in cause
