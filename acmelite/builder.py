@@ -101,6 +101,10 @@ class Builder(abc.ABC):
         """Before `configure`: the builder with the defaults that a stored run was begun with."""
         return self
 
+    def lasting(self, actor_steps: int) -> "Builder":
+        """Before `configure`: the builder whose schedules without a length take this one."""
+        return self
+
     def for_evaluation(self) -> "Builder":
         """After `configure`: a builder whose policy is the one to judge the agent by."""
         return self

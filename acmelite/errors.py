@@ -1,6 +1,8 @@
 """The errors that acmelite raises on purpose. Each message names the cause and the cure."""
 
+import difflib
 import traceback
+from collections.abc import Iterable
 
 
 class AcmeliteError(Exception):
@@ -49,3 +51,9 @@ def pack(error: AcmeliteError) -> tuple[str, str]:
 def unpack(kind: str, message: str) -> AcmeliteError:
     kinds = (AcmeliteError, ConfigError, SpecError, RunError, NodeError)
     return next(known for known in kinds if known.__name__ == kind)(message)
+
+
+def did_you_mean(word: str, choices: Iterable[str], most: int = 1) -> str:
+    """A hint that ends with a space, or no text if none of the choices is near `word`."""
+    nearest = difflib.get_close_matches(word, list(choices), most)
+    return f"Did you mean {' or '.join(nearest)}? " if nearest else ""

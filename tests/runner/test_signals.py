@@ -1,7 +1,9 @@
+import contextlib
 import os
 import signal
 import time
 
+import psutil
 import pytest
 
 from acmelite.runner.storage import checkpoints
@@ -73,18 +75,27 @@ def test_sigterm_saves_a_single_process_too(cartpole, train, run_dir):
     assert cartpole.run(run_dir) == cartpole.undisturbed
 
 
+def named_shared_memory(pid):
+    """What this run has mapped of /dev/shm, where other programs have files too."""
+    launcher, paths = psutil.Process(pid), []
+    for process in [launcher, *launcher.children(recursive=True)]:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            paths += [mapping.path for mapping in process.memory_maps()]
+    return [path for path in paths if path.startswith("/dev/shm/")]
+
+
 @pytest.mark.slow
 @MODES
 @pytest.mark.parametrize(
     ("moment", "sign"), [("compiling", "compiling"), ("blocked", "first step")]
 )
 def test_ctrl_c_ends_a_run_that_is_compiling_or_blocked(moment, sign, mode, command, run_dir):
-    shared_before = set(os.listdir("/dev/shm"))
     run = command("-c", SCRIPT, moment, run_dir, mode, start_new_session=True)
     run.wait_for(sign)
+    shared_files = named_shared_memory(run.process.pid)
     os.killpg(run.process.pid, signal.SIGINT)
     assert "Traceback" not in run.finish(130, seconds=5)
-    assert set(os.listdir("/dev/shm")) <= shared_before
+    assert not [path for path in shared_files if os.path.exists(path)]
     assert not (run_dir / "nodes.json").exists()
     assert moment == "compiling" or read_json(run_dir, "summary")["learner_steps"] > 0
 

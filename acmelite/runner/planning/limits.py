@@ -139,6 +139,7 @@ def check_run(builder: Builder, spec: EnvironmentSpec, settings: RunSettings) ->
     Unless `settings.check_resources` is off, the run must fit in this machine's memory.
     """
     check_settings(builder, settings)
+    builder = builder.lasting(settings.num_steps)
     configured, feeds = table_checks.configure(builder, spec, settings)
     # A builder of the user's own has these sizes only in what it makes.
     for name, value in vars(configured.make_rollout()).items():
