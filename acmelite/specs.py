@@ -2,11 +2,12 @@
 
 from typing import Any, NamedTuple
 
+import dm_env
 import numpy as np
 from dm_env import specs
 
 from acmelite import trees
-from acmelite.errors import SpecError
+from acmelite.errors import ConfigError, SpecError
 
 _NARROWER = {"float64": "float32", "int64": "int32", "uint64": "uint32"}
 _ATARI_SCREENS = 84, 84, 4
@@ -62,6 +63,12 @@ class Narrowed(_Converted, specs.BoundedArray):
     """Numbers that the environment has in 64 bits."""
 
 
+class Frame(specs.Array):
+    """One picture, of which agents see the latest `frame_stack` together."""
+
+    frame_stack = 1
+
+
 _CONVERTED = {kind.__name__: kind for kind in (ShiftedDiscrete, MultiDiscrete, Narrowed)}
 
 
@@ -94,6 +101,55 @@ def narrow(spec: specs.Array) -> specs.Array:
     with np.errstate(over="ignore"):
         low, high = (np.asarray(bound).astype(dtype) for bound in bounds)
     return Narrowed(spec.shape, dtype, low, high).standing_for(spec)
+
+
+def is_range(spec: specs.Array) -> bool:
+    """Whether it is one integer between two bounds."""
+    return isinstance(spec, specs.BoundedArray) and not spec.shape and spec.dtype.kind in "iu"
+
+
+def as_category(spec: specs.BoundedArray) -> specs.DiscreteArray:
+    """One integer between two bounds, as a category that counts from 0."""
+    count = int(spec.maximum) - int(spec.minimum) + 1
+    if spec.minimum:
+        return ShiftedDiscrete(count, np.int32).standing_for(spec)
+    return specs.DiscreteArray(count, np.int32)
+
+
+def make_environment_spec(environment: dm_env.Environment) -> EnvironmentSpec:
+    """The spec of any dm_env environment, in the form that builders are configured with.
+
+    Numbers in 64 bits become 32 bits, and an action that is one bounded integer becomes a category
+    that counts from 0. Such a spec keeps the environment's own as its `origin`.
+    """
+    if not (hasattr(environment, "observation_spec") and hasattr(environment, "action_spec")):
+        raise ConfigError(
+            f"make_environment_spec needs a dm_env environment, got {type(environment).__name__}. "
+            "`acmelite.environments.make(name).single()` makes one from a name, and "
+            "`acmelite.environments.from_gymnasium(make).single()` from a Gymnasium environment."
+        )
+    observation = environment.observation_spec()
+    action = environment.action_spec()
+    _check_is_numeric(observation, "observation")
+    _check_is_numeric(action, "action")
+    return EnvironmentSpec(
+        observation=trees.map_leaves(narrow, observation),
+        action=trees.map_leaves(_action_spec, action),
+        frame_stack=observation.frame_stack if isinstance(observation, Frame) else 1,
+    )
+
+
+def _check_is_numeric(spec: trees.Tree, name: str) -> None:
+    for path, leaf in trees.named_leaves(spec, name):
+        if not isinstance(leaf, specs.Array) or leaf.dtype.kind not in "biuf":
+            raise SpecError(
+                f"{path} has the spec {leaf}, but acmelite needs arrays of numbers. "
+                "Wrap the environment to convert or drop it."
+            )
+
+
+def _action_spec(spec: specs.Array) -> specs.Array:
+    return as_category(spec) if is_range(spec) else narrow(spec)
 
 
 def zeros(spec: trees.Tree, *leading: int) -> trees.Tree:

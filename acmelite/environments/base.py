@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import dm_env
 import numpy as np
+from dm_env import specs as dm_specs
 
 from acmelite import config, specs, trees
 from acmelite.environments import normalizers
@@ -179,13 +180,24 @@ def film_observations(
             yield trees.leaves(step.observation)[images.index(True)][0], float(step.reward[0])
 
 
+def _without_origin(spec: dm_specs.Array) -> dm_specs.Array:
+    """The spec for values that are converted already, so that nobody converts them again."""
+    if getattr(spec, "origin", None) is None:
+        return spec
+    return copy.copy(spec).standing_for(None)
+
+
 class _Single(dm_env.Environment):
     def __init__(self, vector: VectorEnvironment, seed: int) -> None:
-        self._vector, self._seeds, self._ended = vector, np.random.default_rng(seed), True
+        self._vector = vector
+        self._seeds = np.random.default_rng(seed)
+        self._ended = True
 
     def _advance(self, action: trees.Tree, resets: Mapping[int, int]) -> Any:
         actions = trees.map_leaves(
-            lambda spec, value: np.asarray(value, spec.dtype)[None], self.action_spec(), action
+            lambda spec, value: np.asarray(value, spec.dtype)[None],
+            self._vector.spec.action,
+            action,
         )
         batch = self._vector.advance(actions, resets)._replace(outcomes=None)
         step = trees.map_leaves(lambda leaf: leaf[0], batch)
@@ -205,10 +217,15 @@ class _Single(dm_env.Environment):
         return dm_env.TimeStep(kind, step.reward, step.discount, step.observation)
 
     def observation_spec(self) -> trees.Tree:
-        return self._vector.spec.observation
+        spec = self._vector.spec
+        if spec.frame_stack == 1:
+            return trees.map_leaves(_without_origin, spec.observation)
+        frame = specs.Frame(spec.observation.shape, spec.observation.dtype)
+        frame.frame_stack = spec.frame_stack
+        return frame
 
     def action_spec(self) -> trees.Tree:
-        return self._vector.spec.action
+        return trees.map_leaves(_without_origin, self._vector.spec.action)
 
     def close(self) -> None:
         self._vector.close()

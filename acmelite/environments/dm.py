@@ -9,22 +9,12 @@ import numpy as np
 from dm_env import specs as dm_specs
 
 from acmelite import specs, trees
-from acmelite.environments import base, serial, spaces
-from acmelite.errors import ConfigError, SpecError
-
-
-def _is_range(spec: dm_specs.Array) -> bool:
-    return isinstance(spec, dm_specs.BoundedArray) and not spec.shape and spec.dtype.kind in "iu"
-
-
-def _action_spec(spec: dm_specs.Array) -> dm_specs.Array:
-    if _is_range(spec):
-        return spaces.spec_of_range(spec)
-    return specs.narrow(spec)
+from acmelite.environments import base, serial
+from acmelite.errors import ConfigError
 
 
 def _to_action(spec: dm_specs.Array, value: Any) -> Any:
-    if _is_range(spec):
+    if specs.is_range(spec):
         return spec.dtype.type(int(value) + int(spec.minimum))
     action = np.array(value, spec.dtype)
     bounded = isinstance(spec, dm_specs.BoundedArray)
@@ -36,21 +26,9 @@ class _DmAdapter(serial.Adapter):
 
     def __init__(self, make: Callable[[int], dm_env.Environment]) -> None:
         self._make, self.environment = make, make(0)
-        observation, self._actions = (
-            self.environment.observation_spec(),
-            self.environment.action_spec(),
-        )
-        for tree, field in ((observation, "observation"), (self._actions, "action")):
-            for name, leaf in trees.named_leaves(tree, field):
-                if not isinstance(leaf, dm_specs.Array) or leaf.dtype.kind not in "biuf":
-                    raise SpecError(
-                        f"{name} has the spec {leaf}, but acmelite needs arrays of numbers. "
-                        "Wrap the environment to convert or drop it."
-                    )
-        self.spec = specs.EnvironmentSpec(
-            trees.map_leaves(specs.narrow, observation),
-            trees.map_leaves(_action_spec, self._actions),
-        )
+        self._actions = self.environment.action_spec()
+        # A run shows its agent a dm_env's observations as they are, and stacks none of them.
+        self.spec = specs.make_environment_spec(self.environment)._replace(frame_stack=1)
 
     def reset(self, seed: int | None) -> trees.Tree:
         if seed is not None:

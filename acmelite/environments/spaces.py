@@ -42,14 +42,6 @@ def _spec_of_box(space: Any) -> dm_specs.Array:
     return specs.Narrowed(space.shape, np.int32, 0, space.high - start).standing_for(own)
 
 
-def spec_of_range(own: dm_specs.BoundedArray) -> dm_specs.DiscreteArray:
-    """One integer between two bounds, as a category."""
-    count = int(own.maximum) - int(own.minimum) + 1
-    if own.minimum:
-        return specs.ShiftedDiscrete(count, np.int32).standing_for(own)
-    return dm_specs.DiscreteArray(count, np.int32)
-
-
 def _spec_of_categories(space: Any, counts: np.ndarray, name: str) -> dm_specs.Array:
     if np.any(counts.astype(np.uint64) > _INT32.max):
         raise SpecError(
@@ -60,7 +52,7 @@ def _spec_of_categories(space: Any, counts: np.ndarray, name: str) -> dm_specs.A
     own = dm_specs.BoundedArray(space.shape, space.dtype, space.start, last)
     if isinstance(space, MultiDiscrete):
         return specs.MultiDiscrete(space.shape, np.int32, 0, counts - 1).standing_for(own)
-    return spec_of_range(own)
+    return specs.as_category(own)
 
 
 def spec_of(space: Any, name: str) -> trees.Tree:
