@@ -14,9 +14,9 @@ import numpy as np
 
 from acmelite import trees
 from acmelite.errors import ConfigError, RunError
-from acmelite.experience import Frames, Trajectory, Transition
+from acmelite.experience import Frames, ObservationActionReward, Trajectory, Transition
 
-__all__ = ["Episodes", "Sequences", "Transitions", "Unrolls"]
+__all__ = ["Episodes", "Sequences", "Transitions", "Unrolls", "WithLastActionAndReward"]
 
 
 class Cut(NamedTuple):
@@ -36,6 +36,9 @@ class Cuts(NamedTuple):
 class Adder(abc.ABC):
     length: int
     """The most transitions in an item. Shorter items are padded to it."""
+
+    observes_last_action_and_reward = False
+    """Whether each observation that `finish` gets is an `ObservationActionReward`."""
 
     def __init_subclass__(cls) -> None:
         if "cut" in vars(cls) and "cut_all" not in vars(cls):
@@ -213,7 +216,49 @@ class Transitions(Adder):
         )
 
 
+@dataclasses.dataclass
+class WithLastActionAndReward(Adder):
+    """The items of `inner`, with an `ObservationActionReward` in place of each observation.
+
+    It stores nothing more, as every record holds the action and the reward that led to it.
+    """
+
+    inner: Adder
+    observes_last_action_and_reward = True
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.inner, Adder):
+            raise ConfigError(
+                f"WithLastActionAndReward wraps an adder, but got {self.inner!r}. Give one such "
+                "as adders.Unrolls(20)."
+            )
+        self.length = self.inner.length
+
+    @property
+    def steps_per_item(self) -> int:
+        return self.inner.steps_per_item
+
+    @property
+    def frames_per_item(self) -> int:
+        return self.inner.frames_per_item
+
+    def cut(self, last: list[bool]) -> Cut | None:
+        return self.inner.cut(last)
+
+    def cut_all(self, last: np.ndarray, starts: np.ndarray) -> Cuts:
+        return self.inner.cut_all(last, starts)
+
+    def finish(self, batch: Trajectory) -> trees.Tree:
+        return self.inner.finish(batch)
+
+    def only_picks_observations(self) -> bool:
+        is_own_finish = type(self).finish is not WithLastActionAndReward.finish
+        return not is_own_finish and self.inner.only_picks_observations()
+
+
 def _first_observations(observation: trees.Tree) -> trees.Tree:
+    if isinstance(observation, ObservationActionReward):
+        return ObservationActionReward(*map(_first_observations, observation))
     if not isinstance(observation, Frames):
         return trees.map_leaves(lambda x: x[:, 0], observation)
     frames, episode_step = observation
@@ -221,6 +266,8 @@ def _first_observations(observation: trees.Tree) -> trees.Tree:
 
 
 def _observations_at(observation: trees.Tree, times: np.ndarray) -> trees.Tree:
+    if isinstance(observation, ObservationActionReward):
+        return ObservationActionReward(*(_observations_at(part, times) for part in observation))
     rows = np.arange(len(times))
     if not isinstance(observation, Frames):
         return trees.map_leaves(lambda x: x[rows, times], observation)

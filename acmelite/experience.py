@@ -45,6 +45,17 @@ class Frames(NamedTuple):
     episode_step: Array
 
 
+class ObservationActionReward(NamedTuple):
+    """An observation, with the action and the reward that led to it.
+
+    All three have the same leading axes. At the start of an episode, the last two are zero.
+    """
+
+    observation: Tree
+    action: Tree
+    reward: Array  # As the environment gave it, with no clipping.
+
+
 class Trajectory(NamedTuple):
     """B sequences of T transitions. Transition t leads from observation t to observation t + 1."""
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from acmelite import trees
 from acmelite.adders import Adder
-from acmelite.experience import Frames, Records, Trajectory
+from acmelite.experience import Frames, ObservationActionReward, Records, Trajectory
 from acmelite.replay import columns, pages
 from acmelite.replay.frames import Compressed, FrameStorage
 from acmelite.replay.pages import Items, Layout
@@ -33,6 +33,32 @@ def _trajectory(records: Records, lengths: np.ndarray, carry: Tree) -> Trajector
         carry=carry,
         previous_reward=records.reward[:, 0],
     )
+
+
+def _with_last_action_and_reward(observation: Tree, records: Records) -> ObservationActionReward:
+    starts_episode = records.episode_step == 0
+
+    def zero_at_starts(leaf: np.ndarray) -> np.ndarray:
+        leaf = leaf.copy()
+        leaf[starts_episode] = 0
+        return leaf
+
+    action = trees.map_leaves(zero_at_starts, records.action)
+    return ObservationActionReward(observation, action, zero_at_starts(records.reward))
+
+
+def _addresses_in(observation: Tree) -> np.ndarray:
+    if isinstance(observation, ObservationActionReward):
+        observation = observation.observation
+    return observation.frames if isinstance(observation, Frames) else observation
+
+
+def _replace_addresses(observation: Tree, content: Tree) -> Tree:
+    if isinstance(observation, ObservationActionReward):
+        return observation._replace(
+            observation=_replace_addresses(observation.observation, content)
+        )
+    return Frames(content, observation.episode_step) if isinstance(observation, Frames) else content
 
 
 class Steps:
@@ -80,24 +106,26 @@ class Steps:
         self._write_outcomes(numbers, outcomes.reshape(len(numbers), *self._outcomes.shape[1:]))
         self.frames.write(numbers, frames)
 
-    def _addressed(self, items: Items, length: int) -> Trajectory:
-        """The items, padded to `length` transitions, with addresses in place of observations."""
-        addresses, history = self.layout.addresses(items, length), self.layout.history
+    def _addressed(self, items: Items, adder: Adder) -> Trajectory:
+        """The items, padded to the adder's length, with addresses in place of observations."""
+        addresses, history = self.layout.addresses(items, adder.length), self.layout.history
         steps = self._outcomes.reshape(-1, self._fields.itemsize)
         # In memory, time comes first. NumPy is slow along a short last axis.
         by_time = self._leaves_of(steps.take(addresses.T[history:], axis=0))
         records = trees.unflatten(self._template, [leaf.swapaxes(0, 1) for leaf in by_time])
-        observation = Frames(addresses, records.episode_step) if history else addresses
+        observation: Tree = Frames(addresses, records.episode_step) if history else addresses
+        if adder.observes_last_action_and_reward:
+            observation = _with_last_action_and_reward(observation, records)
         carry = trees.unflatten(self.record.carry, items.carry)
         return _trajectory(records._replace(observation=observation), items.length, carry)
 
     def _observed(self, data: Tree) -> Tree:
         """Replaces the addresses in a `Trajectory` or a `Transition` with what is stored there."""
         fields = {n: getattr(data, n) for n in data._fields if n.endswith("observation")}
-        addresses = [x.frames if isinstance(x, Frames) else x for x in fields.values()]
+        addresses = [_addresses_in(observation) for observation in fields.values()]
         for (name, old), leaves in zip(fields.items(), self.frames.read(addresses), strict=True):
             new = trees.unflatten(self.record.observation, leaves)
-            fields[name] = old._replace(frames=new) if isinstance(old, Frames) else new
+            fields[name] = _replace_addresses(old, new)
         return data._replace(**fields)
 
     def assemble(
@@ -111,7 +139,7 @@ class Steps:
         by_address = all(adder.only_picks_observations() for adder in adders)
         parts = []
         for adder, own in zip(adders, items, strict=True):
-            trajectory = self._addressed(own, adder.length)
+            trajectory = self._addressed(own, adder)
             if not by_address:
                 trajectory = trees.map_leaves(np.asarray, self._observed(trajectory))
             parts.append(adder.finish(trajectory))

@@ -4,7 +4,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from acmelite import adders, replay
+from acmelite import adders, replay, trees
 from acmelite.experience import Records
 from acmelite.replay import columns, frames, snapshots
 from acmelite.replay.selectors import Fifo, MinHeap, Prioritized, Uniform
@@ -184,3 +184,37 @@ def test_after_a_failed_write_no_batch_is_given_out():
     store.insert()
     with pytest.raises(ValueError, match="shape mismatch"):
         next_batch(store)
+
+
+@pytest.mark.parametrize(
+    ("storage", "frame_stack"), [("raw", 1), ("raw", 4), ("compressed", 4), ("device", 4)]
+)
+@pytest.mark.parametrize("inner", [adders.Transitions(3, 0.9, 1), *ADDERS[1:3]], ids=repr)
+def test_observations_can_come_with_the_action_and_reward_that_led_to_them(
+    inner, storage, frame_stack
+):
+    def unroll(round_):
+        """Each pixel is the step of its episode, and the action and reward follow from it."""
+        plain = records(round_, side=2)
+        step = plain.episode_step
+        pixels = np.zeros_like(plain.observation) + step.astype(np.uint8)[..., None, None]
+        action = {"pair": np.stack([step + 1, step + 2], axis=-1)}
+        return plain._replace(observation=pixels, action=action, reward=np.float32(step + 5))
+
+    def batch_of(adder):
+        store = store_for([new_feed(adder, 99, 400)], unroll(0), TICKS, frame_stack, storage)
+        for round_ in range(6):
+            store.add(range(1), unroll(round_), fresh=round_ == 0)
+        store.insert()
+        return trees.map_leaves(np.asarray, next_batch(store)[1])
+
+    batch = batch_of(adders.WithLastActionAndReward(inner))
+    plain = {}
+    for name in {"observation", "next_observation"} & set(batch._fields):
+        observation, action, reward = getattr(batch, name)
+        plain[name] = observation
+        step = observation.episode_step if frame_stack > 1 else observation[..., 0, 0]
+        assert step.max() > 30 and (name == "next_observation" or step.min() == 0)
+        np.testing.assert_equal(reward, np.where(step > 0, step + 5, 0))
+        np.testing.assert_equal(action["pair"][..., 1], np.where(step > 0, step + 2, 0))
+    np.testing.assert_equal(batch._replace(**plain), batch_of(inner))
