@@ -1,4 +1,16 @@
-"""Splits a tree into a JSON skeleton and its arrays. Decoding runs no code and imports nothing."""
+"""Splits a tree into a JSON skeleton and its arrays. Decoding runs no code and imports nothing.
+
+In a skeleton, None, numbers, text and lists stand for themselves. Checkpoints store skeletons, so
+these forms must not change:
+
+    {"array": 3}                            the array of that index
+    {"scalar": 3}                           the NumPy scalar in that array
+    {"bytes": {"array": 3}}                 the bytes of that array
+    {"dict": [[key, value], ...]}           a dict, whose keys need not be text
+    {"tuple": [child, ...]}                 a tuple
+    {"tuple": [child, ...], "named": [module, class, field, ...]}
+    {"other": ...}                          a leaf that the caller encodes itself
+"""
 
 import collections
 import functools
@@ -6,96 +18,109 @@ import json
 import struct
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from acmelite import trees
 from acmelite.errors import ConfigError
+from acmelite.trees import Tree
 
 ALIGNMENT = 64  # XLA uses a host buffer in place only at this alignment.
-_LENGTH = struct.Struct("<Q")
+_HEADER_LENGTH = struct.Struct("<Q")
+
+Buffer = bytes | bytearray | memoryview
 
 
-def _refuse(value: Any) -> Any:
+class Parts(NamedTuple):
+    skeleton: Tree
+    arrays: list[np.ndarray]
+
+
+def refuse(value: object) -> NoReturn:
     raise ConfigError(
         f"A {type(value).__name__} cannot be sent or stored. Use arrays, numbers and text, "
         "nested in dicts, lists, tuples and named tuples."
     )
 
 
-# No inner function: one that calls itself would keep the arrays until a garbage collection.
-def _skeleton(node: Any, arrays: list[np.ndarray], other: Callable[[Any], Any]) -> Any:
-    visit = functools.partial(_skeleton, arrays=arrays, other=other)
+# This is no inner function of `split`. One that called itself would form a reference cycle, and
+# keep the arrays alive until the next garbage collection.
+def _skeleton(node: Tree, arrays: list[np.ndarray], other: Callable[[object], Tree]) -> Tree:
+    """The skeleton of `node`, whose arrays are appended to `arrays`."""
     if isinstance(node, bytes) and not isinstance(node, np.generic):
-        return {"bytes": visit(np.frombuffer(node, np.uint8))}
+        return {"bytes": _skeleton(np.frombuffer(node, np.uint8), arrays, other)}
     if hasattr(node, "__array__") and not isinstance(node, str):
-        array = np.asarray(node)
-        if array.dtype.kind in "OSUMm" or array.dtype.names:
-            _refuse(array.dtype)
-        arrays.append(array.astype(array.dtype.newbyteorder("="), copy=False))
-        return {"scalar" if isinstance(node, np.generic) else "array": len(arrays) - 1}
+        arrays.append(_numeric_array(node))
+        kind = "scalar" if isinstance(node, np.generic) else "array"
+        return {kind: len(arrays) - 1}
     if node is None or isinstance(node, (bool, int, float, str)):
         return node
     if isinstance(node, dict):
-        return {"dict": [[visit(key), visit(value)] for key, value in node.items()]}
+        return {"dict": [_skeleton([key, value], arrays, other) for key, value in node.items()]}
+    if not isinstance(node, (list, tuple)):
+        return {"other": other(node)}
+    children = [_skeleton(child, arrays, other) for child in node]
     if isinstance(node, list):
-        return [visit(child) for child in node]
-    if isinstance(node, tuple):
-        skeleton: dict[str, Any] = {"tuple": [visit(child) for child in node]}
-        if hasattr(node, "_fields"):
-            skeleton["named"] = [type(node).__module__, type(node).__name__, *node._fields]
-        return skeleton
-    return {"other": other(node)}
+        return children
+    if hasattr(node, "_fields"):
+        named = [type(node).__module__, type(node).__name__, *node._fields]
+        return {"tuple": children, "named": named}
+    return {"tuple": children}
 
 
-def split(tree: trees.Tree, other: Callable[[Any], Any] = _refuse) -> tuple[Any, list[np.ndarray]]:
-    """Returns the skeleton and the arrays. `other` gives JSON for a leaf of any other type."""
+def _numeric_array(value: object) -> np.ndarray:
+    """In this machine's byte order. Objects, text, dates and records are refused."""
+    array = np.asarray(value)
+    if array.dtype.kind in "OSUMm" or array.dtype.names:
+        refuse(array.dtype)
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def split(tree: Tree, other: Callable[[object], Tree] = refuse) -> Parts:
+    """Takes a tree apart. `other` gives JSON for a leaf of any type that is not known here."""
     arrays: list[np.ndarray] = []
-
-    return _skeleton(tree, arrays, other), arrays
+    return Parts(_skeleton(tree, arrays, other), arrays)
 
 
 @functools.cache
-def _stand_in(name: str, fields: tuple[str, ...]) -> Any:
-    return collections.namedtuple(name, fields)
+def _stand_in(module: str, name: str, fields: tuple[str, ...]) -> type[tuple[Any, ...]]:
+    # With the sender's module, a value that is passed on still finds its class where that exists.
+    return collections.namedtuple(name, fields, module=module)
 
 
-def _named_tuple(module: str, name: str, *fields: str) -> Any:
+def _named_tuple(module: str, name: str, *fields: str) -> type[tuple[Any, ...]]:
     """The sender's class if this process has loaded it, or else one with the same fields."""
     known = getattr(sys.modules.get(module), "__dict__", {}).get(name)
-    is_tuple = isinstance(known, type) and issubclass(known, tuple)
-    return (
-        known if is_tuple and getattr(known, "_fields", ()) == fields else _stand_in(name, fields)
-    )
-
-
-def _filled(node: Any, arrays: Sequence[np.ndarray], other: Callable[[Any], Any]) -> Any:
-    if isinstance(node, list):
-        return [_filled(child, arrays, other) for child in node]
-    if not isinstance(node, dict):
-        return node
-    if "array" in node:
-        return arrays[node["array"]]
-    if "scalar" in node:
-        return arrays[node["scalar"]][()]
-    if "bytes" in node:
-        return _filled(node["bytes"], arrays, other).tobytes()
-    if "dict" in node:
-        return dict(_filled(node["dict"], arrays, other))
-    if "tuple" in node:
-        children = _filled(node["tuple"], arrays, other)
-        named = node.get("named")
-        return tuple.__new__(_named_tuple(*named), children) if named else tuple(children)
-    return other(node["other"])
+    if isinstance(known, type) and issubclass(known, tuple):
+        known_fields = getattr(known, "_fields", ())
+        if known_fields == fields:
+            return known
+    return _stand_in(module, name, fields)
 
 
 def join(
-    skeleton: Any, arrays: Sequence[np.ndarray], other: Callable[[Any], Any] = _refuse
-) -> trees.Tree:
+    skeleton: Tree, arrays: Sequence[np.ndarray], other: Callable[[Tree], object] = refuse
+) -> Tree:
     """Undoes `split`."""
-
-    return _filled(skeleton, arrays, other)
+    if isinstance(skeleton, list):
+        return [join(child, arrays, other) for child in skeleton]
+    if not isinstance(skeleton, dict):
+        return skeleton
+    if "array" in skeleton:
+        return arrays[skeleton["array"]]
+    if "scalar" in skeleton:
+        return arrays[skeleton["scalar"]][()]
+    if "bytes" in skeleton:
+        return join(skeleton["bytes"], arrays, other).tobytes()
+    if "dict" in skeleton:
+        return dict(join(skeleton["dict"], arrays, other))
+    if "tuple" not in skeleton:
+        return other(skeleton["other"])
+    children = join(skeleton["tuple"], arrays, other)
+    if "named" in skeleton:
+        # The class's own constructor is not called, as that would run code.
+        return tuple.__new__(_named_tuple(*skeleton["named"]), children)
+    return tuple(children)
 
 
 @functools.cache
@@ -117,14 +142,16 @@ def raw_bytes(array: np.ndarray) -> memoryview:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
 
 
-def encode(tree: trees.Tree, other: Callable[[Any], Any] = _refuse) -> list[bytes | memoryview]:
-    """Buffers whose concatenation `decode` reads. Contiguous arrays are not copied."""
+def encode(tree: Tree, other: Callable[[object], Tree] = refuse) -> list[Buffer]:
+    """Buffers whose concatenation `decode` reads. Contiguous arrays are not copied.
+
+    They hold the header's length, the header as JSON, and then each array, aligned.
+    """
     skeleton, arrays = split(tree, other)
-    header = json.dumps(
-        [skeleton, [(_name_of(array.dtype), array.shape) for array in arrays]]
-    ).encode()
-    buffers: list[bytes | memoryview] = [_LENGTH.pack(len(header)), header]
-    offset = _LENGTH.size + len(header)
+    layouts = [(_name_of(array.dtype), array.shape) for array in arrays]
+    header = json.dumps([skeleton, layouts]).encode()
+    buffers: list[Buffer] = [_HEADER_LENGTH.pack(len(header)), header]
+    offset = _HEADER_LENGTH.size + len(header)
     for array in arrays:
         padding = -offset % ALIGNMENT
         buffers += [bytes(padding), raw_bytes(array)]
@@ -132,14 +159,16 @@ def encode(tree: trees.Tree, other: Callable[[Any], Any] = _refuse) -> list[byte
     return buffers
 
 
-def decode(buffer: Any, other: Callable[[Any], Any] = _refuse) -> trees.Tree:
+def decode(buffer: Buffer | np.ndarray, other: Callable[[Tree], object] = refuse) -> Tree:
     """The tree in `buffer`. Its arrays are views."""
     data = np.frombuffer(buffer, np.uint8)
-    offset = _LENGTH.size + _LENGTH.unpack_from(data.data)[0]
-    skeleton, layouts = json.loads(data[_LENGTH.size : offset].tobytes())
+    (header_bytes,) = _HEADER_LENGTH.unpack_from(data.data)
+    offset = _HEADER_LENGTH.size + header_bytes
+    skeleton, layouts = json.loads(data[_HEADER_LENGTH.size : offset].tobytes())
     arrays = []
     for dtype, shape in layouts:
         offset += -offset % ALIGNMENT
-        arrays.append(np.ndarray(shape, dtype_named(dtype), data, offset))
-        offset += arrays[-1].nbytes
+        array = np.ndarray(shape, dtype_named(dtype), data, offset)
+        arrays.append(array)
+        offset += array.nbytes
     return join(skeleton, arrays, other)

@@ -6,7 +6,6 @@ import os
 import tempfile
 import weakref
 from collections.abc import Sequence
-from typing import Any
 
 from acmelite import trees
 from acmelite.wire import codec
@@ -15,7 +14,14 @@ _CLOSE_ON_EXEC = 1  # MFD_CLOEXEC, from Linux's memfd.h.
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_ssize_t
-_libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
+_libc.mmap.argtypes = [
+    ctypes.c_void_p,  # address
+    ctypes.c_size_t,  # length
+    ctypes.c_int,  # protection
+    ctypes.c_int,  # flags
+    ctypes.c_int,  # descriptor
+    ctypes.c_int64,  # offset
+]
 _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 
 
@@ -33,7 +39,7 @@ def anonymous_file() -> int:
 class Shared:
     """A tree written once. Every process that is sent it maps the same pages."""
 
-    def __init__(self, buffers: Sequence[bytes | memoryview]) -> None:
+    def __init__(self, buffers: Sequence[codec.Buffer]) -> None:
         self._descriptor = anonymous_file()
         weakref.finalize(self, os.close, self._descriptor)
         with open(self._descriptor, "wb", closefd=False) as file:
@@ -47,7 +53,7 @@ class Shared:
         return self._descriptor
 
 
-def take(descriptor: int, writable: bool = False) -> Any:
+def take(descriptor: int, writable: bool = False) -> memoryview:
     """Maps the file and closes it. Python's own mmap would keep a descriptor open."""
     try:
         size = os.fstat(descriptor).st_size
@@ -59,5 +65,6 @@ def take(descriptor: int, writable: bool = False) -> Any:
     finally:
         os.close(descriptor)
     pages = (ctypes.c_ubyte * size).from_address(address)
-    weakref.finalize(pages, _libc.munmap, address, size).atexit = False
+    unmap = weakref.finalize(pages, _libc.munmap, address, size)
+    unmap.atexit = False  # Other threads may read the pages until the process ends.
     return memoryview(pages) if writable else memoryview(pages).toreadonly()

@@ -1,5 +1,7 @@
 import collections
+import os
 import socket
+import sys
 
 import jax.numpy as jnp
 import numpy as np
@@ -72,4 +74,45 @@ def test_memory_is_used_again_but_never_under_a_message_that_is_held(ends, monke
     assert len({carried(value).ctypes.data for value in range(5)}) == 1
     held = [carried(value, size) for value, size in enumerate([2**14, 2**16] * 4)]
     assert [set(view.tolist()) for view in held] == [{value} for value in range(8)]
-    assert not held[0].flags.writeable
+
+
+def test_a_shared_tree_cannot_be_changed_but_a_message_of_ones_own_can(ends):
+    large = np.arange(2**14)
+    ends[0].send([large, Shared.of(large)])
+    own, common = ends[1].receive()
+    assert own.flags.writeable and not common.flags.writeable
+
+
+@pytest.mark.parametrize("most_held", [0, 2])
+def test_beyond_the_messages_that_may_be_held_the_rest_are_copied(most_held):
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        sender, receiver = Channel(ours), Channel(theirs, most_held)
+        held = []
+        for value in range(6):
+            sender.send(np.full(2**14, value))
+            held.append(receiver.receive())
+    assert [set(array.tolist()) for array in held] == [{value} for value in range(6)]
+    assert len(sender._outgoing._mailboxes) == most_held + 1
+
+
+def test_a_forked_child_does_not_free_a_message_that_its_parent_holds(ends, monkeypatch):
+    ends[0].send(np.zeros(2**14))
+    held = ends[1].receive()
+    address = held.ctypes.data
+    with monkeypatch.context() as child:
+        child.setattr(os, "getpid", lambda: -1)
+        del held
+    ends[0].send(np.ones(2**14))
+    assert ends[1].receive().ctypes.data != address
+
+
+def test_a_named_tuple_keeps_its_class_through_a_process_that_lacks_it(monkeypatch):
+    def carried(value):
+        return codec.decode(b"".join(codec.encode(value)))
+
+    with monkeypatch.context() as relay:
+        relay.delitem(sys.modules, __name__)
+        on_the_way = carried(Pair(1, (2, 3)))
+    assert type(on_the_way) is not Pair and on_the_way.right == (2, 3)
+    assert type(carried(on_the_way)) is Pair
