@@ -4,11 +4,13 @@ import abc
 import contextlib
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 from acmelite.errors import RunError
+from acmelite.trees import Tree
 
 ADDRESS_VARIABLE = "ACMELITE_NODE_ADDRESS"
+MAIN_LANE = 0  # The calls that a service answers on its main thread.
 
 
 class NodeLostError(RunError):
@@ -18,28 +20,31 @@ class NodeLostError(RunError):
 class Call(Protocol):
     def done(self) -> bool: ...
 
-    def result(self) -> Any:
+    def result(self) -> Tree:
         """Waits, interruptibly, and returns the method's result or raises its error."""
 
 
 class Client(Protocol):
-    def call(self, method: str, *arguments: Any, lane: int | None = 0) -> Call:
+    def call(self, method: str, *arguments: Tree, lane: int | None = MAIN_LANE) -> Call:
         """Starts a method of the service. Arguments and results are trees of plain data.
 
-        Calls in one lane run in order, and lanes run on separate threads. With `lane=None` the
-        method runs as soon as it arrives, before any later call; it must be quick.
+        A lane is one of the service's threads, with a queue of its own: calls in one lane run in
+        order, and different lanes run at the same time. With `lane=None` the method runs as soon
+        as it arrives, before any later call, so it must be quick.
         """
 
 
 class Context(abc.ABC):
+    """A launcher's side of `Handle.connect`, `report` and `share`."""
+
     @abc.abstractmethod
     def connect(self, label: str) -> Client: ...
 
     @abc.abstractmethod
-    def report(self, message: Any) -> None: ...
+    def report(self, message: Tree) -> None: ...
 
     @abc.abstractmethod
-    def share(self, tree: Any) -> Any: ...
+    def share(self, tree: Tree) -> Tree: ...
 
     @abc.abstractmethod
     def first_done(self, calls: Sequence[Call]) -> int:
@@ -64,8 +69,11 @@ def entered(context: Context) -> Iterator[None]:
         _stack.remove(context)
 
 
-def report(message: Any) -> None:
-    """Hands plain data to the launcher's `on_report`."""
+def report(message: Tree) -> None:
+    """Hands plain data to the launcher's `on_report`.
+
+    A named tuple arrives in its own class, if the launching process has imported that class.
+    """
     current().report(message)
 
 
@@ -74,6 +82,6 @@ def address() -> str:
     return os.environ.get(ADDRESS_VARIABLE, "127.0.0.1")
 
 
-def share(tree: Any) -> Any:
+def share(tree: Tree) -> Tree:
     """Prepares a large argument once for many calls. The services receive `tree` itself."""
     return current().share(tree)

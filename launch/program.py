@@ -11,8 +11,9 @@ from acmelite.launch import context
 class Worker:
     """A node that calls `function(*arguments)`. The program ends when every worker has returned."""
 
-    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
-        self.function, self.arguments = function, arguments
+    def __init__(self, function: Callable[..., object], *arguments: object) -> None:
+        self.function = function
+        self.arguments = arguments
 
 
 class Service:
@@ -25,15 +26,29 @@ class Service:
     def __init__(
         self,
         constructor: Callable[..., Any],
-        *arguments: Any,
+        *arguments: object,
         restartable: bool = False,
         on_demand: bool = False,
     ) -> None:
-        self.constructor, self.arguments = constructor, arguments
-        self.restartable, self.on_demand = restartable, on_demand
+        self.constructor = constructor
+        self.arguments = arguments
+        self.restartable = restartable
+        self.on_demand = on_demand
 
 
 Node = Worker | Service
+
+
+def is_restartable(node: Node) -> bool:
+    return isinstance(node, Service) and node.restartable
+
+
+def is_on_demand(node: Node) -> bool:
+    return isinstance(node, Service) and node.on_demand
+
+
+def takes_no_calls(label: str) -> ConfigError:
+    return ConfigError(f"{label} is a Worker. Only a Service takes calls.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,6 +75,8 @@ class Handle:
 
 
 class Program:
+    """Nodes and their resources, by label. A launcher runs it."""
+
     def __init__(self) -> None:
         self.nodes: dict[str, Node] = {}
         self.resources: dict[str, Resources] = {}
@@ -67,7 +84,8 @@ class Program:
     def add_node(self, label: str, node: Node, resources: Resources | None = None) -> Handle:
         if label in self.nodes:
             raise ConfigError(f"The program already has a node {label!r}. Choose another label.")
-        self.nodes[label], self.resources[label] = node, resources or Resources()
+        self.nodes[label] = node
+        self.resources[label] = Resources() if resources is None else resources
         return Handle(label)
 
     def add_group(

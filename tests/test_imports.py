@@ -27,7 +27,7 @@ def test_agents_know_nothing_of_processes_files_or_clocks():
 
 def test_launch_knows_nothing_of_reinforcement_learning():
     own = {name for name in imported_by("launch") if name.startswith(("acmelite", "jax"))}
-    allowed = {"launch", "wire", "errors", "system"}
+    allowed = {"launch", "wire", "errors", "system", "trees"}
     assert own <= {f"acmelite.{name}" for name in allowed}
 
 

@@ -14,6 +14,7 @@ class Activity(NamedTuple):
 
 
 _serials = itertools.count()
+# By thread, the fields of its `Activity`. Plain tuples, as environments switch at every step.
 _current: dict[int, tuple[int, str, bool]] = {}
 
 
@@ -33,8 +34,10 @@ def doing(text: str, waiting: bool = False) -> Iterator[None]:
         if outer is None:
             del _current[threading.get_ident()]
         else:
-            switch(*outer[1:])
+            _, outer_text, outer_waiting = outer
+            switch(outer_text, outer_waiting)
 
 
 def snapshot() -> list[Activity]:
+    """What every thread that is inside a `doing` block is doing."""
     return [Activity(*entry) for entry in list(_current.values())]

@@ -11,6 +11,7 @@ from acmelite.errors import ConfigError
 
 
 def missing(user: str, extra: str) -> ConfigError:
+    """`user` names what needs the extra, such as "The Ray launcher"."""
     return ConfigError(
         f"{user} needs the {extra} extra. Install it with `pip install 'acmelite[{extra}]'`, or in "
         f"a checkout add `--extra {extra}` to `uv run`."

@@ -18,7 +18,9 @@ _CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")
 _CPU_INFO = Path("/proc/cpuinfo")
 
 # mallopt's parameter numbers, from glibc's malloc.h.
-_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
+_TRIM_THRESHOLD = -1
+_MMAP_THRESHOLD = -3
+_ARENA_MAX = -8
 _MMAP_THRESHOLD_BYTES = 2**30, 2**25  # glibc 2.34 and older refuse more than the second.
 
 
@@ -46,28 +48,47 @@ def schedulable_cores() -> int:
     return os.cpu_count() or 1
 
 
+def _core_quota(group: Path) -> int | None:
+    """The cores that a control group may keep busy, or None if it has no limit."""
+    words = _words(group / "cpu.max")
+    if not words:  # Version 1 has a file for each of the two numbers.
+        words = _words(group / "cpu.cfs_quota_us") + _words(group / "cpu.cfs_period_us")
+    if len(words) != 2 or not words[0].isdigit():
+        return None
+    quota, period = words
+    return math.ceil(int(quota) / int(period))
+
+
 def cores() -> int:
+    """The cores that this process can keep busy."""
     count = schedulable_cores()
     for group in _cgroups("cpu"):
-        limit = _words(group / "cpu.max") or (
-            _words(group / "cpu.cfs_quota_us") + _words(group / "cpu.cfs_period_us")
-        )
-        if len(limit) == 2 and limit[0].isdigit():
-            count = min(count, math.ceil(int(limit[0]) / int(limit[1])))
+        quota = _core_quota(group)
+        if quota is not None:
+            count = min(count, quota)
     return max(count, 1)
+
+
+def _bytes_left(group: Path) -> int | None:
+    """The memory that a control group may still take, or None if it has no limit."""
+    limit = _words(group / "memory.max") or _words(group / "memory.limit_in_bytes")
+    used = _words(group / "memory.current") or _words(group / "memory.usage_in_bytes")
+    if not (limit and used and limit[0].isdigit()):
+        return None
+    words = _words(group / "memory.stat")
+    statistics = dict(zip(words[::2], words[1::2], strict=False))
+    # Cached files count as used, but the kernel drops them when it needs the room.
+    cached = int(statistics.get("active_file", 0)) + int(statistics.get("inactive_file", 0))
+    return int(limit[0]) - int(used[0]) + cached
 
 
 def available_memory() -> int:
     """Bytes that can still be taken without swapping or meeting a container's limit."""
     available = int(psutil.virtual_memory().available)
     for group in _cgroups("memory"):
-        limit = _words(group / "memory.max") or _words(group / "memory.limit_in_bytes")
-        used = _words(group / "memory.current") or _words(group / "memory.usage_in_bytes")
-        if limit and used and limit[0].isdigit():
-            words = _words(group / "memory.stat")
-            statistics = dict(zip(words[::2], words[1::2], strict=False))
-            cache = sum(int(statistics.get(kind, 0)) for kind in ("active_file", "inactive_file"))
-            available = min(available, int(limit[0]) - int(used[0]) + cache)
+        left = _bytes_left(group)
+        if left is not None:
+            available = min(available, left)
     return max(available, 0)
 
 

@@ -9,10 +9,12 @@ import contextlib
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from types import FrameType
+from typing import TypeVar
 
 from acmelite.errors import Interrupted
+from acmelite.system.threads import in_background
 
 T = TypeVar("T")
 
@@ -26,17 +28,19 @@ _ECHO_SECONDS = 0.3  # `timeout` and `uv run` deliver one Ctrl-C twice, faster t
 _reason: BaseException | None = None
 _requested_at = 0.0
 _is_hurried = False
-_depth = 0
+_interruptible_depth = 0  # How many `interruptible` blocks the main thread is in.
 
 
 def request(reason: BaseException) -> None:
     """Asks this process to stop by raising `reason`. The first request wins."""
     global _reason, _requested_at
     if _reason is None:
-        _requested_at, _reason = time.monotonic(), reason
+        _requested_at = time.monotonic()
+        _reason = reason
 
 
 def reason() -> BaseException | None:
+    """What `check` would raise."""
     return _reason
 
 
@@ -65,35 +69,38 @@ def handled_signals() -> list[signal.Signals]:
 
 
 def check() -> None:
+    """Raises if this process has been asked to stop. Call it where stopping is safe."""
     if _reason is not None:
         raise _reason
 
 
 def is_interruptible() -> bool:
-    return _depth > 0
+    return _interruptible_depth > 0
 
 
 @contextlib.contextmanager
 def interruptible() -> Iterator[None]:
     """Marks a block that may be abandoned at any instruction, since it changes nothing saved."""
-    global _depth
+    global _interruptible_depth
     check()
     on_main_thread = threading.current_thread() is threading.main_thread()
-    _depth += on_main_thread
+    if on_main_thread:
+        _interruptible_depth += 1
     try:
         yield
     except Exception:
         check()  # Native code may have wrapped the interruption in an error of its own.
         raise
     finally:
-        _depth -= on_main_thread
+        if on_main_thread:
+            _interruptible_depth -= 1
 
 
-def _on_signal(number: int, _frame: Any) -> None:
+def _on_signal(number: int, _frame: FrameType | None) -> None:
     global _is_hurried
     if number == signal.SIGINT and seconds_since_request() > _ECHO_SECONDS:
         _is_hurried = True
-    if _reason is not None and _depth:
+    if _reason is not None and is_interruptible():
         raise _reason
     request(Interrupted(number))
 
@@ -116,13 +123,20 @@ def handling_signals() -> Iterator[None]:
 
 def force() -> None:
     """From another thread: raises the pending request inside an interruptible block."""
-    if _depth and signal.getsignal(signal.SIGINT) is _on_signal:
+    if is_interruptible() and signal.getsignal(signal.SIGINT) is _on_signal:
         signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
 
 
-def wait(future: "concurrent.futures.Future[T]") -> T:
-    while not concurrent.futures.wait([future], POLL_SECONDS).done:
+def wait_for_any(futures: Sequence[concurrent.futures.Future[T]]) -> None:
+    """Returns when one of the futures is done, and raises if the process is asked to stop first."""
+    first = concurrent.futures.FIRST_COMPLETED
+    while not concurrent.futures.wait(futures, POLL_SECONDS, return_when=first).done:
         check()
+
+
+def wait(future: concurrent.futures.Future[T]) -> T:
+    """As `future.result()`, but it raises if the process is asked to stop first."""
+    wait_for_any([future])
     return future.result()
 
 
@@ -136,5 +150,5 @@ def call_aside(function: Callable[[], T]) -> T:
         except BaseException as error:
             future.set_exception(error)
 
-    threading.Thread(target=work, daemon=True).start()
+    in_background(work)
     return wait(future)

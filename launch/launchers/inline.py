@@ -9,44 +9,53 @@ from typing import Any
 
 from acmelite import errors
 from acmelite.launch import context
-from acmelite.launch.program import Program, Service
+from acmelite.launch.program import Program, Service, takes_no_calls
 from acmelite.launch.supervision import watchdog
 from acmelite.launch.supervision.stalls import Supervision
 from acmelite.system import interrupts
+from acmelite.trees import Tree
 
 
 class _Call:
     """Runs, after those before it in its lane, when somebody first wants its result."""
 
-    def __init__(self, work: Callable[[], Any], lane: "collections.deque[_Call]") -> None:
-        self._work, self._lane = work, lane
-        self._outcome: list[Any] = []
+    def __init__(self, work: Callable[[], Tree], lane: "collections.deque[_Call]") -> None:
+        self._work = work
+        self._lane = lane
+        self._is_done = False
+        self._result: Tree = None
         lane.append(self)
 
     def done(self) -> bool:
-        return bool(self._outcome)
+        return self._is_done
 
-    def result(self) -> Any:
-        while not self._outcome:
-            earliest = self._lane[0]
-            earliest._outcome.append(earliest._work())
+    def result(self) -> Tree:
+        while not self._is_done:
+            self._lane[0]._run()
             self._lane.popleft()
-        return self._outcome[0]
+        return self._result
+
+    def _run(self) -> None:
+        self._result = self._work()
+        self._is_done = True
 
 
 class _Client:
     def __init__(self, inline: "_Inline", label: str, service: Any) -> None:
-        self._inline, self._label, self.service = inline, label, service
-        self._lanes: dict[int | None, collections.deque[_Call]] = collections.defaultdict(
-            collections.deque
-        )
+        self.service = service
+        self._inline = inline
+        self._label = label
+        self._lanes: dict[int | None, collections.deque[_Call]] = {}
 
-    def _invoke(self, method: str, arguments: tuple[Any, ...]) -> Any:
+    def _invoke(self, method: str, arguments: Sequence[Tree]) -> Tree:
         with self._inline.acting_as(self._label):
             return getattr(self.service, method)(*arguments)
 
-    def call(self, method: str, *arguments: Any, lane: int | None = 0) -> context.Call:
-        call = _Call(functools.partial(self._invoke, method, arguments), self._lanes[lane])
+    def call(
+        self, method: str, *arguments: Tree, lane: int | None = context.MAIN_LANE
+    ) -> context.Call:
+        work = functools.partial(self._invoke, method, arguments)
+        call = _Call(work, self._lanes.setdefault(lane, collections.deque()))
         if lane is None:
             call.result()
         return call
@@ -54,13 +63,16 @@ class _Client:
 
 class _Inline(context.Context):
     def __init__(self, program: Program, supervision: Supervision) -> None:
-        self._program, self._supervision = program, supervision
+        self._program = program
+        self._supervision = supervision
         self.clients: dict[str, _Client] = {}
-        self.label = "the launcher"
+        self.label = "the launcher"  # Of the node whose code is running.
 
     @contextlib.contextmanager
     def acting_as(self, label: str) -> Iterator[None]:
-        outer, self.label = self.label, label
+        """Blames an error or a stall inside the block on the node `label`."""
+        outer = self.label
+        self.label = label
         try:
             yield
         except errors.AcmeliteError:
@@ -75,15 +87,15 @@ class _Inline(context.Context):
         if label not in self.clients:
             node = self._program.nodes[label]
             if not isinstance(node, Service):
-                raise errors.ConfigError(f"{label} is a Worker. Only a Service takes calls.")
+                raise takes_no_calls(label)
             with self.acting_as(label):
                 self.clients[label] = _Client(self, label, node.constructor(*node.arguments))
         return self.clients[label]
 
-    def report(self, message: Any) -> None:
+    def report(self, message: Tree) -> None:
         self._supervision.on_report(message)
 
-    def share(self, tree: Any) -> Any:
+    def share(self, tree: Tree) -> Tree:
         return tree
 
     def first_done(self, calls: Sequence[context.Call]) -> int:
@@ -92,10 +104,11 @@ class _Inline(context.Context):
         return index
 
 
-def run_inline(program: Program, supervision: Supervision | None = None) -> dict[str, Any]:
+def run_inline(program: Program, supervision: Supervision | None = None) -> dict[str, Tree]:
     """Runs the workers one after another, and returns their results by label."""
     supervision = supervision or Supervision()
-    inline, results = _Inline(program, supervision), {}
+    inline = _Inline(program, supervision)
+    results = {}
     supervision.on_processes(dict.fromkeys(program.nodes, os.getpid()))
     with watchdog.watching(lambda: inline.label, supervision), context.entered(inline):
         try:

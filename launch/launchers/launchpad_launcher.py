@@ -3,24 +3,31 @@
 Launchpad neither replaces a dead node nor notices one, so acmelite's supervisor still watches.
 """
 
+import concurrent.futures
 import contextlib
 import os
 import signal
 import sys
-import threading
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import psutil
 
-from acmelite.launch.processes.process import Inbox
+from acmelite.launch.processes.process import Inbox, PackedNode
 from acmelite.launch.processes.relay import Relay
 from acmelite.launch.processes.relayed import RelayedProcess
 from acmelite.launch.program import Program, Resources
 from acmelite.launch.supervision.stalls import Supervision
 from acmelite.launch.supervision.supervisor import Supervisor
 from acmelite.system import extras, interrupts
+from acmelite.trees import Tree
+
+if TYPE_CHECKING:
+    import courier
+    import launchpad
+
+T = TypeVar("T")
 
 _USER = "The Launchpad launcher"
 _WARNING = (
@@ -30,29 +37,31 @@ _WARNING = (
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGALRM)
 
 
-class CourierRelay(Relay):
-    def __init__(self, launcher: int, path: list[str]) -> None:
+class CourierRelay(Relay[str, bytes]):
+    """The Courier node. Courier has no object store, so a shared tree travels with each call."""
+
+    def __init__(self, launcher_pid: int, path: list[str]) -> None:
         super().__init__()
-        self._launcher, sys.path[:] = psutil.Process(launcher), path
-        self._clients: dict[str, Any] = {}
+        sys.path[:] = path
+        self._launcher = psutil.Process(launcher_pid)
+        self._clients: dict[str, courier.Client] = {}
 
     def run(self) -> None:
         """Serves until the launcher is gone. It is the launcher that answers signals."""
         for number in interrupts.handled_signals():
             signal.signal(number, lambda *_: None)
-        with contextlib.suppress(psutil.Error):
-            while self._launcher.status() != psutil.STATUS_ZOMBIE:
-                time.sleep(0.2)
+        while _is_alive(self._launcher):
+            time.sleep(0.2)
         self.kill()
         os._exit(0)
 
     def start(
-        self, address: str, label: str, payload: bytes, accelerator: bool, variables: dict[str, str]
+        self, address: str, label: str, code: bytes, accelerator: bool, variables: dict[str, str]
     ) -> None:
         self._address = address
-        self._launch(label, payload, Resources(accelerator), variables)
+        self._launch(PackedNode(label, code, Resources(accelerator)), variables)
 
-    def _call(self, peer: str, method: str, *arguments: Any) -> None:
+    def _call(self, peer: str, method: str, *arguments: object) -> None:
         import courier
 
         if peer not in self._clients:
@@ -72,21 +81,34 @@ class CourierRelay(Relay):
         return published
 
 
+class _Launched(NamedTuple):
+    """A `CourierRelay` that Launchpad has started."""
+
+    courier_node: "launchpad.CourierNode"
+    process: psutil.Process
+
+
 class _CourierProcess(RelayedProcess):
-    def __init__(self, node: Any, process: psutil.Process, *start: Any, **options: Any) -> None:
+    """The supervisor's end of a `CourierRelay`."""
+
+    def __init__(self, relay: _Launched, node: PackedNode, inbox: Inbox, is_worker: bool) -> None:
         import courier
 
-        super().__init__(start[0], **options)
-        self.address, self._process, self._start = node.courier_address.resolve(), process, start
-        self._client, self._started = courier.Client(self.address), threading.Event()
-        self._calls: list[Any] = []  # Courier cancels a call whose future is dropped.
+        super().__init__(node.label, relay.courier_node.courier_address.resolve(), inbox, is_worker)
+        self._process = relay.process
+        self._node = node
+        self._has_started = False
+        self._client = courier.Client(self.address)
+        # Courier cancels a call whose future is dropped.
+        self._calls: list[concurrent.futures.Future[None]] = []
         self.watch()
 
-    def _tell(self, method: str, *arguments: Any) -> None:
+    def _tell(self, method: str, *arguments: object) -> None:
         self._calls = [call for call in self._calls if not call.done()]
         self._calls.append(getattr(self._client.futures, method)(*arguments))
 
-    def _answer(self, call: Any) -> Any:
+    def _answer(self, call: concurrent.futures.Future[T]) -> T:
+        """Waits for a call. Courier by itself would wait for ever if the relay had died."""
         while not self._closed.is_set() and _is_alive(self._process):
             with contextlib.suppress(Exception):
                 return call.result(interrupts.POLL_SECONDS)
@@ -95,9 +117,13 @@ class _CourierProcess(RelayedProcess):
         raise ConnectionError(f"{self.label} was lost with its Launchpad node.")
 
     def _poll(self) -> bytes:
-        if not self._started.is_set():
-            self._answer(self._client.futures.start(self.address, *self._start))
-            self._started.set()
+        if not self._has_started:
+            label, code, resources = self._node
+            call = self._client.futures.start(
+                self.address, label, code, resources.accelerator, dict(resources.variables)
+            )
+            self._answer(call)
+            self._has_started = True
         return bytes(self._answer(self._client.futures.poll()))
 
     def _host(self) -> str:
@@ -124,32 +150,39 @@ def _keeping_signals() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def _launch(program: Program, stack: contextlib.ExitStack) -> dict[str, tuple[Any, psutil.Process]]:
+def _launch(program: Program, stack: contextlib.ExitStack) -> dict[str, _Launched]:
+    """Starts a relay for each node. Their processes end with `stack`."""
     lp = extras.load_reverb("launchpad", _USER)
     from absl import flags
     from launchpad.nodes.python.local_multi_processing import PythonProcess
 
-    graph, nodes = lp.Program("acmelite"), {}
     path = [os.path.abspath(folder) for folder in sys.path]
-    groups = {label: label.partition("/")[0] for label in program.nodes}
-    for label in groups:
-        nodes[label] = lp.CourierNode(CourierRelay, os.getpid(), path)
-        graph.add_node(nodes[label], groups[label])
+    graph = lp.Program("acmelite")
+    courier_nodes = {}
+    titles = {}
+    for label in program.nodes:
+        group = label.partition("/")[0]
+        courier_nodes[label] = lp.CourierNode(CourierRelay, os.getpid(), path)
+        graph.add_node(courier_nodes[label], group)
+        titles[label] = f"{group}/{len(graph.groups[group]) - 1}"
+
     if not flags.FLAGS.is_parsed():
         flags.FLAGS(["acmelite"])
-    process = PythonProcess(env={"PYTHONPATH": os.pathsep.join(path)})
+    resources = dict.fromkeys(
+        graph.groups, PythonProcess(env={"PYTHONPATH": os.pathsep.join(path)})
+    )
     before = set(psutil.Process().children())
     with _keeping_signals():
-        resources = dict.fromkeys(groups.values(), process)
         lp.launch(graph, "local_mp", local_resources=resources, terminal="current_terminal")
         started = set(psutil.Process().children()) - before
         stack.callback(_end, started)
-    # Each is a shell script around its node, with the node's title among its arguments.
-    titles = {x: f"{groups[x]}/{graph.groups[groups[x]].index(node)}" for x, node in nodes.items()}
-    return {
-        label: (nodes[label], next(each for each in started if title in each.cmdline()))
-        for label, title in titles.items()
-    }
+
+    # Each process is a shell script around its relay, with Launchpad's title among its arguments.
+    launched = {}
+    for label, title in titles.items():
+        process = next(each for each in started if title in each.cmdline())
+        launched[label] = _Launched(courier_nodes[label], process)
+    return launched
 
 
 def _end(processes: set[psutil.Process]) -> None:
@@ -161,17 +194,16 @@ def _end(processes: set[psutil.Process]) -> None:
     psutil.wait_procs(processes, timeout=1)
 
 
-def run_launchpad(program: Program, supervision: Supervision | None = None) -> dict[str, Any]:
+def run_launchpad(program: Program, supervision: Supervision | None = None) -> dict[str, Tree]:
     """Returns the workers' results by label. A node that dies ends the program."""
     supervision = supervision or Supervision()
     extras.require_reverb("launchpad", _USER)
     supervision.on_notice(_WARNING)
     with interrupts.handling_signals(), contextlib.ExitStack() as stack:
-        nodes = _launch(program, stack)
+        relays = _launch(program, stack)
 
-        def start(label: str, payload: bytes, resources: Resources, inbox: Inbox) -> RelayedProcess:
-            options = {"inbox": inbox, "is_worker": label in program.workers()}
-            arguments = label, payload, resources.accelerator, dict(resources.variables)
-            return _CourierProcess(*nodes[label], *arguments, **options)
+        def start(node: PackedNode, inbox: Inbox) -> RelayedProcess:
+            is_worker = node.label in program.workers()
+            return _CourierProcess(relays[node.label], node, inbox, is_worker)
 
         return Supervisor(program, supervision, start, restarts=False).run()

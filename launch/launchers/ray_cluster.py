@@ -11,19 +11,48 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import NamedTuple
 
 from acmelite.errors import ConfigError
 from acmelite.launch.program import Resources
 from acmelite.system import accelerators, activity, extras, interrupts, variables
 
 _CONNECT_SECONDS = 5.0
-_TRIAL_SECONDS, _SHORTEST_TRIAL_SECONDS = 2.0, 0.05
-_ALWAYS = {
+_TRIAL_SECONDS = 2.0
+_SHORTEST_TRIAL_SECONDS = 0.05
+_TOLERANCE = 1e-6  # Amounts may be fractions, whose sums are rounded.
+_TOKEN = secrets.token_hex(32)  # Ray reads it once per process.
+_RAY_VARIABLES = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # It would upload the working directory, runs and all.
 }
+
+
+class Amounts(NamedTuple):
+    cpus: float
+    gpus: float
+
+    @classmethod
+    def of(cls, holder: "Resources | Host") -> "Amounts":
+        return cls(holder.cpus, holder.gpus)
+
+    def cover(self, wanted: "Amounts") -> bool:
+        return wanted.cpus <= self.cpus + _TOLERANCE and wanted.gpus <= self.gpus + _TOLERANCE
+
+    def __str__(self) -> str:
+        if self.gpus > 0:
+            return f"{_counted(self.cpus, 'CPU')} and {_counted(self.gpus, 'GPU')}"
+        return _counted(self.cpus, "CPU")
+
+
+def _counted(count: float, unit: str) -> str:
+    return f"1 {unit}" if count == 1 else f"{count:g} {unit}s"
+
+
+def _amounts_in(resources: Mapping[str, float]) -> Amounts:
+    return Amounts(resources.get("CPU", 0), resources.get("GPU", 0))
 
 
 @dataclasses.dataclass
@@ -35,77 +64,75 @@ class Host:
 
     def take(self, wanted: Resources) -> bool:
         """Subtracts what a node wants, if it fits."""
-        if wanted.cpus > self.cpus + 1e-6 or wanted.gpus > self.gpus + 1e-6:
+        if not Amounts.of(self).cover(Amounts.of(wanted)):
             return False
         self.cpus -= wanted.cpus
         self.gpus -= wanted.gpus
         return True
 
 
-def amounts(cpus: float, gpus: float) -> str:
-    def counted(count: float, unit: str) -> str:
-        return f"1 {unit}" if count == 1 else f"{count:g} {unit}s"
-
-    if gpus > 0:
-        return f"{counted(cpus, 'CPU')} and {counted(gpus, 'GPU')}"
-    return counted(cpus, "CPU")
+def _take_from_one(hosts: Sequence[Host], wanted: Resources) -> Host | None:
+    """Takes from the host that the node asks for, or else from the first that has room."""
+    preferred = [host for host in hosts if host.identity == wanted.host]
+    for host in [*preferred, *hosts]:
+        if host.take(wanted):
+            return host
+    return None
 
 
 @dataclasses.dataclass
 class Cluster:
-    ray: Any
+    ray: ModuleType
     variables: dict[str, str]  # For the nodes' processes.
 
     def hosts(self) -> list[Host]:
         """With all that they have, used or not. The launching host comes first."""
+        hosts = []
+        for node in self.ray.nodes():
+            if node["Alive"]:
+                cpus, gpus = _amounts_in(node["Resources"])
+                hosts.append(Host(node["NodeID"], node["NodeManagerAddress"], cpus, gpus))
         own = self.ray.get_runtime_context().get_node_id()
-        hosts = [
-            Host(n["NodeID"], n["NodeManagerAddress"], *_amounts_in(n["Resources"]))
-            for n in self.ray.nodes()
-            if n["Alive"]
-        ]
         return sorted(hosts, key=lambda host: host.identity != own)
 
-    def free(self) -> tuple[float, float]:
+    def free(self) -> Amounts:
         return _amounts_in(self.ray.available_resources())
 
     def seats(self, nodes: Mapping[str, Resources]) -> dict[str, Host | None]:
-        """A host for each node, if the cluster were idle: GPUs first, and else in order."""
-        hosts, seats = self.hosts(), {}
-        for label in sorted(nodes, key=lambda x: (not nodes[x].near_launcher, -nodes[x].gpus)):
-            wanted = nodes[label]
-            preferred = [host for host in hosts if host.identity == wanted.host]
-            seats[label] = next((host for host in preferred + hosts if host.take(wanted)), None)
-        return seats
+        """A host for each node if the cluster were idle, or None for one that has no room.
+
+        Nodes that want the launching host choose first, and then those that want the most GPUs.
+        """
+        hosts = self.hosts()
+        order = sorted(
+            nodes, key=lambda label: (not nodes[label].near_launcher, -nodes[label].gpus)
+        )
+        return {label: _take_from_one(hosts, nodes[label]) for label in order}
 
     def with_room(
-        self, seats: Mapping[str, Host], nodes: Mapping[str, Resources]
+        self, planned: Mapping[str, Host], nodes: Mapping[str, Resources]
     ) -> dict[str, Host]:
-        """Those of the seats that other jobs leave free.
+        """The part of the planned hosts on which other jobs leave room for the node.
 
-        Ray tells only what is free in the whole cluster, so each seat is reserved for a moment.
+        Ray tells only what is free in the whole cluster, so the room is reserved for a moment.
         """
         if self.free() == _amounts_in(self.ray.cluster_resources()):
-            return dict(seats)
+            return dict(planned)
         trials = {}
         try:
-            for label, host in seats.items():
+            for label, host in planned.items():
                 bundle = {"CPU": nodes[label].cpus, "GPU": nodes[label].gpus}
                 bundle[f"node:{host.address}"] = 0.001  # Every host has 1 of this, by its address.
                 trials[label] = self.ray.util.placement_group([bundle])
             deadline = time.monotonic() + _TRIAL_SECONDS
             return {
-                label: seats[label]
+                label: planned[label]
                 for label, trial in trials.items()
                 if trial.wait(max(deadline - time.monotonic(), _SHORTEST_TRIAL_SECONDS))
             }
         finally:
             for trial in trials.values():
                 self.ray.util.remove_placement_group(trial)
-
-
-def _amounts_in(resources: Mapping[str, float]) -> tuple[float, float]:
-    return resources.get("CPU", 0), resources.get("GPU", 0)
 
 
 def _private_cluster(home: str) -> dict[str, str]:
@@ -123,9 +150,6 @@ def _private_cluster(home: str) -> dict[str, str]:
     }
 
 
-_TOKEN = secrets.token_hex(32)  # Ray reads it once per process.
-
-
 def _check_reachable(address: str) -> None:
     """Ray itself would try for minutes."""
     host, _, port = address.rpartition(":")
@@ -138,11 +162,19 @@ def _check_reachable(address: str) -> None:
         raise ConfigError(f"No Ray cluster answers at {address}: {error}. {cure}") from None
 
 
-def _initialise(ray: Any, address: str | None, options: Mapping[str, Any]) -> None:
-    handler = signal.getsignal(signal.SIGTERM)
+def _initialise(ray: ModuleType, address: str | None, local_cpus: int) -> None:
+    handler = signal.getsignal(signal.SIGTERM)  # Ray replaces it with one of its own.
     try:
         with activity.doing("connecting to Ray"), interrupts.interruptible():
-            ray.init(address or "local", logging_level=logging.ERROR, **options)
+            if address is None:
+                ray.init(
+                    "local",
+                    num_cpus=local_cpus,
+                    include_dashboard=False,
+                    logging_level=logging.ERROR,
+                )
+            else:
+                ray.init(address, logging_level=logging.ERROR)
     except Exception as error:
         cure = " Start acmelite on a host of the cluster, with its RAY_AUTH_TOKEN."
         raise ConfigError(f"Ray did not start: {error}{cure if address else ''}") from error
@@ -176,21 +208,20 @@ def connected(
 
     Every node gets this process's values of the environment variables that `passed_on` names.
     """
-    for_nodes, for_ray = _values_of(passed_on), dict(_ALWAYS)
+    for_nodes = _values_of(passed_on)
+    for_ray = dict(_RAY_VARIABLES)
     home = os.path.expanduser("~")
-    options: dict[str, Any] = {}
     with contextlib.ExitStack() as stack:
         if address is None:
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="acmelite-"))
             for_ray |= _private_cluster(folder)
-            options = {"num_cpus": local_cpus, "include_dashboard": False}
         elif address != "auto":
             _check_reachable(address)
         with variables.set_to(for_ray):
             ray = extras.load("ray", "The Ray launcher", "ray")
             if not ray.is_initialized():
                 stack.callback(ray.shutdown)
-                _initialise(ray, address, options)
+                _initialise(ray, address, local_cpus)
                 if address is None:
-                    for_nodes["HOME"] = home
+                    for_nodes["HOME"] = home  # They would inherit the temporary one from Ray.
         yield Cluster(ray, for_nodes)

@@ -1,6 +1,5 @@
 """The process of one node."""
 
-import concurrent.futures
 import contextlib
 import faulthandler
 import os
@@ -10,16 +9,17 @@ import socket
 import sys
 import time
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import cast
 
 import cloudpickle
 
 from acmelite import errors
 from acmelite.launch import context
-from acmelite.launch.processes import rpc
-from acmelite.launch.processes.process import STOP
+from acmelite.launch.processes import messages, rpc
 from acmelite.launch.program import Service, Worker
 from acmelite.system import accelerators, activity, interrupts
+from acmelite.system.threads import in_background
+from acmelite.trees import Tree
 from acmelite.wire.channel import Channel, ChannelClosedError
 from acmelite.wire.shared import Shared
 
@@ -27,50 +27,52 @@ _HEARTBEAT_SECONDS = 0.25
 
 
 class _Node(context.Context):
+    """The node's own end of its control channel, over which it talks to the supervisor."""
+
     def __init__(self, label: str, control: Channel) -> None:
-        self._label, self._control = label, control
+        self._label = label
+        self._control = control
         self._callers: queue.SimpleQueue[Channel] = queue.SimpleQueue()
         self._signals: queue.SimpleQueue[int] = queue.SimpleQueue()
 
-    def tell(self, *message: Any) -> None:
+    def tell(self, message: messages.FromNode) -> None:
         with contextlib.suppress(ChannelClosedError):
             self._control.send(message)
 
-    def beat(self) -> None:
+    def send_heartbeats(self) -> None:
         while True:
-            self.tell("heartbeat", activity.snapshot())
+            self.tell(messages.Heartbeat(activity.snapshot()))
             while not self._signals.empty():
-                self.tell("signalled", self._signals.get())
+                self.tell(messages.Signalled(self._signals.get()))
             time.sleep(_HEARTBEAT_SECONDS)
 
     def follow_launcher(self) -> None:
         """Takes the connections that the launcher forwards, and ends the node if it is gone."""
         try:
             while True:
-                message = self._control.receive()
-                if message == STOP:
+                message: messages.ToNode = self._control.receive()
+                if isinstance(message, messages.Stop):
                     interrupts.request(errors.Interrupted(signal.SIGTERM))
                 else:
-                    self._callers.put(Channel(message))
+                    self._callers.put(Channel(message.connection))
         finally:
             os.killpg(0, signal.SIGKILL)
 
     def connect(self, label: str) -> context.Client:
         ours, theirs = socket.socketpair()
         with theirs:
-            self.tell("connect", label, theirs)
+            self.tell(messages.Connect(label, theirs))
         return rpc.RemoteClient(label, Channel(ours))
 
-    def report(self, message: Any) -> None:
-        self.tell("report", message)
+    def report(self, message: Tree) -> None:
+        self.tell(messages.Report(message))
 
-    def share(self, tree: Any) -> Any:
+    def share(self, tree: Tree) -> Shared:
         return Shared.of(tree)
 
     def first_done(self, calls: Sequence[context.Call]) -> int:
         futures = [cast(rpc.RemoteCall, call).future for call in calls]
-        while not concurrent.futures.wait(futures, interrupts.POLL_SECONDS, "FIRST_COMPLETED").done:
-            interrupts.check()
+        interrupts.wait_for_any(futures)
         return next(index for index, call in enumerate(calls) if call.done())
 
     def serve(self, node: Service) -> None:
@@ -81,16 +83,15 @@ class _Node(context.Context):
         with activity.doing("starting"):
             service = node.constructor(*node.arguments)
         dispatcher = rpc.Dispatcher(self._label, service)
-
-        def accept() -> None:
-            while True:
-                rpc.in_background(dispatcher.listen, self._callers.get())
-
-        rpc.in_background(accept)
-        dispatcher.work(lane=0)
+        in_background(self._accept_callers, dispatcher)
+        dispatcher.work(context.MAIN_LANE)
         with contextlib.suppress(Exception):
             service.close()
         interrupts.check()
+
+    def _accept_callers(self, dispatcher: rpc.Dispatcher) -> None:
+        while True:
+            in_background(dispatcher.listen, self._callers.get())
 
 
 def _follows_from_signal(error: Exception) -> bool:
@@ -102,23 +103,28 @@ def _follows_from_signal(error: Exception) -> bool:
         return False
     if isinstance(error, (errors.NodeError, context.NodeLostError)):
         return True
+    return not isinstance(error, errors.AcmeliteError) and not _was_raised_while_stopping(error)
+
+
+def _was_raised_while_stopping(error: Exception) -> bool:
+    """Whether an interruption, which is no `Exception`, was being handled when `error` came."""
     earlier: BaseException | None = error
     while isinstance(earlier, Exception):
         earlier = earlier.__context__
-    return earlier is None and not isinstance(error, errors.AcmeliteError)
+    return earlier is not None
 
 
 def _run(this: _Node, control: Channel) -> None:
     # The one pickle in acmelite: code from the parent, over a socket that has no name.
-    payload = control.receive()
-    rpc.in_background(this.beat)
-    rpc.in_background(this.follow_launcher)
+    code = control.receive()
+    in_background(this.send_heartbeats)
+    in_background(this.follow_launcher)
     try:
         with activity.doing("importing its code"):
-            node = cloudpickle.loads(payload)
+            node = cloudpickle.loads(code)
         interrupts.check()
         if isinstance(node, Worker):
-            this.tell("returned", node.function(*node.arguments))
+            this.tell(messages.Returned(node.function(*node.arguments)))
         else:
             this.serve(node)
     except Exception as error:
@@ -128,6 +134,7 @@ def _run(this: _Node, control: Channel) -> None:
 
 
 def main(label: str, descriptor: int) -> None:
+    """Runs the node whose code arrives on the socket `descriptor`, and ends the process."""
     faulthandler.enable()
     accelerators.silence_unused_plugins()
     os.set_inheritable(descriptor, False)
@@ -137,9 +144,9 @@ def main(label: str, descriptor: int) -> None:
         try:
             _run(this, control)
         except errors.Interrupted as interruption:
-            this.tell("interrupted", interruption.signal_number)
+            this.tell(messages.Stopped(interruption.signal_number))
         except Exception as error:
-            this.tell("failed", errors.pack(errors.blame(label, error)))
+            this.tell(messages.Failed(errors.pack(errors.blame(label, error))))
         with contextlib.suppress(OSError):
             sys.stdout.flush()
             sys.stderr.flush()

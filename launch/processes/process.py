@@ -10,12 +10,13 @@ import socket
 import subprocess
 import sys
 from collections.abc import Mapping
-from typing import Any
+from typing import NamedTuple
 
-from acmelite.launch.processes.rpc import in_background
+from acmelite.launch.processes import messages
 from acmelite.launch.program import Resources
 from acmelite.system import accelerators, interrupts
 from acmelite.system.activity import Activity
+from acmelite.system.threads import in_background
 from acmelite.wire.channel import Channel, ChannelClosedError
 
 # On Linux, prctl(PR_SET_PDEATHSIG, SIGKILL) ends the node with its launcher even if it is paused.
@@ -29,7 +30,7 @@ sys.path[:] = json.loads(sys.argv.pop())
 from acmelite.launch.processes.node import main
 main(sys.argv[1], int(sys.argv.pop()))
 """
-_DEFAULTS = {
+_DEFAULT_VARIABLES = {
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
@@ -37,10 +38,22 @@ _DEFAULTS = {
     "PYTHONUNBUFFERED": "1",
     **accelerators.MEMORY_ON_DEMAND,
 }
-STOP = "stop"
-"""The launcher's message that ends a service, which a signal alone does not."""
 
-Inbox = queue.SimpleQueue[tuple["Process", Any]]
+
+class PackedNode(NamedTuple):
+    """All that it takes to start a node's process."""
+
+    label: str
+    code: bytes  # The pickled `Worker` or `Service`.
+    resources: Resources
+
+
+class Envelope(NamedTuple):
+    sender: "Process"
+    message: messages.FromNode
+
+
+Inbox = queue.SimpleQueue[Envelope]
 
 
 class Process(abc.ABC):
@@ -57,11 +70,11 @@ class Process(abc.ABC):
         self.heartbeats = 0
 
     @abc.abstractmethod
-    def link(self, connection: Any, service: Any) -> None:
-        """Leads a connection that this node asked for to the service's process, or to None."""
+    def link(self, connection: messages.Connection, service: "Process | None") -> None:
+        """Leads a connection that this node has opened to a service. With None, it closes it."""
 
     def tend(self) -> None:  # noqa: B027
-        """Is called many times a second."""
+        """Looks whether the process has ended. The supervisor calls it many times a second."""
 
     @abc.abstractmethod
     def ask_to_stop(self) -> None: ...
@@ -71,56 +84,60 @@ class Process(abc.ABC):
         """Ends the node and whatever it started."""
 
     @abc.abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Kills the node, and frees what was held for it."""
 
     @abc.abstractmethod
-    def how_it_ended(self) -> str: ...
+    def how_it_ended(self) -> str:
+        """A sentence for the user."""
+
+
+def _variables_of(resources: Resources, given: Mapping[str, str]) -> dict[str, str]:
+    """The environment variables of a node's process. Later sources outrank earlier ones."""
+    variables = {**_DEFAULT_VARIABLES, **os.environ, **given, **resources.variables}
+    if not resources.accelerator:
+        variables.update(accelerators.HIDDEN)
+    return variables
 
 
 class NodeProcess(Process):
     """A child of this process. On Linux it ends with the thread that starts it."""
 
     def __init__(
-        self,
-        label: str,
-        payload: bytes,
-        resources: Resources,
-        inbox: Inbox,
-        variables: Mapping[str, str] | None = None,
+        self, node: PackedNode, inbox: Inbox, variables: Mapping[str, str] | None = None
     ) -> None:
-        super().__init__(label)
+        super().__init__(node.label)
         ours, theirs = socket.socketpair()
         path = json.dumps([os.path.abspath(folder) for folder in sys.path])
-        environment = {**_DEFAULTS, **os.environ, **(variables or {}), **resources.variables}
-        if not resources.accelerator:
-            environment.update(accelerators.HIDDEN)
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-c", _BOOTSTRAP, label, str(theirs.fileno()), path],
-                env=environment,
+                [sys.executable, "-c", _BOOTSTRAP, node.label, str(theirs.fileno()), path],
+                env=_variables_of(node.resources, variables or {}),
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,  # Ctrl-C reaches the launcher alone, which orders the end.
             )
         self.pid = self._process.pid
         self._control = Channel(ours)
-        self.send(payload)
+        self.send(node.code)
         in_background(self._read, inbox)
 
     def _read(self, inbox: Inbox) -> None:
         with contextlib.suppress(ChannelClosedError):
             while True:
-                inbox.put((self, self._control.receive()))
-        inbox.put((self, ("hung up",)))
+                inbox.put(Envelope(self, self._control.receive()))
+        inbox.put(Envelope(self, messages.HungUp()))
 
-    def send(self, message: Any) -> None:
+    def send(self, message: messages.ToNode | bytes) -> None:
         with contextlib.suppress(ChannelClosedError):
             self._control.send(message)
 
-    def link(self, connection: socket.socket, service: "NodeProcess | None") -> None:
+    def link(self, connection: messages.Connection, service: Process | None) -> None:
+        assert isinstance(connection, socket.socket)
         with connection:
-            if service:
-                service.send(connection)
+            if service is not None:
+                assert isinstance(service, NodeProcess)
+                service.send(messages.Accept(connection))
 
     def tend(self) -> None:
         if self._process.poll() is not None:
@@ -128,14 +145,15 @@ class NodeProcess(Process):
 
     def ask_to_stop(self) -> None:
         self._process.send_signal(signal.SIGTERM)
-        self._process.send_signal(signal.SIGCONT)
-        in_background(self.send, STOP)  # The socket of a node that does not read may be full.
+        self._process.send_signal(signal.SIGCONT)  # A paused process would not see the first.
+        # Sending may block, as the socket of a node that does not read may be full.
+        in_background(self.send, messages.Stop())
 
     def kill(self) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, signal.SIGKILL)
         with contextlib.suppress(subprocess.TimeoutExpired):
-            code = self._process.wait(1)
+            code = self._process.wait(timeout=1)  # It is negative if a signal ended the process.
             if -code in interrupts.STOP_SIGNALS:
                 self.stop_signal = -code
 

@@ -2,31 +2,38 @@
 
 import abc
 import threading
-from typing import Any
+from typing import NamedTuple
 
-from acmelite.launch.processes.process import Inbox, Process
-from acmelite.launch.processes.rpc import in_background
+from acmelite.launch.processes import messages, relay
+from acmelite.launch.processes.process import Envelope, Inbox, Process
+from acmelite.system.threads import in_background
 from acmelite.wire import codec
 
 _POLL_SECONDS = 0.05
 _SERVICE_POLL_SECONDS = 0.25  # Mostly heartbeats come from these, and there may be thousands.
 
 
+class _Link(NamedTuple):
+    peer: "RelayedProcess"
+    name: str  # Of the connection, in both relays.
+
+
 class RelayedProcess(Process):
-    """`address` is what relays call its relay by. A subclass starts the node, then `watch`es it."""
+    """A subclass has the relay start the node, and then calls `watch`."""
 
-    address: Any
-
-    def __init__(self, label: str, inbox: Inbox, is_worker: bool) -> None:
+    def __init__(self, label: str, address: object, inbox: Inbox, is_worker: bool) -> None:
+        """`address` is what other relays call this node's relay by."""
         super().__init__(label)
-        self.traffic: dict[str, int] = {}  # Bytes that have left the node.
-        self._inbox, self._closed = inbox, threading.Event()
-        self._period = _POLL_SECONDS if is_worker else _SERVICE_POLL_SECONDS
-        self._links: list[tuple[RelayedProcess, str]] = []
+        self.address = address
+        self.traffic: dict[str, int] = {}  # Counts of the bytes that have left the node.
+        self._inbox = inbox
+        self._closed = threading.Event()
+        self._poll_seconds = _POLL_SECONDS if is_worker else _SERVICE_POLL_SECONDS
+        self._links: list[_Link] = []
         self._ending = f"{label} was lost."
 
     @abc.abstractmethod
-    def _tell(self, method: str, *arguments: Any) -> None:
+    def _tell(self, method: str, *arguments: object) -> None:
         """Calls the relay without waiting, and without an error if it is gone."""
 
     @abc.abstractmethod
@@ -37,32 +44,39 @@ class RelayedProcess(Process):
     def _host(self) -> str: ...
 
     def watch(self) -> None:
-        in_background(self._watch)
+        in_background(self._poll_until_ended)
 
-    def _watch(self) -> None:
+    def _poll_until_ended(self) -> None:
         try:
-            while not self._closed.wait(self._period):
-                said, self.traffic = codec.decode(self._poll())
-                for kind, *content in said:
-                    if kind == "ended":
-                        raise ConnectionError(content[0])
-                    if kind == "started":
-                        self.pid, self.starting = content[0], Process.starting
-                        kind, content = "placed", [self._host()]
-                    self._inbox.put((self, (kind, *content)))
+            while not self._closed.wait(self._poll_seconds):
+                news: relay.News = codec.decode(self._poll())
+                self.traffic = news.traffic
+                for event in news.events:
+                    self._pass_on(event)
         except Exception as error:
             self._ending = str(error)
-            self._inbox.put((self, ("hung up",)))
+            self._inbox.put(Envelope(self, messages.HungUp()))
 
-    def link(self, connection: str, service: "RelayedProcess | None") -> None:
+    def _pass_on(self, event: messages.FromNode | relay.Started | relay.Ended) -> None:
+        if isinstance(event, relay.Ended):
+            raise ConnectionError(event.how)
+        if isinstance(event, relay.Started):
+            self.pid = event.pid
+            self.starting = Process.starting  # It no longer waits for a host.
+            event = messages.Placed(self._host())
+        self._inbox.put(Envelope(self, event))
+
+    def link(self, connection: messages.Connection, service: Process | None) -> None:
         if service is None:
-            return self._tell("unlink", connection)
-        self._links.append((service, connection))
-        service._links.append((self, connection))
+            self._tell("unlink", connection)
+            return
+        assert isinstance(connection, str) and isinstance(service, RelayedProcess)
+        self._links.append(_Link(service, connection))
+        service._links.append(_Link(self, connection))
         self._tell("link", connection, service.address)
 
     def ask_to_stop(self) -> None:
-        self._period = _POLL_SECONDS
+        self._poll_seconds = _POLL_SECONDS
         self._tell("ask_to_stop")
 
     def kill(self) -> None:
@@ -71,9 +85,9 @@ class RelayedProcess(Process):
     def close(self) -> None:
         self._closed.set()
         self.kill()
-        for other, connection in self._links:
-            if not other._closed.is_set():
-                other._tell("unlink", connection)
+        for link in self._links:
+            if not link.peer._closed.is_set():
+                link.peer._tell("unlink", link.name)
 
     def how_it_ended(self) -> str:
         return self._ending

@@ -5,106 +5,137 @@ import contextlib
 import itertools
 import queue
 import threading
-from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 from acmelite import errors
-from acmelite.launch.context import NodeLostError
+from acmelite.launch.context import MAIN_LANE, NodeLostError
 from acmelite.system import interrupts
+from acmelite.system.threads import in_background
+from acmelite.trees import Tree
 from acmelite.wire.channel import Channel, ChannelClosedError
 
 
-def in_background(function: Callable[..., None], *arguments: Any) -> None:
-    threading.Thread(target=function, args=arguments, daemon=True).start()
+class Request(NamedTuple):
+    number: int  # The reply repeats it, as replies from different lanes come in any order.
+    lane: int | None
+    method: str
+    arguments: tuple[Tree, ...]
+
+
+class Reply(NamedTuple):
+    number: int
+    result: Tree = None
+    error: tuple[str, str] | None = None  # From `errors.pack`, if the method raised.
 
 
 class RemoteCall:
     def __init__(self) -> None:
-        self.future: concurrent.futures.Future[Any] = concurrent.futures.Future()
+        self.future: concurrent.futures.Future[Tree] = concurrent.futures.Future()
 
     def done(self) -> bool:
         return self.future.done()
 
-    def result(self) -> Any:
+    def result(self) -> Tree:
         return interrupts.wait(self.future)
 
 
 class RemoteClient:
-    """A thread reads the replies, so that neither side can block the other by sending."""
+    """The caller's end. A thread reads the replies, so that neither end can block the other."""
 
     def __init__(self, label: str, channel: Channel) -> None:
-        self._label, self._channel = label, channel
+        self._label = label
+        self._channel = channel
         self._numbers = itertools.count()
-        self._open: dict[int, RemoteCall] = {}
+        self._unanswered: dict[int, RemoteCall] = {}
         self._failure: Exception | None = None
         self._lock = threading.Lock()
-        in_background(self._read)
+        in_background(self._read_replies)
 
-    def call(self, method: str, *arguments: Any, lane: int | None = 0) -> RemoteCall:
-        call, number = RemoteCall(), next(self._numbers)
+    def call(self, method: str, *arguments: Tree, lane: int | None = MAIN_LANE) -> RemoteCall:
+        call = RemoteCall()
+        request = Request(next(self._numbers), lane, method, arguments)
         with self._lock:
             if self._failure:
                 call.future.set_exception(self._failure)
                 return call
-            self._open[number] = call
-        with contextlib.suppress(ChannelClosedError):  # The reader fails the call.
-            self._channel.send((number, lane, method, arguments))
+            self._unanswered[request.number] = call
+        # If the channel is closed, the thread that reads it notices too, and fails the call.
+        with contextlib.suppress(ChannelClosedError):
+            self._channel.send(request)
         return call
 
-    def _settle(self, number: int, error: Any, value: Any) -> None:
-        future = self._open.pop(number).future
-        if error:
-            future.set_exception(errors.unpack(*error))
-        else:
-            future.set_result(value)
-
-    def _read(self) -> None:
-        failure: Exception
+    def _read_replies(self) -> None:
         try:
             while True:
-                self._settle(*self._channel.receive())
+                self._finish(self._channel.receive())
         except ChannelClosedError:
-            failure = NodeLostError(f"{self._label} is gone.")
+            self._fail_every_call(NodeLostError(f"{self._label} is gone."))
         except Exception as error:
-            failure = error
+            self._fail_every_call(error)
+        self._channel.close()
+
+    def _finish(self, reply: Reply) -> None:
+        call = self._unanswered.pop(reply.number)
+        if reply.error is None:
+            call.future.set_result(reply.result)
+        else:
+            call.future.set_exception(errors.unpack(*reply.error))
+
+    def _fail_every_call(self, failure: Exception) -> None:
         with self._lock:
             self._failure = failure
-            while self._open:
-                self._open.popitem()[1].future.set_exception(failure)
-        self._channel.close()
+            while self._unanswered:
+                _, call = self._unanswered.popitem()
+                call.future.set_exception(failure)
+
+
+class _Pending(NamedTuple):
+    caller: Channel
+    request: Request
 
 
 class Dispatcher:
-    """Runs one service's calls. Lane 0 is the main thread, which some simulators need."""
+    """The service's end. Each lane has a queue of requests, and a thread that answers them.
 
-    def __init__(self, label: str, service: Any) -> None:
-        self._label, self._service = label, service
-        self._lanes: dict[int, queue.SimpleQueue[Any]] = {0: queue.SimpleQueue()}
+    The main lane runs on the main thread, which some simulators need.
+    """
+
+    def __init__(self, label: str, service: object) -> None:
+        self._label = label
+        self._service = service
+        self._lanes: dict[int, queue.SimpleQueue[_Pending]] = {MAIN_LANE: queue.SimpleQueue()}
         self._lock = threading.Lock()
 
-    def listen(self, channel: Channel) -> None:
+    def listen(self, caller: Channel) -> None:
+        """Takes one caller's requests until it is gone."""
         with contextlib.suppress(ChannelClosedError, errors.Interrupted):
             while True:
-                number, lane, *call = channel.receive()
-                if lane is None:
-                    self._execute(channel, number, *call)
-                    continue
-                with self._lock:
-                    if lane not in self._lanes:
-                        self._lanes[lane] = queue.SimpleQueue()
-                        in_background(self.work, lane)
-                self._lanes[lane].put((channel, number, *call))
+                request: Request = caller.receive()
+                if request.lane is None:
+                    self._answer(_Pending(caller, request))
+                else:
+                    self._queue_of(request.lane).put(_Pending(caller, request))
+
+    def _queue_of(self, lane: int) -> queue.SimpleQueue[_Pending]:
+        with self._lock:
+            if lane not in self._lanes:
+                self._lanes[lane] = queue.SimpleQueue()
+                in_background(self.work, lane)
+            return self._lanes[lane]
 
     def work(self, lane: int) -> None:
-        """Returns when the process is asked to stop."""
+        """Answers the lane's requests until the process is asked to stop."""
         with contextlib.suppress(errors.Interrupted):
             while not interrupts.reason():
                 with contextlib.suppress(queue.Empty):
-                    self._execute(*self._lanes[lane].get(timeout=interrupts.POLL_SECONDS))
+                    self._answer(self._lanes[lane].get(timeout=interrupts.POLL_SECONDS))
 
-    def _execute(self, channel: Channel, number: int, method: str, arguments: Any) -> None:
+    def _answer(self, pending: _Pending) -> None:
+        caller, request = pending
         with contextlib.suppress(ChannelClosedError):
             try:
-                channel.send((number, None, getattr(self._service, method)(*arguments)))
+                result = getattr(self._service, request.method)(*request.arguments)
+                caller.send(Reply(request.number, result))  # This raises if it is not plain data.
             except Exception as error:
-                channel.send((number, errors.pack(errors.blame(self._label, error)), None))
+                packed = errors.pack(errors.blame(self._label, error))
+                caller.send(Reply(request.number, error=packed))

@@ -10,216 +10,73 @@ import queue
 import signal
 import time
 from collections.abc import Callable
-from typing import Any
 
 import cloudpickle
 
 from acmelite import errors
-from acmelite.launch.processes.process import Inbox, Process
-from acmelite.launch.program import Node, Program, Resources, Service
+from acmelite.launch.processes import messages
+from acmelite.launch.processes.process import Inbox, PackedNode, Process
+from acmelite.launch.program import Program, Service, is_on_demand, is_restartable, takes_no_calls
 from acmelite.launch.supervision.stalls import StallMonitor, Supervision
 from acmelite.system import interrupts
 from acmelite.system.activity import Activity
+from acmelite.trees import Tree
 
 _WORKER_GRACE_SECONDS = 3.5
 _SERVICE_GRACE_SECONDS = 0.5
-_SILENCE_SECONDS = 1.0
+_SILENCE_SECONDS = 1.0  # With no heartbeat for this long, a node counts as silent.
 SAVING = "saving"
 """A worker whose activity starts with this word is given as long as it needs to stop."""
 
 
-def _serialise(label: str, node: Node) -> bytes:
+def _pack(program: Program, label: str) -> PackedNode:
     try:
-        return bytes(cloudpickle.dumps(node))
+        code = cloudpickle.dumps(program.nodes[label])
     except Exception as error:
         raise errors.ConfigError(
             f"{label} cannot be sent to another process: {error}. Create files, locks and "
             "connections inside the environment or the network, not around it."
         ) from error
+    return PackedNode(label, code, program.resources[label])
 
 
-Start = Callable[[str, bytes, Resources, Inbox], Process]
-"""Starts a node, from its label and its pickled code."""
+def _is_saving(process: Process) -> bool:
+    return any(activity.text.startswith(SAVING) for activity in process.activities)
+
+
+Start = Callable[[PackedNode, Inbox], Process]
+"""A launcher's way to start a node, whose messages then arrive in the inbox."""
 
 
 class Supervisor:
-    """Without `restarts`, any node's death ends the program."""
+    """Runs one program, on one thread. Without `restarts`, any node's death ends the program."""
 
     def __init__(
         self, program: Program, supervision: Supervision, start: Start, restarts: bool = True
     ) -> None:
-        self._program, self._supervision = program, supervision
-        self._start_process, self._may_restart = start, restarts
-        self._payloads = {label: _serialise(label, node) for label, node in program.nodes.items()}
+        self._program = program
+        self._supervision = supervision
+        self._start_process = start
+        self._may_restart = restarts
+        self._packed = {label: _pack(program, label) for label in program.nodes}
+        self._workers = set(program.workers())
         self._inbox: Inbox = queue.SimpleQueue()
-        self._live: dict[str, Process] = {}
-        self._heard: dict[str, float] = {}
-        self._restarts: collections.Counter[str] = collections.Counter()
         self._monitor = StallMonitor(supervision)
-        self._results: dict[str, Any] = {}
+        self._live: dict[str, Process] = {}
+        self._heard_at: dict[str, float] = {}
+        self._signalled_at: dict[Process, float] = {}  # Infinite once it is asked to stop.
+        self._restarts: collections.Counter[str] = collections.Counter()
+        self._results: dict[str, Tree] = {}
         self._failure: BaseException | None = None
         self._stopping = False
-        self._signalled_at: dict[Process, float] = {}  # Infinite once it is asked to stop.
 
-    def _start(self, label: str) -> None:
-        resources = self._program.resources[label]
-        self._live[label] = self._start_process(
-            label, self._payloads[label], resources, self._inbox
-        )
-        self._heard[label] = time.monotonic()
-        self._list_processes()
-
-    def _list_processes(self) -> None:
-        live = self._live.items()
-        self._supervision.on_processes({label: node.pid for label, node in live if node.pid})
-
-    def _fail(self, error: BaseException) -> None:
-        """Keeps the first cause. An error on the way out outranks the signal that began it."""
-        first = self._failure
-        if first is None or (
-            isinstance(first, errors.Interrupted) and isinstance(error, Exception)
-        ):
-            self._failure = error
-
-    def _is_ending(self) -> bool:
-        if reason := interrupts.reason():
-            self._fail(reason)
-        return self._stopping or self._failure is not None
-
-    def _lose(self, process: Process, cause: str) -> None:
-        label, most = process.label, self._supervision.max_restarts
-        node = self._program.nodes[label]
-        self._live.pop(label).close()
-        if label in self._results or (self._is_ending() and isinstance(node, Service)):
-            return
-        if isinstance(interrupts.reason(), errors.Interrupted):
-            if not process.stop_signal:  # Such a signal kills only a node that has not begun.
-                self._supervision.on_notice(cause)
-        elif process.misplaced and isinstance(node, Service) and node.restartable:
-            self._start(label)
-        elif not (isinstance(node, Service) and node.restartable and self._may_restart):
-            self._fail(errors.RunError(cause))
-        elif self._restarts[label] >= most:
-            limit = f"It has used up its {most} restarts. Mend the cause, or raise --max_restarts."
-            self._fail(errors.RunError(f"{cause} {limit}"))
-        else:
-            self._restarts[label] += 1
-            self._supervision.on_notice(
-                f"{cause} Restarting it ({self._restarts[label]} of {most})."
-            )
-            self._start(label)
-
-    def _on_hung_up(self, process: Process) -> None:
-        process.kill()
-        if not process.stop_signal:
-            return self._lose(process, process.how_it_ended())
-        if process not in self._signalled_at and not self._is_ending():
-            interrupts.await_request()
-        name = signal.Signals(process.stop_signal).name
-        self._lose(process, f"{process.label} (process {process.pid}) was stopped by {name}.")
-
-    def _on_interrupted(self, process: Process, number: int) -> None:
-        if isinstance(self._program.nodes[process.label], Service):
-            process.stop_signal = process.stop_signal or number  # It hangs up next.
-        else:
-            self._fail(interrupts.reason() or errors.Interrupted(number))
-            self._live.pop(process.label).close()
-
-    def _stop_signalled_services(self) -> None:
-        """A signal that has not reached the launcher by now was meant for that service alone."""
-        for process, since in self._signalled_at.items():
-            if time.monotonic() - since > interrupts.SPREAD_SECONDS and not self._is_ending():
-                process.ask_to_stop()
-                self._signalled_at[process] = math.inf
-
-    def _connect(self, caller: Process, label: str, connection: Any) -> None:
-        if not isinstance(self._program.nodes[label], Service):
-            self._fail(errors.ConfigError(f"{label} is a Worker. Only a Service takes calls."))
-        if self._is_ending():
-            return caller.link(connection, None)
-        if label not in self._live:
-            self._start(label)
-        caller.link(connection, self._live[label])
-
-    def _handle(self, process: Process, kind: str, *content: Any) -> None:
-        label = process.label
-        if kind == "report":
-            self._supervision.on_report(*content)
-        elif kind == "connect":
-            self._connect(process, *content)
-        elif self._live.get(label) is not process:
-            return
-        elif kind == "heartbeat":
-            process.activities, self._heard[label] = content[0], time.monotonic()
-            process.heartbeats += 1
-        elif kind == "placed":
-            self._supervision.on_notice(f"{label}: on {content[0]}")
-            self._list_processes()
-        elif kind == "hung up":
-            self._on_hung_up(process)
-        elif kind == "returned":
-            self._results[label] = content[0]
-        elif kind == "signalled":
-            process.stop_signal = process.stop_signal or content[0]
-            self._signalled_at.setdefault(process, time.monotonic())
-        elif kind == "interrupted":
-            self._on_interrupted(process, *content)
-        elif kind == "failed":
-            if not (self._is_ending() and isinstance(self._program.nodes[label], Service)):
-                self._fail(errors.unpack(*content[0]))
-            self._live.pop(label).close()
-
-    def _activities(self, process: Process) -> list[Activity]:
-        if time.monotonic() - self._heard[process.label] < _SILENCE_SECONDS:
-            return process.activities
-        silence = "silent (paused, or held by native code)"
-        silence = silence if process.heartbeats else process.starting
-        return [Activity(-process.pid - 2**32 * process.heartbeats, silence, False)] + [
-            activity._replace(waiting=True) for activity in process.activities
-        ]
-
-    def _tick(self) -> None:
-        deadline = time.monotonic() + interrupts.POLL_SECONDS
-        with contextlib.suppress(queue.Empty):
-            while (remaining := deadline - time.monotonic()) > 0:
-                process, message = self._inbox.get(timeout=remaining)
-                self._handle(process, *message)
-        for process in self._live.values():
-            process.tend()
-        self._stop_signalled_services()
-        activities = {label: self._activities(process) for label, process in self._live.items()}
-        for label, error in self._monitor.update(activities).items():
-            self._lose(self._live[label], str(error))
-
-    def _stop(self) -> None:
-        """Lets the workers save, then the services close. A further Ctrl-C cuts that short."""
-        self._stopping = True
-        workers, asked, begin = self._program.workers(), set(self._results), time.monotonic()
-        deadline, closing = begin + _WORKER_GRACE_SECONDS, begin + _SERVICE_GRACE_SECONDS
-        while self._live and not interrupts.is_hurried():
-            busy = [process for label, process in self._live.items() if label in workers]
-            for label in self._live.keys() - asked:
-                node = self._program.nodes[label]
-                # A worker may need a service that cannot be replaced to finish its step.
-                if not (busy and isinstance(node, Service) and not node.restartable):
-                    self._live[label].ask_to_stop()
-                    asked.add(label)
-            saving = any(a.text.startswith(SAVING) for p in busy for a in p.activities)
-            if busy:
-                closing = time.monotonic() + _SERVICE_GRACE_SECONDS
-            if time.monotonic() > (deadline if busy else closing) and not saving:
-                for process in busy:
-                    self._supervision.on_notice(f"{process.label} did not stop in time: killed.")
-                break
-            self._tick()
-
-    def run(self) -> dict[str, Any]:
+    def run(self) -> dict[str, Tree]:
         """Returns the workers' results by label. However it ends, no process is left."""
         try:
             for label, node in self._program.nodes.items():
-                if not (isinstance(node, Service) and node.on_demand):
+                if not is_on_demand(node):
                     self._start(label)
-            while not self._is_ending() and len(self._results) < len(self._program.workers()):
+            while not self._is_ending() and len(self._results) < len(self._workers):
                 self._tick()
         except Exception as error:
             self._fail(error)
@@ -232,3 +89,180 @@ class Supervisor:
         if self._failure:
             raise self._failure
         return self._results
+
+    def _tick(self) -> None:
+        """Handles messages for a moment, and then looks after every node."""
+        deadline = time.monotonic() + interrupts.POLL_SECONDS
+        with contextlib.suppress(queue.Empty):
+            while (remaining_seconds := deadline - time.monotonic()) > 0:
+                envelope = self._inbox.get(timeout=remaining_seconds)
+                self._handle(envelope.sender, envelope.message)
+        for process in self._live.values():
+            process.tend()
+        self._stop_signalled_services()
+        activities = {label: self._activities(process) for label, process in self._live.items()}
+        for label, error in self._monitor.update(activities).items():
+            self._lose(self._live[label], str(error))
+
+    def _start(self, label: str) -> None:
+        self._live[label] = self._start_process(self._packed[label], self._inbox)
+        self._heard_at[label] = time.monotonic()
+        self._list_processes()
+
+    def _list_processes(self) -> None:
+        pids = {label: process.pid for label, process in self._live.items() if process.pid}
+        self._supervision.on_processes(pids)
+
+    def _is_service(self, label: str) -> bool:
+        return isinstance(self._program.nodes[label], Service)
+
+    # What the nodes say.
+
+    def _handle(self, process: Process, message: messages.FromNode) -> None:
+        match message:
+            case messages.Report(content):
+                self._supervision.on_report(content)
+            case messages.Connect(label, connection):
+                self._connect(process, label, connection)
+            case _ if self._live.get(process.label) is not process:
+                pass  # The process has been given up, so its state no longer matters.
+            case messages.Heartbeat(activities):
+                process.activities = activities
+                process.heartbeats += 1
+                self._heard_at[process.label] = time.monotonic()
+            case messages.Placed(host):
+                self._supervision.on_notice(f"{process.label}: on {host}")
+                self._list_processes()
+            case messages.Returned(result):
+                self._results[process.label] = result
+            case messages.Signalled(signal_number):
+                self._note_stop_signal(process, signal_number)
+                self._signalled_at.setdefault(process, time.monotonic())
+            case messages.Stopped(signal_number):
+                self._on_stopped(process, signal_number)
+            case messages.Failed(error):
+                self._on_failed(process, errors.unpack(*error))
+            case messages.HungUp():
+                self._on_hung_up(process)
+
+    def _connect(self, caller: Process, label: str, connection: messages.Connection) -> None:
+        if not self._is_service(label):
+            self._fail(takes_no_calls(label))
+        if self._is_ending():
+            caller.link(connection, None)
+            return
+        if label not in self._live:
+            self._start(label)
+        caller.link(connection, self._live[label])
+
+    def _note_stop_signal(self, process: Process, signal_number: int) -> None:
+        if not process.stop_signal:
+            process.stop_signal = signal_number
+
+    def _on_stopped(self, process: Process, signal_number: int) -> None:
+        if self._is_service(process.label):
+            self._note_stop_signal(process, signal_number)  # It hangs up next.
+        else:
+            self._fail(interrupts.reason() or errors.Interrupted(signal_number))
+            self._live.pop(process.label).close()
+
+    def _on_failed(self, process: Process, error: errors.AcmeliteError) -> None:
+        # Once the program is ending, the error of a service would only hide the real outcome.
+        if not (self._is_ending() and self._is_service(process.label)):
+            self._fail(error)
+        self._live.pop(process.label).close()
+
+    def _on_hung_up(self, process: Process) -> None:
+        process.kill()
+        if not process.stop_signal:
+            self._lose(process, process.how_it_ended())
+            return
+        if process not in self._signalled_at and not self._is_ending():
+            interrupts.await_request()
+        name = signal.Signals(process.stop_signal).name
+        self._lose(process, f"{process.label} (process {process.pid}) was stopped by {name}.")
+
+    # Nodes that are lost or silent.
+
+    def _lose(self, process: Process, cause: str) -> None:
+        """Gives up a process, and then replaces it, ends the program, or lets it go."""
+        label = process.label
+        self._live.pop(label).close()
+        if label in self._results or (self._is_ending() and self._is_service(label)):
+            return
+        restartable = is_restartable(self._program.nodes[label])
+        if isinstance(interrupts.reason(), errors.Interrupted):
+            # A stop signal kills only a node that has not begun, and that needs no notice.
+            if not process.stop_signal:
+                self._supervision.on_notice(cause)
+        elif restartable and process.misplaced:
+            self._start(label)
+        elif restartable and self._may_restart:
+            self._restart(label, cause)
+        else:
+            self._fail(errors.RunError(cause))
+
+    def _restart(self, label: str, cause: str) -> None:
+        most = self._supervision.max_restarts
+        if self._restarts[label] >= most:
+            limit = f"It has used up its {most} restarts. Mend the cause, or raise --max_restarts."
+            self._fail(errors.RunError(f"{cause} {limit}"))
+            return
+        self._restarts[label] += 1
+        self._supervision.on_notice(f"{cause} Restarting it ({self._restarts[label]} of {most}).")
+        self._start(label)
+
+    def _stop_signalled_services(self) -> None:
+        """A signal that has not reached the launcher by now was meant for that service alone."""
+        for process, since in self._signalled_at.items():
+            if time.monotonic() - since > interrupts.SPREAD_SECONDS and not self._is_ending():
+                process.ask_to_stop()
+                self._signalled_at[process] = math.inf
+
+    def _activities(self, process: Process) -> list[Activity]:
+        """What a node is doing. If it is silent, the silence is what can time out."""
+        if time.monotonic() - self._heard_at[process.label] < _SILENCE_SECONDS:
+            return process.activities
+        text = "silent (paused, or held by native code)" if process.heartbeats else process.starting
+        # Each silence of each process gets a serial of its own. A node's own are never negative.
+        serial = -(process.pid + 2**32 * process.heartbeats)
+        last_known = [activity._replace(waiting=True) for activity in process.activities]
+        return [Activity(serial, text, waiting=False), *last_known]
+
+    # The end of the program.
+
+    def _fail(self, error: BaseException) -> None:
+        """Keeps the first cause. An error on the way out outranks the signal that began it."""
+        follows_signal = isinstance(self._failure, errors.Interrupted)
+        if self._failure is None or (follows_signal and isinstance(error, Exception)):
+            self._failure = error
+
+    def _is_ending(self) -> bool:
+        if reason := interrupts.reason():
+            self._fail(reason)
+        return self._stopping or self._failure is not None
+
+    def _stop(self) -> None:
+        """Lets the workers save, then the services close. A further Ctrl-C cuts that short."""
+        self._stopping = True
+        asked = set(self._results)
+        workers_deadline = time.monotonic() + _WORKER_GRACE_SECONDS
+        services_deadline = time.monotonic() + _SERVICE_GRACE_SECONDS
+        while self._live and not interrupts.is_hurried():
+            workers = [process for label, process in self._live.items() if label in self._workers]
+            for label in self._live.keys() - asked:
+                if not (workers and self._must_outlast_workers(label)):
+                    self._live[label].ask_to_stop()
+                    asked.add(label)
+            if workers:  # The services' time starts when the last worker has gone.
+                services_deadline = time.monotonic() + _SERVICE_GRACE_SECONDS
+            deadline = workers_deadline if workers else services_deadline
+            if time.monotonic() > deadline and not any(map(_is_saving, workers)):
+                for process in workers:
+                    self._supervision.on_notice(f"{process.label} did not stop in time: killed.")
+                return
+            self._tick()
+
+    def _must_outlast_workers(self, label: str) -> bool:
+        """A worker may need a service that cannot be replaced to finish its step."""
+        return self._is_service(label) and not is_restartable(self._program.nodes[label])

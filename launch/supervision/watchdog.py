@@ -41,6 +41,7 @@ def _is_interactive() -> bool:
 
 
 def _abandon(supervision: Supervision) -> None:
+    """Saves what can be saved, and ends the process without waiting for its main thread."""
     reason = interrupts.reason()
     try:
         for save in reversed(_rescues):
@@ -48,29 +49,31 @@ def _abandon(supervision: Supervision) -> None:
         cause = "" if isinstance(reason, Interrupted) else f"{reason} "
         supervision.on_notice(f"{cause}Native code does not return, so the process ends here.")
     finally:
-        os._exit(reason.signal_number + 128 if isinstance(reason, Interrupted) else 1)
+        os._exit(128 + reason.signal_number if isinstance(reason, Interrupted) else 1)
+
+
+def _watch(label: Callable[[], str], supervision: Supervision, finished: threading.Event) -> None:
+    """Turns a timeout into a request to stop, and presses a request that is not followed."""
+    monitor = StallMonitor(supervision)
+    has_forced = False
+    while not finished.wait(_TICK_SECONDS):
+        activities = [] if _in_debugger() else activity.snapshot()
+        for error in monitor.update({label(): activities}).values():
+            interrupts.request(error)
+        waited_seconds = interrupts.seconds_since_request()
+        if waited_seconds < _FORCE_SECONDS or not interrupts.is_interruptible():
+            continue
+        if has_forced and waited_seconds >= _ABANDON_SECONDS and not _is_interactive():
+            _abandon(supervision)
+        interrupts.force()
+        has_forced = True
 
 
 @contextlib.contextmanager
 def watching(label: Callable[[], str], supervision: Supervision) -> Iterator[None]:
     """Handles stop signals and timeouts inside the block. `label()` names the node at work."""
     finished = threading.Event()
-
-    def watch() -> None:
-        monitor, forced = StallMonitor(supervision), False
-        while not finished.wait(_TICK_SECONDS):
-            activities = [] if _in_debugger() else activity.snapshot()
-            for error in monitor.update({label(): activities}).values():
-                interrupts.request(error)
-            waited = interrupts.seconds_since_request()
-            if waited < _FORCE_SECONDS or not interrupts.is_interruptible():
-                continue
-            if forced and waited >= _ABANDON_SECONDS and not _is_interactive():
-                _abandon(supervision)
-            interrupts.force()
-            forced = True
-
-    thread = threading.Thread(target=watch, daemon=True)
+    thread = threading.Thread(target=_watch, args=(label, supervision, finished), daemon=True)
     with interrupts.handling_signals():
         thread.start()
         try:

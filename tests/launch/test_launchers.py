@@ -1,6 +1,7 @@
 import os
 import signal
 import threading
+from typing import NamedTuple
 
 import numpy as np
 import psutil
@@ -10,6 +11,11 @@ from acmelite import launch
 from acmelite.errors import ConfigError, NodeError, RunError
 
 BOTH = pytest.mark.parametrize("launcher", [launch.run_inline, launch.run_local])
+
+
+class Progress(NamedTuple):
+    stage: str
+    counts: tuple
 
 
 class Helper:
@@ -48,12 +54,14 @@ def program_of(work, **options):
 def test_a_worker_calls_services_and_its_result_comes_back(launcher):
     def work(helpers):
         shared = launch.share(np.arange(100_000))
-        launch.report("halfway")
+        launch.report(("halfway", Progress("adding", (1, 2))))
         return [int(helper.connect().call("add", shared).result()[-1]) for helper in helpers]
 
     reports = []
     results = launcher(program_of(work), launch.Supervision(on_report=reports.append))
-    assert results == {"boss": [100_000, 100_001]} and reports == ["halfway"]
+    assert results == {"boss": [100_000, 100_001]}
+    assert repr(reports) == repr([("halfway", Progress("adding", (1, 2)))])
+    assert type(reports[0][1]) is Progress
     assert not psutil.Process().children()
 
 
