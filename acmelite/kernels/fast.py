@@ -2,19 +2,21 @@
 
 import collections
 import functools
-import json
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 
 from acmelite.kernels import ffi, onednn, plans
+from acmelite.trees import Tree
 
 Array = jax.Array
 
 _TARGET = "acmelite_onednn"
-# Not thread-local: on a thread of XLA's own, Python forgets such data after every call.
+# The plans that no thread is running, by their text. They cannot be kept per thread:
+# on a thread of XLA's own, Python forgets such data after every call.
 _idle: dict[bytes, list[onednn.Plan]] = collections.defaultdict(list)
 
 
@@ -22,9 +24,7 @@ def _run(description: bytes, addresses: Sequence[int]) -> None:
     try:
         plan = _idle[description].pop()
     except IndexError:
-        name, *arguments = json.loads(description)
-        plan = onednn.Plan()
-        getattr(plans, name)(plan, *arguments)
+        plan = plans.from_text(description)
     plan.run(addresses)
     _idle[description].append(plan)
 
@@ -34,28 +34,34 @@ def _register() -> None:
     ffi.register(_TARGET, _run)
 
 
-def _call(description: Sequence[Any], outputs: Any, *inputs: Array) -> Any:
+def _call(plan: str, outputs: Tree, *inputs: Array) -> Tree:
     """The plan travels as text in the program itself, so a cached compilation can rebuild it."""
     _register()
     call = jax.ffi.ffi_call(_TARGET, outputs, vmap_method="sequential")
-    return call(*inputs, plan=json.dumps(description))
+    return call(*inputs, plan=plan)
 
 
-def _like(shape: Sequence[int], dtype: Any) -> jax.ShapeDtypeStruct:
+def _like(shape: Sequence[int], dtype: DTypeLike) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(tuple(shape), dtype)
 
 
 def _window(
     x: Array, size: Sequence[int], stride: Sequence[int], padding: str, channels: int
 ) -> plans.Window:
-    before, after = zip(*jax.lax.padtype_to_pads(x.shape[1:3], size, stride, padding), strict=True)
-    before, after = tuple(map(int, before)), tuple(map(int, after))
-    extent = [(x.shape[1 + i] + before[i] + after[i] - size[i]) // stride[i] + 1 for i in (0, 1)]
-    y = (x.shape[0], *extent, channels)
+    """The geometry of a window that slides over `x`, and gives an output with `channels`."""
+    margins = jax.lax.padtype_to_pads(x.shape[1:3], size, stride, padding)
+    before = tuple(int(first) for first, _ in margins)
+    after = tuple(int(last) for _, last in margins)
+    height, width = (
+        (x.shape[1 + axis] + before[axis] + after[axis] - size[axis]) // stride[axis] + 1
+        for axis in (0, 1)
+    )
+    y = (x.shape[0], height, width, channels)
     return plans.Window(x.shape, y, tuple(size), tuple(stride), before, after, x.dtype.name)
 
 
 def conv2d(x: Array, w: Array, b: Array, stride: int, padding: str, relu: bool) -> Array:
+    """As `plain.conv2d`."""
     strides = (stride, stride)
     n, height, width, channels = x.shape
     if padding == "VALID" and channels < 16 and width % stride == w.shape[1] % stride == 0:
@@ -68,42 +74,61 @@ def conv2d(x: Array, w: Array, b: Array, stride: int, padding: str, relu: bool) 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
 def _convolve(window: plans.Window, relu: bool, x: Array, w: Array, b: Array) -> Array:
-    return _call(("convolution", window, relu), _like(window.y, x.dtype), x, w, b)
+    return _call(plans.to_text(plans.convolution, window, relu), _like(window.y, x.dtype), x, w, b)
 
 
-def _convolve_forward(window: plans.Window, relu: bool, x: Array, w: Array, b: Array) -> Any:
+class _ConvolutionResiduals(NamedTuple):
+    x: Array
+    w: Array
+    y: Array | None  # Only a ReLU needs it.
+
+
+def _convolve_forward(
+    window: plans.Window, relu: bool, x: Array, w: Array, b: Array
+) -> tuple[Array, _ConvolutionResiduals]:
     y = _convolve(window, relu, x, w, b)
-    return y, (x, w, y if relu else None)
+    return y, _ConvolutionResiduals(x, w, y if relu else None)
 
 
-def _convolve_backward(window: plans.Window, relu: bool, saved: Any, dy: Array) -> Any:
-    x, w, y = saved
-    if relu:
+def _convolve_backward(
+    window: plans.Window, relu: bool, residuals: _ConvolutionResiduals, dy: Array
+) -> tuple[Array, Array, Array]:
+    x, w, y = residuals
+    if y is not None:
         dy = jnp.where(y > 0, dy, 0)
-    dx = _call(("convolution_input_gradient", window), _like(x.shape, x.dtype), dy, w)
-    outputs = _like(w.shape, w.dtype), _like(w.shape[3:], w.dtype)
-    return dx, *_call(("convolution_weight_gradient", window), outputs, x, dy)
+    input_plan = plans.to_text(plans.convolution_input_gradient, window)
+    dx = _call(input_plan, _like(x.shape, x.dtype), dy, w)
+    weight_plan = plans.to_text(plans.convolution_weight_gradient, window)
+    dw, db = _call(weight_plan, (_like(w.shape, w.dtype), _like(w.shape[3:], w.dtype)), x, dy)
+    return dx, dw, db
 
 
 _convolve.defvjp(_convolve_forward, _convolve_backward)
 
 
 def max_pool(x: Array, size: int, stride: int) -> Array:
+    """As `plain.max_pool`."""
     return _pool(_window(x, (size, size), (stride, stride), "SAME", x.shape[3]), x)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def _pool(window: plans.Window, x: Array) -> Array:
-    return _call(("max_pool", window, False), _like(window.y, x.dtype), x)
+    training = False
+    return _call(plans.to_text(plans.max_pool, window, training), _like(window.y, x.dtype), x)
 
 
-def _pool_forward(window: plans.Window, x: Array) -> Any:
+def _pool_forward(window: plans.Window, x: Array) -> tuple[Array, Array]:
+    """Also gives the place in its window at which each maximum lay."""
+    training = True
     outputs = _like(window.y, x.dtype), _like(window.y, jnp.uint8)
-    return tuple(_call(("max_pool", window, True), outputs, x))
+    y, places = _call(plans.to_text(plans.max_pool, window, training), outputs, x)
+    return y, places
 
 
-def _pool_backward(window: plans.Window, places: Array, dy: Array) -> Any:
-    return (_call(("max_pool_gradient", window), _like(window.x, dy.dtype), dy, places),)
+def _pool_backward(window: plans.Window, places: Array, dy: Array) -> tuple[Array]:
+    plan = plans.to_text(plans.max_pool_gradient, window)
+    dx = _call(plan, _like(window.x, dy.dtype), dy, places)
+    return (dx,)
 
 
 _pool.defvjp(_pool_forward, _pool_backward)
@@ -111,18 +136,23 @@ _pool.defvjp(_pool_forward, _pool_backward)
 
 def _product(a: Array, b: Array) -> Array:
     shape = a.shape[0], b.shape[1]
-    return _call(("matmul", a.shape, b.shape), _like(shape, a.dtype), a, b)
+    return _call(plans.to_text(plans.matmul, a.shape, b.shape), _like(shape, a.dtype), a, b)
 
 
 @jax.custom_vjp
 def dense(x: Array, w: Array) -> Array:
+    """As `plain.dense`."""
     # oneDNN streams its first operand and repacks its second, so the weights go first.
     return _product(w, x.T).T
 
 
-def _dense_backward(saved: Any, dy: Array) -> Any:
-    x, w = saved
+def _dense_forward(x: Array, w: Array) -> tuple[Array, tuple[Array, Array]]:
+    return dense(x, w), (x, w)
+
+
+def _dense_backward(residuals: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
+    x, w = residuals
     return _product(dy, w), _product(dy.T, x)
 
 
-dense.defvjp(lambda x, w: (dense(x, w), (x, w)), _dense_backward)
+dense.defvjp(_dense_forward, _dense_backward)

@@ -14,7 +14,8 @@ Kernel = Callable[[bytes, Sequence[int]], None]
 """Takes the call's one string attribute, and the addresses of its inputs and then its outputs."""
 
 MAJOR_VERSION = 0
-OLDEST_MINOR_VERSION, NEWEST_MINOR_VERSION = 1, 5
+OLDEST_MINOR_VERSION = 1
+NEWEST_MINOR_VERSION = 5
 
 _METADATA_EXTENSION = 1
 _INTERNAL_ERROR = 13

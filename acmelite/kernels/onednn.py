@@ -5,22 +5,41 @@ import functools
 import importlib.metadata
 from collections.abc import Mapping, Sequence
 from ctypes import byref, c_float, c_int, c_int64, c_size_t, c_void_p
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 DISTRIBUTION = "onednn-cpu-gomp"
 
-SRC, DST, WEIGHTS, BIAS, WORKSPACE = 1, 17, 33, 41, 64
-DIFF_SRC, DIFF_DST, DIFF_WEIGHTS, DIFF_BIAS = 129, 145, 161, 169
-TRAINING, INFERENCE = 64, 96
-DIRECT, POOLING_MAX = 1, 511
-
+# The roles of a primitive's arguments. DIFF_ marks a gradient.
+SRC = 1
+DST = 17
+WEIGHTS = 33
+BIAS = 41
+WORKSPACE = 64
 _SCRATCHPAD = 80
-_DATA_TYPES = {"bfloat16": 2, "float32": 3}
-_ANY_FORMAT = _CPU = _IN_ORDER = _OWN_SCRATCHPAD = 1
+DIFF_SRC = 129
+DIFF_DST = 145
+DIFF_WEIGHTS = 161
+DIFF_BIAS = 169
+
+# What a forward primitive is for.
+TRAINING = 64
+INFERENCE = 96
+
+# Algorithms.
+DIRECT = 1
+POOLING_MAX = 511
 _RELU = 32
+
+_DATA_TYPES = {"bfloat16": 2, "float32": 3}
+_ANY_FORMAT = 1
+_CPU = 1
+_IN_ORDER = 1
+_OWN_SCRATCHPAD = 1
 _QUERY_ARGUMENT = 255
+_MOST_AXES = 12
+_ALIGNMENT = 64
 
 Handle = c_void_p
 
@@ -45,13 +64,13 @@ def library() -> ctypes.CDLL:
     return dnnl
 
 
-def _call(function: str, *arguments: Any) -> None:
+def _call(function: str, *arguments: object) -> None:
     status = getattr(library(), f"dnnl_{function}")(*arguments)
     if status:
         raise RuntimeError(f"oneDNN's {function} returned status {status}. Try --kernels=xla.")
 
 
-def _create(function: str, *arguments: Any) -> Handle:
+def _create(function: str, *arguments: object) -> Handle:
     handle = Handle()
     _call(function, byref(handle), *arguments)
     return handle
@@ -62,8 +81,8 @@ def _engine() -> Handle:
     return _create("engine_create", _CPU, c_size_t(0))
 
 
-def dims(values: Sequence[int]) -> Any:
-    return (c_int64 * 12)(*values)
+def dims(values: Sequence[int]) -> "ctypes.Array[c_int64]":
+    return (c_int64 * _MOST_AXES)(*values)
 
 
 def layout(shape: Sequence[int], order: Sequence[int], dtype: str) -> Handle:
@@ -93,7 +112,7 @@ def _attributes(relu: bool) -> Handle:
     return attributes
 
 
-def describe(kind: str, *arguments: Any, relu: bool = False) -> Handle:
+def describe(kind: str, *arguments: object, relu: bool = False) -> Handle:
     """Asks oneDNN for a primitive, such as `convolution_forward`."""
     # oneDNN splits its sums by the calling thread's OpenMP count. One keeps the bits fixed.
     library().omp_set_num_threads(1)
@@ -104,8 +123,24 @@ def layout_of(primitive: Handle, role: int) -> Handle:
     return Handle(library().dnnl_primitive_desc_query_md(primitive, _QUERY_ARGUMENT, role))
 
 
+def _description_of(memory: Handle) -> Handle:
+    description = Handle()
+    _call("memory_get_memory_desc", memory, byref(description))
+    return description
+
+
 def size_of(description: Handle) -> int:
     return int(library().dnnl_memory_desc_get_size(description))
+
+
+class _External(NamedTuple):
+    position: int  # Among a run's addresses.
+    memory: Handle
+
+
+class _Step(NamedTuple):
+    primitive: Handle
+    arguments: "ctypes.Array[_Argument]"
 
 
 class Plan:
@@ -113,43 +148,51 @@ class Plan:
 
     def __init__(self) -> None:
         self._stream = _create("stream_create", _engine(), _IN_ORDER)
-        self._external: list[tuple[int, Handle]] = []
-        self._steps: list[tuple[Handle, Handle, int, Any]] = []
+        self._external: list[_External] = []
+        self._steps: list[_Step] = []
         self._storage: list[np.ndarray] = []
         # Through PyDLL these short calls keep the interpreter lock, which is dear to win back.
         quick = ctypes.PyDLL(library()._name)
-        self._bind, self._set_threads = quick.dnnl_memory_set_data_handle, quick.omp_set_num_threads
+        self._set_threads = quick.omp_set_num_threads
+        self._bind = quick.dnnl_memory_set_data_handle
         self._bind.argtypes = [c_void_p, c_void_p]
 
     def external(self, position: int, description: Handle) -> Handle:
         """The memory of the buffer at `position` among a run's addresses."""
         memory = _create("memory_create", description, _engine(), None)
-        self._external.append((position, memory))
+        self._external.append(_External(position, memory))
         return memory
 
     def temporary(self, description: Handle) -> Handle:
-        storage = np.zeros(size_of(description) + 64, np.uint8)
+        """Memory that the plan owns."""
+        storage = np.zeros(size_of(description) + _ALIGNMENT, np.uint8)
         self._storage.append(storage)
-        aligned = storage.ctypes.data + -storage.ctypes.data % 64
+        aligned = storage.ctypes.data + -storage.ctypes.data % _ALIGNMENT
         return _create("memory_create", description, _engine(), c_void_p(aligned))
 
     def add(self, primitive: Handle, memories: Mapping[int, Handle]) -> None:
-        memories = {**memories, _SCRATCHPAD: self.temporary(layout_of(primitive, _SCRATCHPAD))}
-        arguments = (_Argument * len(memories))(*(_Argument(*pair) for pair in memories.items()))
-        step = _create("primitive_create", primitive)
-        self._steps.append((step, self._stream, len(memories), arguments))
+        """Appends a primitive, with the memory for each of its roles."""
+        scratchpad = self.temporary(layout_of(primitive, _SCRATCHPAD))
+        arguments = [_Argument(role, memory) for role, memory in memories.items()]
+        arguments.append(_Argument(_SCRATCHPAD, scratchpad))
+        array = (_Argument * len(arguments))(*arguments)
+        self._steps.append(_Step(_create("primitive_create", primitive), array))
 
     def reorder(self, source: Handle, target: Handle) -> None:
         """Copies between two memories that hold one array in different arrangements."""
-        descriptions = Handle(), Handle()
-        for memory, description in zip((source, target), descriptions, strict=True):
-            _call("memory_get_memory_desc", memory, byref(description))
-        arguments = descriptions[0], _engine(), descriptions[1], _engine(), _attributes(False)
-        self.add(_create("reorder_primitive_desc_create", *arguments), {SRC: source, DST: target})
+        primitive = _create(
+            "reorder_primitive_desc_create",
+            _description_of(source),
+            _engine(),
+            _description_of(target),
+            _engine(),
+            _attributes(relu=False),
+        )
+        self.add(primitive, {SRC: source, DST: target})
 
     def run(self, addresses: Sequence[int]) -> None:
         self._set_threads(1)  # This thread may not be the one that described the primitives.
         for position, memory in self._external:
             self._bind(memory, addresses[position])
-        for step in self._steps:
-            _call("primitive_execute", *step)
+        for primitive, arguments in self._steps:
+            _call("primitive_execute", primitive, self._stream, len(arguments), arguments)

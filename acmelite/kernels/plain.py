@@ -7,6 +7,7 @@ Array = jax.Array
 
 
 def conv2d(x: Array, w: Array, b: Array, stride: int, padding: str, relu: bool) -> Array:
+    """Convolves images [N, H, W, C] with weights [H, W, inputs, outputs], and adds the biases."""
     layout = ("NHWC", "HWIO", "NHWC")
     y = jax.lax.conv_general_dilated(
         x, w.astype(x.dtype), (stride, stride), padding, dimension_numbers=layout

@@ -11,9 +11,8 @@ import importlib.metadata
 import os
 import subprocess
 import sys
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from types import ModuleType
 
 import jax
 import numpy as np
@@ -30,17 +29,18 @@ self_check.compare()
 _LONGEST_SECONDS = 120
 
 
-def _outputs_and_gradients(kernels: Any, *inputs: np.ndarray) -> list[np.ndarray]:
+def _outputs_and_gradients(kernels: ModuleType, *inputs: np.ndarray) -> list[np.ndarray]:
     def network(image: jax.Array, w: jax.Array, b: jax.Array, matrix: jax.Array) -> jax.Array:
-        features = kernels.max_pool(kernels.conv2d(image, w, b, 1, "SAME", True), 3, 2)
+        features = kernels.conv2d(image, w, b, stride=1, padding="SAME", relu=True)
+        features = kernels.max_pool(features, size=3, stride=2)
         return kernels.dense(features.reshape(len(image), -1), matrix)
 
     def both(*inputs: jax.Array) -> list[jax.Array]:
         outputs, pull_back = jax.vjp(network, *inputs)
         return [outputs, *pull_back(jax.numpy.ones_like(outputs))]
 
-    quickly: dict[str, Any] = {"xla_backend_optimization_level": 0}
-    compiled: Callable[..., Any] = jax.jit(both).lower(*inputs).compile(quickly)
+    # Optimising the program would take longer than running it.
+    compiled = jax.jit(both).lower(*inputs).compile({"xla_backend_optimization_level": 0})
     return [np.asarray(result) for result in compiled(*inputs)]
 
 
