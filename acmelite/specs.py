@@ -1,6 +1,7 @@
 """What an environment emits and accepts, as trees of dm_env specs, and checks against them."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 import dm_env
 import numpy as np
@@ -8,9 +9,12 @@ from dm_env import specs
 
 from acmelite import trees
 from acmelite.errors import ConfigError, SpecError
+from acmelite.trees import Tree
 
 _NARROWER = {"float64": "float32", "int64": "int32", "uint64": "uint32"}
 _ATARI_SCREENS = 84, 84, 4
+
+_ConvertedSpec = TypeVar("_ConvertedSpec", bound="_Converted")
 
 
 class EnvironmentSpec(NamedTuple):
@@ -20,12 +24,12 @@ class EnvironmentSpec(NamedTuple):
     channels of one image, oldest first, with zeros for frames before the episode's start.
     """
 
-    observation: trees.Tree
-    action: trees.Tree
+    observation: Tree
+    action: Tree
     frame_stack: int = 1
 
     @property
-    def agent_observation(self) -> trees.Tree:
+    def agent_observation(self) -> Tree:
         """The observation as policies and learners get it."""
         if self.frame_stack == 1:
             return self.observation
@@ -43,11 +47,11 @@ class _Converted:
     origin: specs.BoundedArray | None = None
     """The spec of the environment's own values."""
 
-    def standing_for(self, origin: specs.BoundedArray | None) -> Any:
+    def standing_for(self: _ConvertedSpec, origin: specs.BoundedArray | None) -> _ConvertedSpec:
         self.origin = origin
         return self
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[Callable[[Tree], Tree], tuple[Tree]]:
         return from_data, (to_data(self),)  # dm_env's own method would copy it as a plain spec.
 
 
@@ -72,18 +76,24 @@ class Frame(specs.Array):
 _CONVERTED = {kind.__name__: kind for kind in (ShiftedDiscrete, MultiDiscrete, Narrowed)}
 
 
+def origin_of(spec: specs.Array) -> specs.Array:
+    """The spec of the environment's own values."""
+    if isinstance(spec, _Converted) and spec.origin is not None:
+        return spec.origin
+    return spec
+
+
 def limits(spec: specs.Array) -> tuple[np.ndarray, np.ndarray]:
     """The lowest and the highest value of each element. Without bounds, the dtype sets them."""
-    ends: tuple[Any, Any]
     if isinstance(spec, specs.BoundedArray):
-        ends = spec.minimum, spec.maximum
+        low, high = spec.minimum, spec.maximum
     elif spec.dtype.kind in "iu":
-        ends = np.iinfo(spec.dtype).min, np.iinfo(spec.dtype).max
+        low, high = np.iinfo(spec.dtype).min, np.iinfo(spec.dtype).max
     elif spec.dtype.kind == "b":
-        ends = False, True
+        low, high = False, True
     else:
-        ends = -np.inf, np.inf
-    return np.full(spec.shape, ends[0], spec.dtype), np.full(spec.shape, ends[1], spec.dtype)
+        low, high = -np.inf, np.inf
+    return np.full(spec.shape, low, spec.dtype), np.full(spec.shape, high, spec.dtype)
 
 
 def narrow(spec: specs.Array) -> specs.Array:
@@ -139,7 +149,7 @@ def make_environment_spec(environment: dm_env.Environment) -> EnvironmentSpec:
     )
 
 
-def _check_is_numeric(spec: trees.Tree, name: str) -> None:
+def _check_is_numeric(spec: Tree, name: str) -> None:
     for path, leaf in trees.named_leaves(spec, name):
         if not isinstance(leaf, specs.Array) or leaf.dtype.kind not in "biuf":
             raise SpecError(
@@ -152,7 +162,8 @@ def _action_spec(spec: specs.Array) -> specs.Array:
     return as_category(spec) if is_range(spec) else narrow(spec)
 
 
-def zeros(spec: trees.Tree, *leading: int) -> trees.Tree:
+def zeros(spec: Tree, *leading: int) -> Tree:
+    """An array of zeros for each leaf, with the axes `leading` before the leaf's own."""
     return trees.map_leaves(lambda leaf: np.zeros((*leading, *leaf.shape), leaf.dtype), spec)
 
 
@@ -161,7 +172,7 @@ def is_image(spec: specs.Array) -> bool:
     return spec.dtype == np.uint8 and len(spec.shape) in (2, 3) and min(spec.shape[:2]) >= 36
 
 
-def describe(spec: trees.Tree) -> Any:
+def describe(spec: Tree) -> Tree:
     """A short text per leaf, nested as JSON."""
     if isinstance(spec, dict):
         return {str(key): describe(spec[key]) for key in sorted(spec)}
@@ -172,50 +183,58 @@ def describe(spec: trees.Tree) -> Any:
     return f"{spec.dtype.name}{list(spec.shape)}"
 
 
-def to_data(spec: trees.Tree) -> trees.Tree:
+def to_data(spec: Tree) -> Tree:
     """A form that the codec can store. `from_data` undoes it."""
     if isinstance(spec, dict):
         return {"dict": {key: to_data(child) for key, child in spec.items()}}
     if isinstance(spec, (list, tuple)):
         return {"sequence": trees.like(spec, [to_data(child) for child in spec])}
-    data: dict[str, Any]
-    if isinstance(spec, specs.DiscreteArray):
-        data = {"values": int(spec.num_values)}
-    else:
-        bounds = [spec.minimum, spec.maximum] if isinstance(spec, specs.BoundedArray) else []
-        data = {"shape": spec.shape, "dtype": spec.dtype.name, "bounds": bounds}
+    data = _leaf_to_data(spec)
     if isinstance(spec, _Converted):
         data["kind"] = type(spec).__name__
         data["origin"] = None if spec.origin is None else to_data(spec.origin)
     return data
 
 
-def from_data(data: trees.Tree) -> trees.Tree:
+def _leaf_to_data(spec: specs.Array) -> dict[str, Tree]:
+    if isinstance(spec, specs.DiscreteArray):
+        return {"values": int(spec.num_values)}
+    bounds = [spec.minimum, spec.maximum] if isinstance(spec, specs.BoundedArray) else []
+    return {"shape": spec.shape, "dtype": spec.dtype.name, "bounds": bounds}
+
+
+def from_data(data: Tree) -> Tree:
     if "dict" in data:
         return {key: from_data(child) for key, child in data["dict"].items()}
     if "sequence" in data:
         return trees.like(data["sequence"], [from_data(child) for child in data["sequence"]])
+    spec = _leaf_from_data(data)
+    if isinstance(spec, _Converted) and data["origin"] is not None:
+        spec.origin = from_data(data["origin"])
+    return spec
+
+
+def _leaf_from_data(data: dict[str, Tree]) -> specs.Array:
     if "values" in data:
-        plain, arguments = specs.DiscreteArray, [data["values"], np.int32]
-    else:
-        plain = specs.BoundedArray if data["bounds"] else specs.Array
-        arguments = [data["shape"], data["dtype"], *data["bounds"]]
-    if "kind" not in data:
-        return plain(*arguments)
-    origin = None if data["origin"] is None else from_data(data["origin"])
-    return _CONVERTED[data["kind"]](*arguments).standing_for(origin)
+        discrete = _CONVERTED[data["kind"]] if "kind" in data else specs.DiscreteArray
+        return discrete(data["values"], np.int32)
+    if not data["bounds"]:
+        return specs.Array(data["shape"], data["dtype"])
+    bounded = _CONVERTED[data["kind"]] if "kind" in data else specs.BoundedArray
+    minimum, maximum = data["bounds"]
+    return bounded(data["shape"], data["dtype"], minimum, maximum)
 
 
-def environment_to_data(spec: EnvironmentSpec) -> trees.Tree:
+def environment_to_data(spec: EnvironmentSpec) -> Tree:
     return to_data(spec.observation), to_data(spec.action), spec.frame_stack
 
 
-def environment_from_data(data: trees.Tree) -> EnvironmentSpec:
+def environment_from_data(data: Tree) -> EnvironmentSpec:
     observation, action, frame_stack = data
     return EnvironmentSpec(from_data(observation), from_data(action), frame_stack)
 
 
-def _plainly_fits(spec: trees.Tree, value: Any) -> bool:
+def _plainly_fits(spec: Tree, value: Tree) -> bool:
     """The usual cases, which are several times quicker to tell."""
     if type(spec) is specs.DiscreteArray:
         return type(value) is int and 0 <= value < spec.num_values
@@ -225,8 +244,11 @@ def _plainly_fits(spec: trees.Tree, value: Any) -> bool:
     return is_array and value.shape == spec.shape and value.dtype == spec.dtype
 
 
-def write(spec: trees.Tree, value: Any, target: trees.Tree, row: int, name: str) -> None:
-    """Copies `value` into `row` of each array of `target`, if it keeps to `spec`."""
+def write(spec: Tree, value: Tree, target: Tree, row: int, name: str) -> None:
+    """Copies `value` into `row` of each array of `target`.
+
+    If it does not keep to `spec`, a SpecError says so, and calls the value `name`.
+    """
     if _plainly_fits(spec, value):
         target[row] = value
     elif isinstance(spec, dict):
@@ -244,7 +266,7 @@ def write(spec: trees.Tree, value: Any, target: trees.Tree, row: int, name: str)
         target[row] = _conforming(spec, value, name)
 
 
-def write_all(spec: trees.Tree, values: Any, target: trees.Tree) -> bool:
+def write_all(spec: Tree, values: Tree, target: Tree) -> bool:
     """Copies a batch of arrays in one go. False if it does not plainly keep to `spec`."""
     if isinstance(spec, dict):
         has_keys = isinstance(values, dict) and values.keys() == spec.keys()
@@ -270,7 +292,8 @@ def _are_categories(spec: MultiDiscrete, values: np.ndarray) -> bool:
     return bool(is_in_range and (values.dtype.kind != "f" or not (values % 1).any()))
 
 
-def _conforming(spec: specs.Array, value: Any, name: str) -> np.ndarray:
+def _conforming(spec: specs.Array, value: Tree, name: str) -> np.ndarray:
+    """`value` as an array that can be copied into one of `spec`. Raises if it does not fit."""
     try:
         array = np.asarray(value)
     except ValueError:
@@ -290,7 +313,7 @@ def _conforming(spec: specs.Array, value: Any, name: str) -> np.ndarray:
     return array
 
 
-def _describe_value(value: Any) -> str:
+def _describe_value(value: object) -> str:
     if isinstance(value, (np.ndarray, np.generic)):
         return f"{value.dtype.name}{list(value.shape)}"
     size = f" of {len(value)}" if hasattr(value, "__len__") else ""

@@ -4,9 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 Tree = Any
+"""Dicts, lists, tuples and named tuples, nested to any depth, with arrays or plain values inside.
+
+One leaf is a tree too. None is a tree with no leaves.
+"""
 
 
-def like(node: list[Any] | tuple[Any, ...], children: Sequence[Any]) -> Any:
+def like(node: list[Tree] | tuple[Tree, ...], children: Sequence[Tree]) -> Tree:
     """A list, tuple or named tuple of the same type as `node`."""
     return type(node)(*children) if hasattr(node, "_fields") else type(node)(children)
 
@@ -20,12 +24,17 @@ def _map_one(function: Callable[[Any], Any], tree: Tree) -> Tree:
 
 
 def map_leaves(function: Callable[..., Any], tree: Tree, *rest: Tree) -> Tree:
+    """As `jax.tree.map`."""
     if not rest:  # Replay does this for every batch, and it takes half the time without `zip`.
         return _map_one(function, tree)
     if isinstance(tree, dict):
-        return {k: map_leaves(function, tree[k], *(r[k] for r in rest)) for k in sorted(tree)}
+        return {
+            key: map_leaves(function, tree[key], *[other[key] for other in rest])
+            for key in sorted(tree)
+        }
     if isinstance(tree, (list, tuple)):
-        return like(tree, [map_leaves(function, *row) for row in zip(tree, *rest, strict=True)])
+        siblings = zip(tree, *rest, strict=True)
+        return like(tree, [map_leaves(function, *children) for children in siblings])
     return None if tree is None else function(tree, *rest)
 
 
@@ -38,6 +47,7 @@ def leaves(tree: Tree) -> list[Any]:
 
 
 def unflatten(template: Tree, values: Sequence[Any]) -> Tree:
+    """Undoes `leaves`: a tree of the form of `template`, with `values` as its leaves."""
     remaining = iter(values)
     return map_leaves(lambda _: next(remaining), template)
 

@@ -2,16 +2,18 @@
 
 import dataclasses
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Any
+from typing import NamedTuple, cast
 
+import gymnasium
 import numpy as np
 from dm_env import specs as dm_specs
 
-from acmelite import specs, trees
+from acmelite import specs
 from acmelite.config import Config, setting
 from acmelite.environments import base
 from acmelite.errors import ConfigError
 from acmelite.system import activity
+from acmelite.trees import Tree
 
 FRAME_SKIP = 4
 _FRAME_STACK = 4
@@ -46,6 +48,13 @@ def games() -> list[str]:
     return sorted(set(roms.get_all_rom_ids()) - _UNPLAYABLE)
 
 
+class _Screens(NamedTuple):
+    """What the emulator shows of every game."""
+
+    frames: Tree  # uint8 [games, 1, height, width]
+    lives: np.ndarray
+
+
 class _AtariEnvironments(base.VectorEnvironment):
     def __init__(
         self,
@@ -59,9 +68,10 @@ class _AtariEnvironments(base.VectorEnvironment):
         import ale_py
 
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-        self._name = f"environments {indices[0]}-{indices[-1]}"
-        self._size, self._protocol = len(indices), protocol
-        # The emulator's bound is exclusive. The first rules passed it on as it was.
+        self._name = base.name_of_group(indices)
+        self._size = len(indices)
+        self._protocol = protocol
+        # The emulator's bound is exclusive. Under version 1 of the rules, so is `max_noops`.
         noop_bound = protocol.max_noops + 1 if rules_version > 1 else protocol.max_noops
         with activity.doing(f"building {self._name}"):
             self._ale = ale_py.AtariVectorEnv(
@@ -84,11 +94,11 @@ class _AtariEnvironments(base.VectorEnvironment):
                 life_loss_info=False,
                 reward_clipping=False,
             )
-        action_space: Any = self._ale.single_action_space
+        action_space = cast(gymnasium.spaces.Discrete, self._ale.single_action_space)
         action = dm_specs.DiscreteArray(int(action_space.n), np.int32)
         frame = dm_specs.Array(shape, np.uint8)
         self.spec = specs.EnvironmentSpec(frame, action, _FRAME_STACK)
-        self._lives: np.ndarray | None = None
+        self._lives: np.ndarray | None = None  # Until the first reset.
         # The emulator presses fire for one frame, which a sticky action may replace.
         may_drop_fire = protocol.fire_on_reset and protocol.sticky_actions > 0
         buttons = self._ale.ale.get_action_set()
@@ -105,28 +115,40 @@ class _AtariEnvironments(base.VectorEnvironment):
         return held
 
     def advance(
-        self, actions: trees.Tree, resets: Mapping[int, int | None], idle: Collection[int] = ()
+        self, actions: Tree, resets: Mapping[int, int | None], idle: Collection[int] = ()
     ) -> base.VectorStep:
         seeds = {row: seed for row, seed in sorted(resets.items()) if seed is not None}
         step = base.VectorStep.starting(None, self._size)
         if self._fire is not None:
             actions = self._holding_fire(actions, resets)
-        frames: Any
+        # The emulator resets a game that is over by itself. Only a seed needs a call to `reset`.
         with activity.doing(f"{'resetting' if seeds else 'stepping'} {self._name}"):
             if self._lives is not None:
-                frames, step.reward[:], terminated, truncated, info = self._ale.step(actions)
-                step.discount[terminated], step.last[:] = 0, terminated | truncated
-                if self._protocol.terminal_on_life_loss:
-                    step.discount[info["lives"] < self._lives] = 0
+                screens = self._step(actions, step)
             elif len(seeds) < self._size:
                 self._ale.reset()  # A partial reset needs a full one before it.
             if seeds:
-                options = {"reset_mask": np.isin(np.arange(self._size), list(seeds))}
-                frames, info = self._ale.reset(seed=np.array([*seeds.values()]), options=options)
-        fresh = list(resets)
-        step.reward[fresh], step.discount[fresh], step.last[fresh] = 0, 1, False
-        self._lives = info["lives"]
-        return step._replace(observation=frames[:, 0])
+                screens = self._reset(seeds)
+        starting = list(resets)
+        step.reward[starting] = 0
+        step.discount[starting] = 1
+        step.last[starting] = False
+        self._lives = screens.lives
+        return step._replace(observation=screens.frames[:, 0])
+
+    def _step(self, actions: np.ndarray, step: base.VectorStep) -> _Screens:
+        """Steps every game, and fills in `step` but for its observation."""
+        frames, reward, terminated, truncated, info = self._ale.step(actions)
+        step.fill(reward, terminated, truncated)
+        if self._protocol.terminal_on_life_loss:
+            step.discount[info["lives"] < self._lives] = 0
+        return _Screens(frames, info["lives"])
+
+    def _reset(self, seeds: Mapping[int, int]) -> _Screens:
+        """Resets the games in those rows, which must be in order."""
+        options = {"reset_mask": np.isin(np.arange(self._size), list(seeds))}
+        frames, info = self._ale.reset(seed=np.array(list(seeds.values())), options=options)
+        return _Screens(frames, info["lives"])
 
     def close(self) -> None:
         self._ale.close()
@@ -148,18 +170,19 @@ class Atari(base.EnvironmentFactory):
                 f"There is no Atari cartridge {game!r}. Cartridges are named like 'ms_pacman'; "
                 "acmelite.environments.make accepts other spellings."
             )
-        self.game, self.protocol = game, protocol or AtariProtocol()
+        self.game = game
+        self.protocol = AtariProtocol() if protocol is None else protocol
         self.name = game.title().replace("_", "")
 
     def create(self, indices: range, threads: int = 1) -> base.VectorEnvironment:
         return _AtariEnvironments(self.game, self.protocol, self.rules_version, indices, threads)
 
-    def film(self, seed: int, actions: Iterable[trees.Tree]) -> Iterator[tuple[np.ndarray, float]]:
+    def film(self, seed: int, actions: Iterable[Tree]) -> Iterator[base.Still]:
         screen = _AtariEnvironments(
-            self.game, self.protocol, self.rules_version, range(1), 1, _SCREEN
+            self.game, self.protocol, self.rules_version, range(1), threads=1, shape=_SCREEN
         )
         return base.film_observations(self.name, screen, seed, actions)
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> dict[str, Tree]:
         fixed = {"frame_skip": FRAME_SKIP, "frame_stack": _FRAME_STACK}
         return super().describe() | {"atari": dataclasses.asdict(self.protocol) | fixed}

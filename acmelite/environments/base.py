@@ -7,8 +7,8 @@ used: the next step is the first of a new episode. So no observation is ever los
 import abc
 import contextlib
 import copy
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import dm_env
 import numpy as np
@@ -17,25 +17,39 @@ from dm_env import specs as dm_specs
 from acmelite import config, specs, trees
 from acmelite.environments import normalizers
 from acmelite.environments.normalizers import Normalizer, Statistics
-from acmelite.environments.true_returns import Outcome
+from acmelite.environments.true_returns import Outcomes
 from acmelite.errors import ConfigError
 from acmelite.specs import EnvironmentSpec
 from acmelite.system import interrupts
+from acmelite.trees import Tree
 
 
 class VectorStep(NamedTuple):
     """One step of each environment. The arrays are new each time."""
 
-    observation: trees.Tree
+    observation: Tree
     reward: np.ndarray  # float64, unclipped
     discount: np.ndarray  # float32: 0 where no value may be bootstrapped
     last: np.ndarray  # bool: the episode is over, by a terminal state or by a limit
-    # By row, what to log in place of the sum of the rewards. None: `last` ends only a life.
-    outcomes: dict[int, Outcome | None] | None = None
+    outcomes: Outcomes | None = None  # What to log in place of the sum of an episode's rewards.
 
     @classmethod
-    def starting(cls, observation: trees.Tree, size: int) -> "VectorStep":
+    def starting(cls, observation: Tree, size: int) -> "VectorStep":
+        """The step with which episodes start. Its arrays are there to be filled in."""
         return cls(observation, np.zeros(size), np.ones(size, np.float32), np.zeros(size, bool))
+
+    def fill(self, reward: np.ndarray, terminated: np.ndarray, truncated: np.ndarray) -> None:
+        """Writes what a vector environment with Gymnasium's interface returned."""
+        self.reward[:] = reward
+        self.discount[terminated] = 0
+        self.last[:] = terminated | truncated
+
+
+class Still(NamedTuple):
+    """One step of a video."""
+
+    picture: np.ndarray  # uint8
+    reward: float
 
 
 class NormalizerStates(NamedTuple):
@@ -50,7 +64,7 @@ class VectorEnvironment(abc.ABC):
 
     @abc.abstractmethod
     def advance(
-        self, actions: trees.Tree, resets: Mapping[int, int | None], idle: Collection[int] = ()
+        self, actions: Tree, resets: Mapping[int, int | None], idle: Collection[int] = ()
     ) -> VectorStep:
         """Steps every environment once.
 
@@ -62,7 +76,7 @@ class VectorEnvironment(abc.ABC):
         """
 
     def try_advance(
-        self, actions: trees.Tree, resets: Mapping[int, int | None], idle: Collection[int] = ()
+        self, actions: Tree, resets: Mapping[int, int | None], idle: Collection[int] = ()
     ) -> VectorStep | str:
         """Like `advance`, but it returns the text of an error, for actions that may be illegal."""
         try:
@@ -71,11 +85,11 @@ class VectorEnvironment(abc.ABC):
             interrupts.check()  # A timeout is no fault of the actions.
             return repr(error)
 
-    def save_states(self) -> list[Any] | None:
+    def save_states(self) -> list[Tree] | None:
         """The state of each environment as plain data, or None if they cannot give it."""
         return None
 
-    def restore_states(self, states: Sequence[Any]) -> trees.Tree:
+    def restore_states(self, states: Sequence[Tree]) -> Tree:
         """Undoes `save_states` and returns the observations."""
         raise NotImplementedError
 
@@ -130,13 +144,13 @@ class EnvironmentFactory(abc.ABC):
     def create(self, indices: range, threads: int = 1) -> VectorEnvironment:
         """Makes the run's environments of those numbers. `threads` must not change results."""
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> dict[str, Tree]:
         """What decides the environment's behaviour, as JSON for `config.json`."""
         if self.rules_version == 1:
             return {"name": self.name}
         return {"name": self.name, "rules_version": self.rules_version}
 
-    def resuming(self, described: Mapping[str, Any]) -> "EnvironmentFactory":
+    def resuming(self, described: Mapping[str, Tree]) -> "EnvironmentFactory":
         """The factory with the rules of a stored run, given what `describe` said in that run."""
         version = described.get("rules_version", 1)
         if described["name"] != self.name or version >= self.rules_version:
@@ -158,26 +172,32 @@ class EnvironmentFactory(abc.ABC):
         """One environment as the agent meets it in training, to play a loaded policy in."""
         return _Single(self.create(range(1)), seed)
 
-    def film(self, seed: int, actions: Iterable[trees.Tree]) -> Iterator[tuple[np.ndarray, float]]:
-        """Plays an episode again. Gives each step's uint8 picture, with its reward."""
+    def film(self, seed: int, actions: Iterable[Tree]) -> Iterator[Still]:
+        """Plays an episode again. Gives each step's picture, with its reward."""
         return film_observations(self.name, self.create(range(1)), seed, actions)
 
 
 def film_observations(
-    name: str, environment: VectorEnvironment, seed: int, actions: Iterable[trees.Tree]
-) -> Iterator[tuple[np.ndarray, float]]:
+    name: str, environment: VectorEnvironment, seed: int, actions: Iterable[Tree]
+) -> Iterator[Still]:
+    """Plays an episode in `environment`, and takes the first image of each observation."""
     with contextlib.closing(environment):
-        images = list(map(specs.is_image, trees.leaves(environment.spec.observation)))
-        if True not in images:
+        leaves = trees.leaves(environment.spec.observation)
+        images = [index for index, spec in enumerate(leaves) if specs.is_image(spec)]
+        if not images:
             raise ConfigError(
                 f"{name} cannot be filmed: it has no image among its observations, and no "
                 "rgb_array among its render modes. Leave out --video."
             )
-        step = environment.advance(specs.zeros(environment.spec.action, 1), {0: seed})
-        yield trees.leaves(step.observation)[images.index(True)][0], 0.0
+
+        def still_of(step: VectorStep) -> Still:
+            return Still(trees.leaves(step.observation)[images[0]][0], float(step.reward[0]))
+
+        first = environment.advance(specs.zeros(environment.spec.action, 1), {0: seed})
+        yield still_of(first)._replace(reward=0.0)
         for action in actions:
-            step = environment.advance(trees.map_leaves(lambda x: np.array([x]), action), {})
-            yield trees.leaves(step.observation)[images.index(True)][0], float(step.reward[0])
+            batch = trees.map_leaves(lambda leaf: np.array([leaf]), action)
+            yield still_of(environment.advance(batch, {}))
 
 
 def _without_origin(spec: dm_specs.Array) -> dm_specs.Array:
@@ -188,12 +208,15 @@ def _without_origin(spec: dm_specs.Array) -> dm_specs.Array:
 
 
 class _Single(dm_env.Environment):
+    """A vector of one environment, with dm_env's interface."""
+
     def __init__(self, vector: VectorEnvironment, seed: int) -> None:
         self._vector = vector
         self._seeds = np.random.default_rng(seed)
         self._ended = True
 
-    def _advance(self, action: trees.Tree, resets: Mapping[int, int]) -> Any:
+    def _advance(self, action: Tree, resets: Mapping[int, int]) -> VectorStep:
+        """Steps the vector, and returns its step without the leading axis."""
         actions = trees.map_leaves(
             lambda spec, value: np.asarray(value, spec.dtype)[None],
             self._vector.spec.action,
@@ -209,14 +232,14 @@ class _Single(dm_env.Environment):
         step = self._advance(action, {0: int(self._seeds.integers(2**31))})
         return dm_env.restart(step.observation)
 
-    def step(self, action: trees.Tree) -> dm_env.TimeStep:
+    def step(self, action: Tree) -> dm_env.TimeStep:
         if self._ended:
             return self.reset()
         step = self._advance(action, {})
         kind = dm_env.StepType.LAST if step.last else dm_env.StepType.MID
         return dm_env.TimeStep(kind, step.reward, step.discount, step.observation)
 
-    def observation_spec(self) -> trees.Tree:
+    def observation_spec(self) -> Tree:
         spec = self._vector.spec
         if spec.frame_stack == 1:
             return trees.map_leaves(_without_origin, spec.observation)
@@ -224,12 +247,19 @@ class _Single(dm_env.Environment):
         frame.frame_stack = spec.frame_stack
         return frame
 
-    def action_spec(self) -> trees.Tree:
+    def action_spec(self) -> Tree:
         return trees.map_leaves(_without_origin, self._vector.spec.action)
 
     def close(self) -> None:
         self._vector.close()
 
 
-def name_of(make: Any) -> str:
+def name_of(make: Callable[..., object], given: str | None = None) -> str:
+    """The name that the user gave to environments from `make`, or else that function's."""
+    if given:
+        return given
     return str(config.name_of(make)).replace("<lambda>", "environment")
+
+
+def name_of_group(indices: range) -> str:
+    return f"environments {indices[0]}-{indices[-1]}"

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
 
 import dm_env
 import numpy as np
@@ -11,34 +10,38 @@ from dm_env import specs as dm_specs
 from acmelite import specs, trees
 from acmelite.environments import base, serial
 from acmelite.errors import ConfigError
+from acmelite.trees import Tree
 
 
-def _to_action(spec: dm_specs.Array, value: Any) -> Any:
+def _to_action(spec: dm_specs.Array, value: np.ndarray) -> np.ndarray | np.generic:
+    """The value in the environment's own `spec` that an agent's action stands for."""
     if specs.is_range(spec):
         return spec.dtype.type(int(value) + int(spec.minimum))
     action = np.array(value, spec.dtype)
-    bounded = isinstance(spec, dm_specs.BoundedArray)
-    return np.clip(action, spec.minimum, spec.maximum) if bounded else action
+    if isinstance(spec, dm_specs.BoundedArray):
+        return np.clip(action, spec.minimum, spec.maximum)
+    return action
 
 
 class _DmAdapter(serial.Adapter):
     """dm_env takes its seed in the constructor, so a seeded reset builds the environment anew."""
 
     def __init__(self, make: Callable[[int], dm_env.Environment]) -> None:
-        self._make, self.environment = make, make(0)
+        self._make = make
+        self.environment = make(0)
         self._actions = self.environment.action_spec()
         # A run shows its agent a dm_env's observations as they are, and stacks none of them.
         self.spec = specs.make_environment_spec(self.environment)._replace(frame_stack=1)
 
-    def reset(self, seed: int | None) -> trees.Tree:
+    def reset(self, seed: int | None) -> Tree:
         if seed is not None:
             self.environment.close()
             self.environment = self._make(seed)
         return self.environment.reset().observation
 
-    def step(self, action: trees.Tree) -> tuple[trees.Tree, Any, float, bool]:
+    def step(self, action: Tree) -> serial.Step:
         step = self.environment.step(trees.map_leaves(_to_action, self._actions, action))
-        return step.observation, step.reward, step.discount, step.last()
+        return serial.Step(step.observation, step.reward, step.discount, step.last())
 
 
 @dataclasses.dataclass
@@ -59,4 +62,4 @@ def from_dm_env(
             "from_dm_env needs a function that makes an environment from a seed, as it makes "
             "several. Pass `lambda seed: MyEnvironment(seed=seed)`."
         )
-    return _DmEnv(make, name or base.name_of(make))
+    return _DmEnv(make, base.name_of(make, name))

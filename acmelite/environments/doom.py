@@ -3,13 +3,13 @@
 import functools
 import math
 import os
-from typing import Any
 
 import gymnasium
 import numpy as np
 
 from acmelite.environments import base, gym
 from acmelite.system import extras
+from acmelite.trees import Tree
 
 FRAME_SKIP = 4
 
@@ -18,33 +18,34 @@ def register(name: str) -> None:
     extras.load("vizdoom.gymnasium_wrapper", name, "vizdoom")
 
 
-class _Halved(gymnasium.ObservationWrapper[Any, Any, Any]):
+class _Halved(gymnasium.ObservationWrapper):
     """Every second pixel of each image."""
 
-    def __init__(self, environment: Any) -> None:
+    def __init__(self, environment: gymnasium.Env) -> None:
         super().__init__(environment)
+        assert isinstance(environment.observation_space, gymnasium.spaces.Dict)
         spaces = dict(environment.observation_space)
         self._images = [key for key, space in spaces.items() if len(space.shape or ()) == 3]
         for key in self._images:
-            height, width, channels = spaces[key].shape
+            height, width, channels = spaces[key].shape or ()
             spaces[key] = gymnasium.spaces.Box(
                 0, 255, (height // 2, width // 2, channels), np.uint8
             )
         self.observation_space = gymnasium.spaces.Dict(spaces)
 
-    def observation(self, observation: Any) -> Any:
+    def observation(self, observation: Tree) -> Tree:
         return observation | {key: observation[key][::2, ::2] for key in self._images}
 
 
-def make(identifier: str, rules_version: int) -> gymnasium.Env[Any, Any]:
+def make(identifier: str, rules_version: int) -> gymnasium.Env:
     """An action lasts `FRAME_SKIP` tics, and the screen is 60x80, in colour."""
     register(identifier)
     resolution = extras.load("vizdoom", identifier, "vizdoom").ScreenResolution.RES_160X120
-    environment: Any = gymnasium.make(
+    environment = gymnasium.make(
         identifier, disable_env_checker=True, frame_skip=FRAME_SKIP, screen_resolution=resolution
     )
-    # Otherwise each game reads and rewrites a settings file in the working directory.
-    game = environment.unwrapped.game
+    game = environment.get_wrapper_attr("game")
+    # Without this, each game reads and rewrites a settings file in the working directory.
     game.set_doom_config_path(os.devnull)
     tics = game.get_episode_timeout()
     if tics and rules_version > 1:

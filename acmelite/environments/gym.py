@@ -5,7 +5,6 @@ import copy
 import dataclasses
 import inspect
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
 
 import gymnasium
 import numpy as np
@@ -13,9 +12,10 @@ import numpy as np
 from acmelite import specs, trees
 from acmelite.environments import base, normalizers, serial, spaces, true_returns
 from acmelite.errors import ConfigError
+from acmelite.trees import Tree
 
 
-def _old_api(environment: Any) -> ConfigError:
+def _old_api(environment: object) -> ConfigError:
     return ConfigError(
         f"{type(environment).__name__} has the old API of Gym before 0.26, so wrap it in shimmy's "
         "GymV21CompatibilityV0, or make reset(seed=...) return (observation, info) and step "
@@ -23,13 +23,13 @@ def _old_api(environment: Any) -> ConfigError:
     )
 
 
-def _reset_takes_seed(environment: Any) -> bool:
+def _reset_takes_seed(environment: gymnasium.Env) -> bool:
     parameters = inspect.signature(environment.reset).parameters.values()
     return any(each.name == "seed" or each.kind is each.VAR_KEYWORD for each in parameters)
 
 
 class GymAdapter(serial.Adapter):
-    def __init__(self, environment: Any) -> None:
+    def __init__(self, environment: gymnasium.Env) -> None:
         if not hasattr(environment, "observation_space") or hasattr(environment, "num_envs"):
             raise ConfigError(
                 f"Expected one Gymnasium environment, got {type(environment).__name__}. Use "
@@ -39,20 +39,21 @@ class GymAdapter(serial.Adapter):
             raise _old_api(environment)
         self.environment = environment
         self.recorder = true_returns.recorder_of(environment)
-        self._info: Any = None
-        self._observations, self._actions = environment.observation_space, environment.action_space
-        self._shifted = not spaces.starts_at_zero(self._observations)
+        self._latest_info: object = None
+        self._observation_space = environment.observation_space
+        self._action_space = environment.action_space
+        self._is_shifted = not spaces.starts_at_zero(self._observation_space)
         self.spec = specs.EnvironmentSpec(
-            spaces.spec_of(self._observations, "observation"),
-            spaces.spec_of(self._actions, "action"),
+            spaces.spec_of(self._observation_space, "observation"),
+            spaces.spec_of(self._action_space, "action"),
         )
 
-    def observe(self, observation: Any) -> trees.Tree:
-        if self._shifted:
-            return spaces.from_observation(self._observations, observation)
+    def observe(self, observation: Tree) -> Tree:
+        if self._is_shifted:
+            return spaces.from_observation(self._observation_space, observation)
         return observation
 
-    def reset(self, seed: int | None) -> trees.Tree:
+    def reset(self, seed: int | None) -> Tree:
         try:
             result = self.environment.reset(seed=seed)
         except TypeError:
@@ -66,20 +67,21 @@ class GymAdapter(serial.Adapter):
         observation, _ = result
         return self.observe(observation)
 
-    def step(self, action: trees.Tree) -> tuple[trees.Tree, Any, float, bool]:
-        result = self.environment.step(spaces.to_action(self._actions, action))
+    def step(self, action: Tree) -> serial.Step:
+        result = self.environment.step(spaces.to_action(self._action_space, action))
         if len(result) == 4:
             raise _old_api(self.environment)
-        observation, reward, terminated, truncated, self._info = result
-        return self.observe(observation), reward, float(not terminated), terminated or truncated
+        observation, reward, terminated, truncated, self._latest_info = result
+        discount = 0.0 if terminated else 1.0
+        return serial.Step(self.observe(observation), reward, discount, terminated or truncated)
 
     def report(self) -> true_returns.Outcome | None:
-        return true_returns.reported(self._info)
+        return true_returns.reported(self._latest_info)
 
 
 @dataclasses.dataclass
 class _Gymnasium(base.EnvironmentFactory):
-    make: Callable[[], gymnasium.Env[Any, Any]]
+    make: Callable[[], gymnasium.Env]
     name: str
     reseed_period = 1
 
@@ -91,7 +93,7 @@ class _Gymnasium(base.EnvironmentFactory):
         factory.make = normalizers.freezing(self.make, statistics)
         return factory
 
-    def film(self, seed: int, actions: Iterable[trees.Tree]) -> Iterator[tuple[np.ndarray, float]]:
+    def film(self, seed: int, actions: Iterable[Tree]) -> Iterator[base.Still]:
         adapter = GymAdapter(self.make())
         with contextlib.closing(adapter.environment):
             inner = adapter.environment.unwrapped
@@ -102,13 +104,13 @@ class _Gymnasium(base.EnvironmentFactory):
             inner.render_mode = "rgb_array"
             self.steps_per_second = inner.metadata.get("render_fps") or self.steps_per_second
             adapter.reset(seed)
-            yield _rendered(inner, self.name), 0.0
+            yield base.Still(_rendered(inner, self.name), 0.0)
             for action in actions:
-                reward = adapter.step(action)[1]
-                yield _rendered(inner, self.name), float(reward)
+                reward = adapter.step(action).reward
+                yield base.Still(_rendered(inner, self.name), float(reward))
 
 
-def _rendered(environment: Any, name: str) -> np.ndarray:
+def _rendered(environment: gymnasium.Env, name: str) -> np.ndarray:
     try:
         return np.asarray(environment.render())
     except Exception as error:
@@ -119,7 +121,7 @@ def _rendered(environment: Any, name: str) -> np.ndarray:
 
 
 def from_gymnasium(
-    make: Callable[[], gymnasium.Env[Any, Any]], name: str | None = None
+    make: Callable[[], gymnasium.Env], name: str | None = None
 ) -> base.EnvironmentFactory:
     """Environments from `make()`. Each episode starts with `reset(seed=...)`."""
     if not callable(make):
@@ -127,4 +129,4 @@ def from_gymnasium(
             "from_gymnasium needs a function that makes an environment, as it makes several. "
             "Pass `lambda: gymnasium.make(...)` or the environment's class."
         )
-    return _Gymnasium(make, name or base.name_of(make))
+    return _Gymnasium(make, base.name_of(make, name))

@@ -8,28 +8,24 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv, utils
 
-from acmelite import specs, trees
+from acmelite import specs
 from acmelite.environments import base, gym, normalizers, serial, spaces, true_returns
 from acmelite.system import activity
+from acmelite.trees import Tree
 
-Make = Callable[[int], VectorEnv[Any, Any, Any]]
-
-
-def _batch(vector: Any, actions: list[Any]) -> Any:
-    space = vector.single_action_space
-    empty: Any = utils.create_empty_array(space, len(actions))
-    return utils.concatenate(space, actions, empty)
+Make = Callable[[int], VectorEnv]
 
 
-def _mode(vector: Any) -> AutoresetMode:
+def _mode(vector: VectorEnv) -> AutoresetMode:
     return AutoresetMode(vector.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
 
 
 class _NextStep(base.VectorEnvironment):
     """Resetting on the next step is the runner's own convention, so these step as one."""
 
-    def __init__(self, vector: Any, indices: range) -> None:
-        self._vector, self._name = vector, f"environments {indices[0]}-{indices[-1]}"
+    def __init__(self, vector: VectorEnv, indices: range) -> None:
+        self._vector = vector
+        self._name = base.name_of_group(indices)
         self.spec = specs.EnvironmentSpec(
             spaces.spec_of(vector.single_observation_space, "observation"),
             spaces.spec_of(vector.single_action_space, "action"),
@@ -49,19 +45,20 @@ class _NextStep(base.VectorEnvironment):
             return None
         return base.NormalizerStates(self._normalizer_states(), self._before_seeded_reset)
 
-    def _reset(self, seeds: list[int | None]) -> Any:
+    def _reset(self, seeds: list[int | None]) -> Tree:
         self._before_seeded_reset = self._normalizer_states()
+        per_member: Any = seeds  # Most vectors take a list, although the interface does not say so.
         try:
-            observations, _ = self._vector.reset(seed=seeds)
+            observations, _ = self._vector.reset(seed=per_member)
         except (gymnasium.error.Error, AssertionError, TypeError, ValueError):
             # Gymnasium's interface promises only that one seed is accepted, for all members.
             observations, _ = self._vector.reset(seed=seeds[0])
         return observations
 
     def _outcomes(
-        self, last: np.ndarray, resets: Collection[int], info: Any
-    ) -> dict[int, true_returns.Outcome | None]:
-        outcomes: dict[int, true_returns.Outcome | None] = {}
+        self, last: np.ndarray, resets: Collection[int], info: object
+    ) -> true_returns.Outcomes:
+        outcomes: true_returns.Outcomes = {}
         for row in self._recorders.keys() & resets:
             if outcome := self._recorders[row].ended_by_reset():
                 outcomes[row] = outcome
@@ -71,66 +68,78 @@ class _NextStep(base.VectorEnvironment):
         return outcomes
 
     def advance(
-        self, actions: trees.Tree, resets: Mapping[int, int | None], idle: Collection[int] = ()
+        self, actions: Tree, resets: Mapping[int, int | None], idle: Collection[int] = ()
     ) -> base.VectorStep:
-        vector, size = self._vector, self._vector.num_envs
+        size = self._vector.num_envs
         step = base.VectorStep.starting(specs.zeros(self.spec.observation, size), size)
         if resets.get(0) is not None:  # With no reseed period, all get their seed at once.
             with activity.doing(f"resetting {self._name}"):
                 observations = self._reset([resets[row] for row in range(size)])
         else:
-            batch = spaces.to_actions(vector.single_action_space, actions)
+            batch = spaces.to_actions(self._vector.single_action_space, actions)
             with activity.doing(f"stepping {self._name}"):
-                observations, step.reward[:], terminated, truncated, info = vector.step(batch)
-            step.discount[terminated], step.last[:] = 0, terminated | truncated
+                observations, reward, terminated, truncated, info = self._vector.step(batch)
+            step.fill(reward, terminated, truncated)
             if info or self._recorders:
                 step = step._replace(outcomes=self._outcomes(step.last, resets, info))
-        shifted = spaces.from_observation(vector.single_observation_space, observations)
-        if specs.write_all(self.spec.observation, shifted, step.observation):
-            return step
-        # One at a time, other forms are converted, and a fault is named.
-        for row, value in enumerate(utils.iterate(vector.observation_space, observations)):
-            value = spaces.from_observation(vector.single_observation_space, value)
-            specs.write(self.spec.observation, value, step.observation, row, "observation")
+        self._write(observations, step.observation)
         return step
+
+    def _write(self, observations: Tree, target: Tree) -> None:
+        space = self._vector.single_observation_space
+        shifted = spaces.from_observation(space, observations)
+        if specs.write_all(self.spec.observation, shifted, target):
+            return
+        # Row by row is slower, but it converts other forms, and names a fault.
+        for row, value in enumerate(utils.iterate(self._vector.observation_space, observations)):
+            shifted = spaces.from_observation(space, value)
+            specs.write(self.spec.observation, shifted, target, row, "observation")
 
     def close(self) -> None:
         self._vector.close()
 
 
-class _Alone(gymnasium.Env[Any, Any]):
+class _Alone(gymnasium.Env):
     """A vector of one that resets on the same step, or not at all, as a plain environment.
 
     A larger one could not pause one member for the step that shows its last observation.
     """
 
-    def __init__(self, vector: Any) -> None:
-        self.env = self._vector = vector  # `env` is where normalisers are looked for.
-        self._first: list[Any] = []
+    def __init__(self, vector: VectorEnv) -> None:
+        self.env = vector  # Normalisers are looked for under this name, as in a wrapper.
         self.observation_space = vector.single_observation_space
         self.action_space = vector.single_action_space
+        # The first observation of the next episode, if the vector has reset by itself.
+        self._next_start: Tree | None = None
 
-    def _only(self, observations: Any) -> Any:
-        return next(iter(utils.iterate(self._vector.observation_space, observations)))
+    def _only(self, observations: Tree) -> Tree:
+        return next(iter(utils.iterate(self.env.observation_space, observations)))
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        waiting, self._first = self._first, []
-        if waiting and seed is None:
-            return waiting[0], {}
-        return self._only(self._vector.reset(seed=seed)[0]), {}
+    def reset(self, *, seed: int | None = None, options: object = None) -> tuple[Tree, dict]:
+        observation = self._next_start
+        self._next_start = None
+        if observation is None or seed is not None:
+            observations, _ = self.env.reset(seed=seed)
+            observation = self._only(observations)
+        return observation, {}
 
-    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        observations, *outcome, info = self._vector.step(_batch(self._vector, [action]))
-        reward, terminated, truncated = (np.asarray(value)[0] for value in outcome)
+    def step(self, action: Tree) -> tuple[Tree, float, bool, bool, dict]:
+        empty: Tree = utils.create_empty_array(self.action_space, 1)
+        actions = utils.concatenate(self.action_space, [action], empty)
+        observations, rewards, terminations, truncations, info = self.env.step(actions)
         observation = self._only(observations)
-        if (terminated or truncated) and _mode(self._vector) == AutoresetMode.SAME_STEP:
-            self._first, observation = [observation], info["final_obs"][0]
+        reward = np.asarray(rewards)[0]
+        terminated = np.asarray(terminations)[0]
+        truncated = np.asarray(truncations)[0]
+        if (terminated or truncated) and _mode(self.env) == AutoresetMode.SAME_STEP:
+            self._next_start = observation
+            observation = info["final_obs"][0]
         report = true_returns.reported_in_row(info, 0)
-        info = {"episode": {"r": report.score, "l": report.length}} if report else {}
-        return observation, reward, terminated, truncated, info
+        own_info = {"episode": {"r": report.score, "l": report.length}} if report else {}
+        return observation, reward, terminated, truncated, own_info
 
     def close(self) -> None:
-        self._vector.close()
+        self.env.close()
 
 
 @dataclasses.dataclass
@@ -139,7 +148,7 @@ class _GymnasiumVector(base.EnvironmentFactory):
     name: str
 
     def create(self, indices: range, threads: int = 1) -> base.VectorEnvironment:
-        with activity.doing(f"building environments {indices[0]}-{indices[-1]}"):
+        with activity.doing(f"building {base.name_of_group(indices)}"):
             vector = self.make(len(indices))
         if _mode(vector) == AutoresetMode.NEXT_STEP:
             return _NextStep(vector, indices)
@@ -158,4 +167,4 @@ class _GymnasiumVector(base.EnvironmentFactory):
 
 def from_gymnasium_vector(make: Make, name: str | None = None) -> base.EnvironmentFactory:
     """Environments from `make(num_envs)`, in any autoreset mode. Next-step mode is the fastest."""
-    return _GymnasiumVector(make, name or base.name_of(make))
+    return _GymnasiumVector(make, base.name_of(make, name))

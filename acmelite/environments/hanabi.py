@@ -1,9 +1,10 @@
 """OpenSpiel's Hanabi, and the two-move game of Foerster et al. (2019) that it calls tiny_hanabi."""
 
+import abc
 import dataclasses
 import random
 import re
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,33 +12,55 @@ from acmelite.environments import base, serial, teams
 from acmelite.errors import ConfigError
 from acmelite.system import extras
 
-NAME = re.compile(r"(tiny_hanabi|small_hanabi|hanabi)(?:_(\d+))?")
+NAME = re.compile(r"(?P<game>tiny_hanabi|small_hanabi|hanabi)(?:_(?P<players>\d+))?")
 NAMES = ("tiny_hanabi", "small_hanabi", "hanabi")
 
-_RANKS, _CARDS_PER_COLOUR = 5, 10
-_PLAYABLE, _DISCARDABLE, _OTHER = 1, 2, 3
+_RANKS = 5
+_CARDS_PER_COLOUR = 10
+# The labels of a player's own cards, by whether a card's rank is below, at or above the next one
+# that its colour needs.
+_DISCARDABLE = 2
+_PLAYABLE = 1
+_OTHER = 3
+_LABELS = np.array([_DISCARDABLE, _PLAYABLE, _OTHER], np.uint8)
+
+
+class _Rules(NamedTuple):
+    """By OpenSpiel's names."""
+
+    players: int
+    colors: int
+    hand_size: int
+    max_information_tokens: int
+    max_life_tokens: int
 
 
 class _OpenSpiel(teams.TeamAdapter):
     """It deals the cards itself, from the episode's seed."""
 
-    def __init__(self, name: str, rules: dict[str, int], longest: int, cards: int) -> None:
-        self._game = game = extras.load("pyspiel", name, "hanabi").load_game(name, rules)
-        self._observer = extras.load(
-            "open_spiel.python.observation", name, "hanabi"
-        ).make_observation(game)
-        self._random, self.environment = random.Random(), self
-        sizes = game.num_players(), game.observation_tensor_size(), game.num_distinct_actions()
-        super().__init__(*sizes, longest, binary=True, cards=cards)
+    def __init__(self, name: str, rules: dict[str, int], max_moves: int, cards: int) -> None:
+        self.environment = self
+        self._game = extras.load("pyspiel", name, "hanabi").load_game(name, rules)
+        observation = extras.load("open_spiel.python.observation", name, "hanabi")
+        self._observer = observation.make_observation(self._game)
+        self._random = random.Random()
+        super().__init__(
+            players=self._game.num_players(),
+            features=self._game.observation_tensor_size(),
+            actions=self._game.num_distinct_actions(),
+            max_moves=max_moves,
+            binary=True,
+            cards=cards,
+        )
 
     def close(self) -> None:
         pass
 
-    def _label(self) -> None:
-        """In tiny_hanabi a player sees one card, which stands for the team-mate's hand."""
-        self._own_cards[:, 0] = 1 + self._views[::-1, 1]
+    @abc.abstractmethod
+    def _label_own_cards(self) -> None: ...
 
-    def _settle(self) -> None:
+    def _deal_and_look(self) -> None:
+        """Deals the cards that are due, and reads what each player then sees."""
         state = self.state
         while state.is_chance_node():
             cards, chances = zip(*state.chance_outcomes(), strict=True)
@@ -45,7 +68,7 @@ class _OpenSpiel(teams.TeamAdapter):
         for player, view in enumerate(self._views):
             self._observer.set_from(state, player)
             view[:] = self._observer.tensor
-        self._label()
+        self._label_own_cards()
         self._legal[:] = False
         if not state.is_terminal():
             self._mover = state.current_player()
@@ -54,49 +77,61 @@ class _OpenSpiel(teams.TeamAdapter):
     def _begin(self, seed: int | None) -> None:
         if seed is not None:
             self._random.seed(seed)
-        self.state: Any = self._game.new_initial_state()
-        self._settle()
+        self.state = self._game.new_initial_state()
+        self._deal_and_look()
 
-    def _move(self, action: int) -> tuple[float, bool, bool]:
+    def _move(self, action: int) -> teams.Move:
         before = self.state.returns()[0]
         self.state.apply_action(action)
-        self._settle()
-        return self.state.returns()[0] - before, self.state.is_terminal(), False
+        self._deal_and_look()
+        reward = self.state.returns()[0] - before
+        return teams.Move(reward, terminated=self.state.is_terminal(), truncated=False)
+
+
+class _TinyHanabi(_OpenSpiel):
+    def __init__(self) -> None:
+        super().__init__("tiny_hanabi", {}, max_moves=2, cards=1)
+
+    def _label_own_cards(self) -> None:
+        """A player sees one card, which stands for the team-mate's hand."""
+        self._own_cards[:, 0] = 1 + self._views[::-1, 1]
 
 
 class _Hanabi(_OpenSpiel):
-    def __init__(self, rules: dict[str, int]) -> None:
-        players, self._colours, hand = rules["players"], rules["colors"], rules["hand_size"]
-        draws, kinds = self._colours * _CARDS_PER_COLOUR - players * hand, self._colours * _RANKS
+    def __init__(self, rules: _Rules) -> None:
+        draws = rules.colors * _CARDS_PER_COLOUR - rules.players * rules.hand_size
         # Each draw but the last may win a hint back, and everybody moves once after the last.
-        longest = 2 * draws - 1 + rules["max_information_tokens"] + players
-        super().__init__("hanabi", rules, longest, hand)
+        max_moves = 2 * draws - 1 + rules.max_information_tokens + rules.players
+        super().__init__("hanabi", rules._asdict(), max_moves, rules.hand_size)
         # A view starts with the others' hands, who lacks a card, the deck, and the fireworks.
-        start = (players - 1) * hand * kinds + players + draws
-        self._hand, self._fireworks = slice(hand * kinds), slice(start, start + kinds)
-        self._before = np.roll(np.arange(players), 1)
+        card_kinds = rules.colors * _RANKS
+        hand_bits = rules.hand_size * card_kinds
+        fireworks_start = (rules.players - 1) * hand_bits + rules.players + draws
+        self._next_players_hand = slice(hand_bits)
+        self._fireworks = slice(fireworks_start, fireworks_start + card_kinds)
+        self._previous_player = np.roll(np.arange(rules.players), 1)
 
-    def _label(self) -> None:
+    def _label_own_cards(self) -> None:
         """Whether each card can be played now, has been played already, or neither."""
-        tops = self._views[0, self._fireworks].reshape(self._colours, _RANKS) @ np.arange(
-            1, _RANKS + 1
-        )
-        classes = np.array([_DISCARDABLE, _PLAYABLE, _OTHER], np.uint8)
-        by_kind = classes[np.sign(np.arange(_RANKS) - tops[:, None]).ravel() + 1]
-        hands = self._views[self._before, self._hand].reshape(*self._own_cards.shape, -1)
-        self._own_cards = hands @ by_kind
+        fireworks = self._views[0, self._fireworks].reshape(-1, _RANKS)  # One-hot, by colour.
+        cards_played = fireworks @ np.arange(1, _RANKS + 1)
+        side_of_next = np.sign(np.arange(_RANKS) - cards_played[:, None])
+        label_by_kind = _LABELS[side_of_next.ravel() + 1]
+        # A player's own cards are read from the view of the player before, where they are one-hot.
+        hands = self._views[self._previous_player, self._next_players_hand]
+        self._own_cards = hands.reshape(*self._own_cards.shape, -1) @ label_by_kind
 
 
 @dataclasses.dataclass
 class _Factory(base.EnvironmentFactory):
     name: str
-    rules: dict[str, int] | None
+    rules: _Rules | None  # tiny_hanabi has none.
     perfect_score: float
     reseed_period = 1
     follows_its_seed = True
 
     def adapter(self) -> _OpenSpiel:
-        return _Hanabi(self.rules) if self.rules else _OpenSpiel("tiny_hanabi", {}, 2, cards=1)
+        return _TinyHanabi() if self.rules is None else _Hanabi(self.rules)
 
     def create(self, indices: range, threads: int = 1) -> base.VectorEnvironment:
         return serial.SerialEnvironments(self.adapter, indices)
@@ -110,8 +145,12 @@ def make(game: str, players: int) -> base.EnvironmentFactory:
     extras.load("pyspiel", game, "hanabi")
     name = game if players == 2 else f"{game}_{players}"
     if game == "tiny_hanabi":
-        return _Factory(name, None, 10)
-    sizes = (2, 2, 3, 1) if game == "small_hanabi" else (5, 5 if players < 4 else 4, 8, 3)
-    keys = "colors", "hand_size", "max_information_tokens", "max_life_tokens"
-    rules = dict(zip(keys, sizes, strict=True), players=players)
-    return _Factory(name, rules, rules["colors"] * _RANKS)
+        return _Factory(name, rules=None, perfect_score=10)
+    if game == "small_hanabi":
+        rules = _Rules(players, colors=2, hand_size=2, max_information_tokens=3, max_life_tokens=1)
+    else:
+        hand_size = 5 if players < 4 else 4
+        rules = _Rules(
+            players, colors=5, hand_size=hand_size, max_information_tokens=8, max_life_tokens=3
+        )
+    return _Factory(name, rules, perfect_score=rules.colors * _RANKS)

@@ -7,14 +7,21 @@ evaluation uses them without changing them.
 import collections
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, ParamSpec, TypeVar
 
 import gymnasium
 import numpy as np
 from gymnasium import wrappers
+from gymnasium.wrappers.utils import RunningMeanStd
 
 OBSERVATION = "NormalizeObservation"
 REWARD = "NormalizeReward"
+
+P = ParamSpec("P")
+Environment = TypeVar("Environment")
+
+_ObservationWrapper = wrappers.NormalizeObservation | wrappers.vector.NormalizeObservation
+_RewardWrapper = wrappers.NormalizeReward | wrappers.vector.NormalizeReward
 
 
 class Moments(NamedTuple):
@@ -36,14 +43,23 @@ class State(NamedTuple):
 
 
 class Normalizer:
-    def __init__(self, name: str, wrapper: Any, running: Any) -> None:
-        self.name, self._wrapper, self._running = name, wrapper, running
+    """One such wrapper, in one environment or around a vector of them."""
+
+    def __init__(self, name: str, wrapper: _ObservationWrapper | _RewardWrapper) -> None:
+        self.name = name
+        self._wrapper = wrapper
+        self._running: RunningMeanStd
+        if isinstance(wrapper, _ObservationWrapper):
+            self._running = wrapper.obs_rms
+        else:
+            self._running = wrapper.return_rms
 
     def state(self) -> State:
         running = self._running
         moments = Moments(np.array(running.mean), np.array(running.var), float(running.count))
-        discounted = getattr(self._wrapper, "discounted_reward", None)
-        return State(self.name, moments, None if discounted is None else np.array(discounted))
+        if isinstance(self._wrapper, wrappers.NormalizeReward):
+            return State(self.name, moments, np.array(self._wrapper.discounted_reward))
+        return State(self.name, moments, None)
 
     def fits(self, moments: Moments) -> bool:
         return bool(moments.mean.shape == np.shape(self._running.mean))
@@ -55,14 +71,15 @@ class Normalizer:
 
     def restore(self, state: State) -> None:
         self.set_moments(state.moments)
-        if state.discounted_return is not None:
+        has_return = state.discounted_return is not None
+        if has_return and isinstance(self._wrapper, wrappers.NormalizeReward):
             self._wrapper.discounted_reward = np.array(state.discounted_return)
 
     def freeze(self) -> None:
         self._wrapper.update_running_mean = False
 
 
-def _inner_layers(layer: Any) -> list[Any]:
+def _inner_layers(layer: object) -> list[object]:
     if isinstance(layer, gymnasium.vector.SyncVectorEnv):
         return list(layer.envs)
     inner = getattr(layer, "env", None)
@@ -70,21 +87,18 @@ def _inner_layers(layer: Any) -> list[Any]:
     return [inner] if is_environment and inner is not layer else []
 
 
-def _walk(layer: Any, outer_kinds: list[str]) -> Iterator[Normalizer]:
-    kind, running = None, None
-    if isinstance(layer, (wrappers.NormalizeObservation, wrappers.vector.NormalizeObservation)):
-        kind, running = OBSERVATION, layer.obs_rms
-    elif isinstance(layer, (wrappers.NormalizeReward, wrappers.vector.NormalizeReward)):
-        kind, running = REWARD, layer.return_rms
-    if kind and layer.update_running_mean:
+def _walk(layer: object, outer_kinds: list[str]) -> Iterator[Normalizer]:
+    """From the outside in. `outer_kinds` lists the normalisers around `layer`."""
+    if isinstance(layer, _ObservationWrapper | _RewardWrapper) and layer.update_running_mean:
+        kind = OBSERVATION if isinstance(layer, _ObservationWrapper) else REWARD
         outer_kinds = [*outer_kinds, kind]
         place = outer_kinds.count(kind)
-        yield Normalizer(kind if place == 1 else f"{kind} {place}", layer, running)
+        yield Normalizer(kind if place == 1 else f"{kind} {place}", layer)
     for inner in _inner_layers(layer):
         yield from _walk(inner, outer_kinds)
 
 
-def find(environment: Any) -> list[Normalizer]:
+def find(environment: object) -> list[Normalizer]:
     """Those that this process can reach, but not those that the user has frozen."""
     return list(_walk(environment, []))
 
@@ -107,7 +121,7 @@ def adopt(normalizers: Iterable[Normalizer], statistics: Statistics) -> list[Nor
     return adopted
 
 
-def _freeze(environment: Any, statistics: Statistics) -> None:
+def _freeze(environment: object, statistics: Statistics) -> None:
     found = find(environment)
     adopted = adopt(found, statistics)
     for normalizer in adopted:
@@ -126,11 +140,11 @@ def _freeze(environment: Any, statistics: Statistics) -> None:
         )
 
 
-def freezing(make: Callable[..., Any], statistics: Statistics) -> Callable[..., Any]:
+def freezing(make: Callable[P, Environment], statistics: Statistics) -> Callable[P, Environment]:
     """Like `make`, but the normalisers of what it makes have these statistics, and keep them."""
 
-    def make_frozen(*arguments: Any) -> Any:
-        environment = make(*arguments)
+    def make_frozen(*args: P.args, **kwargs: P.kwargs) -> Environment:
+        environment = make(*args, **kwargs)
         _freeze(environment, statistics)
         return environment
 

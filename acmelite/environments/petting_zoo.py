@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from gymnasium import spaces
@@ -10,43 +10,55 @@ from gymnasium import spaces
 from acmelite.environments import base, serial, teams
 from acmelite.errors import ConfigError, SpecError
 
+if TYPE_CHECKING:
+    from pettingzoo import AECEnv
 
-def _is_masked(space: Any) -> bool:
+
+def _is_masked(space: spaces.Space) -> bool:
     return isinstance(space, spaces.Dict) and {"observation", "action_mask"} <= set(space)
 
 
-def _is_binary(space: Any) -> bool:
-    if isinstance(space, (spaces.Dict, spaces.Tuple)):
-        return all(map(_is_binary, space.values() if isinstance(space, spaces.Dict) else space))
+def _is_binary(space: spaces.Space) -> bool:
+    if isinstance(space, spaces.Dict):
+        return all(map(_is_binary, space.values()))
+    if isinstance(space, spaces.Tuple):
+        return all(map(_is_binary, space))
     if isinstance(space, spaces.Box):
         return bool(space.dtype.kind in "biu" and space.low.min() >= 0 and space.high.max() <= 1)
     return True  # Discrete values flatten to one-hot.
 
 
 class _PettingZoo(teams.TeamAdapter):
-    def __init__(self, environment: Any, longest: int) -> None:
+    def __init__(self, environment: "AECEnv", max_moves: int) -> None:
         if not hasattr(environment, "agent_iter"):
             raise ConfigError(
                 f"Expected a turn-based PettingZoo environment, got {type(environment).__name__}. "
                 "Use its module's env(), or pettingzoo.utils.parallel_to_aec."
             )
-        self.environment, self._agents = environment, list(environment.possible_agents)
+        self.environment = environment
+        self._agents = list(environment.possible_agents)
         seen = [environment.observation_space(agent) for agent in self._agents]
-        actions = [environment.action_space(agent) for agent in self._agents]
         self._masked = _is_masked(seen[0])
         self._spaces = [space["observation"] if self._masked else space for space in seen]
         sizes = {spaces.flatdim(space) for space in self._spaces}
-        if len(sizes) > 1 or not all(
-            isinstance(a, spaces.Discrete) and a == actions[0] for a in actions
-        ):
+        actions = [environment.action_space(agent) for agent in self._agents]
+        are_alike = len(sizes) == 1 and all(space == actions[0] for space in actions)
+        if not (are_alike and isinstance(actions[0], spaces.Discrete)):
             raise SpecError(
                 "Players share one network, so they need observations of one size and the same "
                 f"Discrete actions. These have the sizes {sorted(sizes)} and {actions}. Pad them."
             )
-        self._first_action, binary = int(actions[0].start), all(map(_is_binary, self._spaces))
-        super().__init__(len(seen), sizes.pop(), int(actions[0].n), longest, binary)
+        self._first_action = int(actions[0].start)
+        super().__init__(
+            players=len(self._agents),
+            features=sizes.pop(),
+            actions=int(actions[0].n),
+            max_moves=max_moves,
+            binary=all(map(_is_binary, self._spaces)),
+        )
 
     def _look(self, is_over: bool) -> None:
+        """Reads what each player sees, and which actions the mover has."""
         game = self.environment
         self._mover = self._agents.index(game.agent_selection)
         for player, agent in enumerate(self._agents):
@@ -63,23 +75,24 @@ class _PettingZoo(teams.TeamAdapter):
         self.environment.reset(seed=seed)
         self._look(is_over=False)
 
-    def _move(self, action: int) -> tuple[float, bool, bool]:
+    def _move(self, action: int) -> teams.Move:
         game = self.environment
         game.step(action + self._first_action)
         rewards = np.array([game.rewards.get(agent, 0) for agent in self._agents], float)
-        ended, cut = any(game.terminations.values()), any(game.truncations.values())
-        if ended and rewards.any() and not rewards.sum():
+        terminated = any(game.terminations.values())
+        truncated = any(game.truncations.values())
+        if terminated and rewards.any() and not rewards.sum():
             raise SpecError(
                 f"The game's last rewards are {rewards.tolist()}, so its players are opponents. "
                 "These agents need a cooperative game."
             )
-        self._look(ended or cut)
-        return float(rewards.mean()), ended, cut
+        self._look(is_over=terminated or truncated)
+        return teams.Move(float(rewards.mean()), terminated, truncated)
 
 
 @dataclasses.dataclass
 class _Factory(base.EnvironmentFactory):
-    make: Callable[[], Any]
+    make: Callable[[], "AECEnv"]
     max_moves: int
     name: str
     reseed_period = 1
@@ -89,7 +102,7 @@ class _Factory(base.EnvironmentFactory):
 
 
 def from_pettingzoo(
-    make: Callable[[], Any], max_moves: int, name: str | None = None
+    make: Callable[[], "AECEnv"], max_moves: int, name: str | None = None
 ) -> base.EnvironmentFactory:
     """Games from `make()`, cut after `max_moves`. The team's reward is the mean of its players'."""
     if not callable(make):
@@ -99,4 +112,4 @@ def from_pettingzoo(
         )
     if not isinstance(max_moves, int) or max_moves < 1:
         raise ConfigError(f"max_moves={max_moves!r} is not valid. It must be 1 or more.")
-    return _Factory(make, max_moves, name or base.name_of(make))
+    return _Factory(make, max_moves, base.name_of(make, name))

@@ -1,19 +1,20 @@
 """envpool's C++ environments, with the settings that envpool gives them."""
 
-import difflib
 from collections.abc import Collection, Mapping
-from typing import Any
+from types import ModuleType
 
+import gymnasium
 import numpy as np
 from dm_env import specs as dm_specs
 
 from acmelite import specs, trees
 from acmelite.environments import base, spaces
-from acmelite.errors import ConfigError
+from acmelite.errors import ConfigError, did_you_mean
 from acmelite.system import activity, extras
+from acmelite.trees import Tree
 
 
-def _envpool() -> Any:
+def _envpool() -> ModuleType:
     return extras.load("envpool", "An envpool: environment", "envpool")
 
 
@@ -32,7 +33,7 @@ def _converted(spec: dm_specs.Array, batch: np.ndarray) -> np.ndarray:
     return np.array(batch, spec.dtype, order="C")
 
 
-def _clipped(spec: Any, batch: np.ndarray) -> np.ndarray:
+def _clipped(spec: dm_specs.BoundedArray, batch: np.ndarray) -> np.ndarray:
     return batch.clip(spec.minimum, spec.maximum)
 
 
@@ -41,38 +42,48 @@ class _Pool(base.VectorEnvironment):
 
     def __init__(self, task: str, frame_stack: int, indices: range, threads: int) -> None:
         """With a `frame_stack` above 1, the pool gives single frames and the runner stacks them."""
-        self._task, self._size, self._threads = task, len(indices), min(threads, len(indices))
-        self._name, self._pool = f"environments {indices[0]}-{indices[-1]}", None
+        self._task = task
+        self._size = len(indices)
+        self._threads = min(threads, self._size)
+        self._name = base.name_of_group(indices)
+        self._pool: gymnasium.vector.VectorEnv | None = None  # Until there is a seed.
         self._options = {"stack_num": 1} if frame_stack > 1 else {}
         described = _envpool().make_spec(task, **self._options)
-        self._observation = spaces.spec_of(described.gymnasium_observation_space, "observation")
-        observation = trees.map_leaves(_channels_last, self._observation)
+        self._own_observation = spaces.spec_of(described.gymnasium_observation_space, "observation")
+        observation = trees.map_leaves(_channels_last, self._own_observation)
         if frame_stack > 1:
             observation = dm_specs.Array(observation.shape[:2], np.uint8)
         action = spaces.spec_of(described.gymnasium_action_space, "action")
         self.spec = specs.EnvironmentSpec(observation, action, frame_stack)
 
     def advance(
-        self, actions: trees.Tree, resets: Mapping[int, int | None], idle: Collection[int] = ()
+        self, actions: Tree, resets: Mapping[int, int | None], idle: Collection[int] = ()
     ) -> base.VectorStep:
-        step, seed = base.VectorStep.starting(None, self._size), resets.get(0)
+        step = base.VectorStep.starting(None, self._size)
+        seed = resets.get(0)
         if seed is not None:  # With no reseed period, all get their seed at once.
             with activity.doing(f"resetting {self._name}"):
-                options = {"num_envs": self._size, "num_threads": self._threads, "seed": seed // 2}
-                self._pool = pool = _envpool().make_gymnasium(
-                    self._task, **options, **self._options
-                )
-                observation, _ = pool.reset()
+                self._pool = self._build(seed)
+                observation, _ = self._pool.reset()
         else:
             assert self._pool is not None
+            clipped = trees.map_leaves(_clipped, self.spec.action, actions)
             with activity.doing(f"stepping {self._name}"):
-                outcome = self._pool.step(trees.map_leaves(_clipped, self.spec.action, actions))
-            observation, step.reward[:], terminated, truncated, _ = outcome
-            step.discount[terminated], step.last[:] = 0, terminated | truncated
-        observation = trees.map_leaves(_converted, self._observation, observation)
+                observation, reward, terminated, truncated, _ = self._pool.step(clipped)
+            step.fill(reward, terminated, truncated)
+        observation = trees.map_leaves(_converted, self._own_observation, observation)
         if self.spec.frame_stack > 1:
             observation = observation[..., 0]
         return step._replace(observation=observation)
+
+    def _build(self, seed: int) -> gymnasium.vector.VectorEnv:
+        return _envpool().make_gymnasium(
+            self._task,
+            num_envs=self._size,
+            num_threads=self._threads,
+            seed=seed // 2,  # envpool adds each environment's index, and the sum must fit 31 bits.
+            **self._options,
+        )
 
     def close(self) -> None:
         self._pool = None
@@ -85,12 +96,14 @@ class EnvPool(base.EnvironmentFactory):
     def __init__(self, task: str) -> None:
         known = _envpool().list_all_envs()
         if task not in known:
-            nearest = " or ".join(difflib.get_close_matches(task, known))
-            hint = f"Did you mean {nearest}?" if nearest else "envpool.list_all_envs() names them."
-            raise ConfigError(f"envpool has no environment {task!r}. {hint}")
-        self._task, self.name = task, f"envpool:{task}"
+            raise ConfigError(
+                f"envpool has no environment {task!r}. {did_you_mean(task, known, most=3)}"
+                "envpool.list_all_envs() names them all."
+            )
+        self._task = task
+        self.name = f"envpool:{task}"
         settings = _envpool().make_spec(task).config
-        # The runner stacks grey frames only. The first rules left all stacking to envpool.
+        # The runner stacks grey frames only. Under version 1 of the rules, envpool stacks all.
         self._grey_frames = settings.stack_num if getattr(settings, "gray_scale", False) else 1
         self.rules_version = 2 if self._grey_frames > 1 else 1
 

@@ -8,7 +8,7 @@ import contextlib
 import random
 import time
 import zlib
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from dm_env import specs as dm_specs
@@ -29,6 +29,8 @@ class Findings(NamedTuple):
 
 
 class _Tick(NamedTuple):
+    """One reset or step."""
+
     is_reset: bool
     checksum: int | None  # Of what the environment returned. None if it raised.
     generators: dict[str, int]  # The state of each global generator that changed in this tick.
@@ -36,7 +38,7 @@ class _Tick(NamedTuple):
 
 def _global_generators() -> dict[str, int]:
     """A checksum of each one's state."""
-    state: Any = np.random.get_state(legacy=False)
+    state: trees.Tree = np.random.get_state(legacy=False)
     numbers = b"".join(np.asarray(leaf, np.float64).tobytes() for leaf in state["state"].values())
     return {"numpy.random": zlib.crc32(numbers), "random": hash(random.getstate()[1])}
 
@@ -64,24 +66,28 @@ def _random_action(
 
 
 def _play(environment: VectorEnvironment, episodes: int) -> list[_Tick]:
-    ticks, spec = [], environment.spec
+    """Plays the first steps of episodes with the seeds 0, 1 and so on, until time is up."""
+    ticks = []
     generators = _global_generators()
     deadline = time.monotonic() + _SECONDS_PER_PASS
     for seed in range(episodes):
-        draws, action = np.random.default_rng(seed), specs.zeros(spec.action, 1)
+        draws = np.random.default_rng(seed)
+        action = specs.zeros(environment.spec.action, 1)
         for count in range(1 + _STEPS_PER_EPISODE):
+            is_reset = count == 0
             # A random action may be illegal. A real fault shows in the run, with its traceback.
-            result = environment.try_advance(action, {} if count else {0: seed})
+            result = environment.try_advance(action, {0: seed} if is_reset else {})
             step = None if isinstance(result, str) else result
             interrupts.check()
-            before, generators = generators, _global_generators()
+            before = generators
+            generators = _global_generators()
             changed = {name: state for name, state in generators.items() if state != before[name]}
-            ticks.append(_Tick(count == 0, _checksum(step) if step else None, changed))
+            ticks.append(_Tick(is_reset, _checksum(step) if step else None, changed))
             if time.monotonic() > deadline:
                 return ticks
             if step is None or step.last[0]:
                 break
-            action = _random_action(spec, step, draws)
+            action = _random_action(environment.spec, step, draws)
     return ticks
 
 
@@ -109,6 +115,7 @@ def _normalizers_notice(name: str, found: list[normalizers.Normalizer]) -> str |
 
 
 def examine(factory: EnvironmentFactory) -> Findings:
+    """Plays twice in new environments, and once more in the second, and compares the results."""
     if factory.follows_its_seed:
         return Findings()
     with contextlib.closing(factory.create(range(1))) as environment:

@@ -2,8 +2,9 @@
 
 import abc
 import itertools
+import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple, SupportsFloat
 
 import numpy as np
 
@@ -12,23 +13,33 @@ from acmelite.environments import normalizers, true_returns
 from acmelite.environments.base import NormalizerStates, VectorEnvironment, VectorStep
 from acmelite.errors import SpecError
 from acmelite.system import activity
+from acmelite.trees import Tree
+
+
+class Step(NamedTuple):
+    """What one environment returns for an action."""
+
+    observation: Tree
+    reward: SupportsFloat
+    discount: float
+    last: bool
 
 
 class Adapter(abc.ABC):
     """One environment of some library, translated to its `spec`."""
 
     spec: specs.EnvironmentSpec
-    environment: Any
+    environment: Any  # The library's own object.
     recorder: true_returns.Recorder | None = None
 
     @abc.abstractmethod
-    def reset(self, seed: int | None) -> trees.Tree: ...
+    def reset(self, seed: int | None) -> Tree: ...
 
     @abc.abstractmethod
-    def step(self, action: trees.Tree) -> tuple[trees.Tree, Any, float, bool]:
-        """Returns the observation, the reward, the discount and whether the episode is over."""
+    def step(self, action: Tree) -> Step: ...
 
-    def observe(self, observation: Any) -> trees.Tree:
+    def observe(self, observation: Tree) -> Tree:
+        """What the agent gets for one of the environment's own observations."""
         return observation
 
     def report(self) -> true_returns.Outcome | None:
@@ -37,6 +48,8 @@ class Adapter(abc.ABC):
 
 
 class SerialEnvironments(VectorEnvironment):
+    """One adapter for each row."""
+
     def __init__(self, make: Callable[[], Adapter], indices: range) -> None:
         self._names = [f"environment {index}" for index in indices]
         self._adapters = []
@@ -50,39 +63,53 @@ class SerialEnvironments(VectorEnvironment):
     def _states_in(self, row: int) -> list[normalizers.State]:
         return [normalizer.state() for normalizer in self._normalizers[row]]
 
-    def _write(self, observation: Any, target: trees.Tree, row: int) -> None:
+    def _write(self, observation: Tree, target: Tree, row: int) -> None:
         try:
             specs.write(self.spec.observation, observation, target, row, "observation")
         except SpecError as error:
             raise SpecError(f"In {self._names[row]}, {error}") from None
 
     def advance(
-        self, actions: trees.Tree, resets: Mapping[int, int | None], idle: Collection[int] = ()
+        self, actions: Tree, resets: Mapping[int, int | None], idle: Collection[int] = ()
     ) -> VectorStep:
         size = len(self._adapters)
         step = VectorStep.starting(specs.zeros(self.spec.observation, size), size)
-        outcomes: dict[int, true_returns.Outcome | None] = {}
+        outcomes: true_returns.Outcomes = {}
         with activity.doing("stepping environments"):
-            for row, (name, adapter) in enumerate(zip(self._names, self._adapters, strict=True)):
+            for row in range(size):
                 if row in idle:
                     continue
                 if row in resets:
-                    activity.switch(f"resetting {name}")
-                    if self._normalizers[row] and resets[row] is not None:
-                        self._before_seeded_reset[row] = self._states_in(row)
-                    observation = adapter.reset(resets[row])
-                    if adapter.recorder and (outcome := adapter.recorder.ended_by_reset()):
-                        outcomes[row] = outcome
+                    observation = self._reset(row, resets[row], outcomes)
                 else:
-                    activity.switch(f"stepping {name}")
-                    action = trees.map_leaves(lambda leaf, row=row: leaf[row], actions)
-                    observation, reward, step.discount[row], is_over = adapter.step(action)
-                    step.reward[row] = _number(reward, name)
-                    if is_over:
-                        step.last[row] = True
-                        true_returns.note_end(outcomes, row, adapter.report(), adapter.recorder)
+                    observation = self._step(row, actions, step, outcomes)
                 self._write(observation, step.observation, row)
         return step._replace(outcomes=outcomes) if outcomes else step
+
+    def _reset(self, row: int, seed: int | None, outcomes: true_returns.Outcomes) -> Tree:
+        activity.switch(f"resetting {self._names[row]}")
+        adapter = self._adapters[row]
+        if self._normalizers[row] and seed is not None:
+            self._before_seeded_reset[row] = self._states_in(row)
+        observation = adapter.reset(seed)
+        if adapter.recorder and (outcome := adapter.recorder.ended_by_reset()):
+            outcomes[row] = outcome
+        return observation
+
+    def _step(
+        self, row: int, actions: Tree, step: VectorStep, outcomes: true_returns.Outcomes
+    ) -> Tree:
+        """Fills in one row of `step` but for the observation, which it returns."""
+        name = self._names[row]
+        activity.switch(f"stepping {name}")
+        adapter = self._adapters[row]
+        result = adapter.step(trees.map_leaves(operator.itemgetter(row), actions))
+        step.discount[row] = result.discount
+        step.reward[row] = _number(result.reward, name)
+        if result.last:
+            step.last[row] = True
+            true_returns.note_end(outcomes, row, adapter.report(), adapter.recorder)
+        return result.observation
 
     def find_normalizers(self) -> list[normalizers.Normalizer]:
         return list(itertools.chain.from_iterable(self._normalizers))
@@ -92,13 +119,13 @@ class SerialEnvironments(VectorEnvironment):
         before = list(itertools.chain.from_iterable(self._before_seeded_reset))
         return NormalizerStates(now, before) if now else None
 
-    def save_states(self) -> list[Any] | None:
+    def save_states(self) -> list[Tree] | None:
         environments = [adapter.environment for adapter in self._adapters]
         if not all(hasattr(environments[0], name) for name in ("save_state", "restore_state")):
             return None
         return [trees.map_leaves(_copy, environment.save_state()) for environment in environments]
 
-    def restore_states(self, states: Sequence[Any]) -> trees.Tree:
+    def restore_states(self, states: Sequence[Tree]) -> Tree:
         observations = specs.zeros(self.spec.observation, len(states))
         for row, (adapter, state) in enumerate(zip(self._adapters, states, strict=True)):
             with activity.doing(f"restoring {self._names[row]}"):
@@ -111,11 +138,11 @@ class SerialEnvironments(VectorEnvironment):
             adapter.environment.close()
 
 
-def _copy(leaf: Any) -> Any:
+def _copy(leaf: object) -> object:
     return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
 
 
-def _number(reward: Any, name: str) -> float:
+def _number(reward: SupportsFloat, name: str) -> float:
     try:
         return float(reward.item() if isinstance(reward, np.ndarray) else reward)
     except (TypeError, ValueError):

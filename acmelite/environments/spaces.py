@@ -6,14 +6,14 @@ decides how a network reads each spec.
 """
 
 import contextlib
-from typing import Any
 
 import numpy as np
 from dm_env import specs as dm_specs
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 
-from acmelite import specs, trees
+from acmelite import specs
 from acmelite.errors import SpecError
+from acmelite.trees import Tree
 
 _INT32 = np.iinfo(np.int32)
 
@@ -29,12 +29,12 @@ def _start_of_box(space: Box) -> np.ndarray | None:
     return space.low if np.all(widths <= _INT32.max) else None
 
 
-def _start(space: Any) -> Any:
+def _start(space: Space | None) -> np.ndarray | None:
     """The environment's value for an agent's 0, or None if values are not shifted."""
     return _start_of_box(space) if isinstance(space, Box) else getattr(space, "start", None)
 
 
-def _spec_of_box(space: Any) -> dm_specs.Array:
+def _spec_of_box(space: Box) -> dm_specs.Array:
     own = dm_specs.BoundedArray(space.shape, space.dtype, space.low, space.high)
     start = _start_of_box(space)
     if start is None:
@@ -42,7 +42,9 @@ def _spec_of_box(space: Any) -> dm_specs.Array:
     return specs.Narrowed(space.shape, np.int32, 0, space.high - start).standing_for(own)
 
 
-def _spec_of_categories(space: Any, counts: np.ndarray, name: str) -> dm_specs.Array:
+def _spec_of_categories(
+    space: Discrete | MultiDiscrete, counts: np.ndarray, name: str
+) -> dm_specs.Array:
     if np.any(counts.astype(np.uint64) > _INT32.max):
         raise SpecError(
             f"{name} has the space {space}, with more categories than 32 bits can count. Declare "
@@ -55,7 +57,7 @@ def _spec_of_categories(space: Any, counts: np.ndarray, name: str) -> dm_specs.A
     return specs.as_category(own)
 
 
-def spec_of(space: Any, name: str) -> trees.Tree:
+def spec_of(space: Space, name: str) -> Tree:
     """The specs of what an agent gets or gives for `space`. Errors call the space `name`."""
     if isinstance(space, Dict):
         return {key: spec_of(child, f"{name}[{key!r}]") for key, child in space.items()}
@@ -76,13 +78,13 @@ def spec_of(space: Any, name: str) -> trees.Tree:
     )
 
 
-def space_of(spec: trees.Tree) -> Space[Any]:
+def space_of(spec: Tree) -> Space:
     """Undoes `spec_of`. A MultiBinary comes back as the Box that has the same members."""
     if isinstance(spec, dict):
         return Dict({key: space_of(child) for key, child in spec.items()})
     if isinstance(spec, (list, tuple)):
         return Tuple([space_of(child) for child in spec])
-    own = getattr(spec, "origin", None) or spec
+    own = specs.origin_of(spec)
     low, high = specs.limits(own)
     if isinstance(spec, dm_specs.DiscreteArray):
         return Discrete(spec.num_values, start=int(low))
@@ -93,15 +95,16 @@ def space_of(spec: trees.Tree) -> Space[Any]:
     return Box(low, high, own.shape, own.dtype)
 
 
-def to_action(space: Any, value: trees.Tree) -> Any:
+def to_action(space: Space, value: Tree) -> Tree:
     """The member of `space` that an agent's action stands for."""
     if isinstance(space, Discrete):
         return int(value) + int(space.start)
     if isinstance(space, Dict):
         return {key: to_action(child, value[key]) for key, child in space.items()}
     if isinstance(space, Tuple):
-        return tuple(to_action(*pair) for pair in zip(space, value, strict=True))
-    action, start = np.asarray(value, space.dtype), _start(space)
+        return tuple(to_action(child, part) for child, part in zip(space, value, strict=True))
+    action = np.asarray(value, space.dtype)
+    start = _start(space)
     if start is not None:
         action = action + start
     if isinstance(space, Box):
@@ -109,18 +112,18 @@ def to_action(space: Any, value: trees.Tree) -> Any:
     return np.asarray(action)  # NumPy's arithmetic turns an array without axes into a scalar.
 
 
-def to_actions(space: Any, values: trees.Tree) -> Any:
+def to_actions(space: Space, values: Tree) -> Tree:
     """`to_action` for a batch, in the form that a vector environment takes."""
     if isinstance(space, Discrete):
         return values.astype(space.dtype) + space.start
     if isinstance(space, Dict):
         return {key: to_actions(child, values[key]) for key, child in space.items()}
     if isinstance(space, Tuple):
-        return tuple(to_actions(*pair) for pair in zip(space, values, strict=True))
+        return tuple(to_actions(child, part) for child, part in zip(space, values, strict=True))
     return to_action(space, values)
 
 
-def from_observation(space: Any, value: Any) -> trees.Tree:
+def from_observation(space: Space | None, value: Tree) -> Tree:
     """What an agent gets for a member of `space`, or for a batch of them.
 
     What does not fit the space is returned as it is, for the check against the spec to name it.
@@ -129,14 +132,16 @@ def from_observation(space: Any, value: Any) -> trees.Tree:
         if isinstance(space, Dict):
             return {key: from_observation(space.get(key), child) for key, child in value.items()}
         if isinstance(space, Tuple):
-            return tuple(from_observation(*pair) for pair in zip(space, value, strict=True))
+            return tuple(
+                from_observation(child, part) for child, part in zip(space, value, strict=True)
+            )
         start = _start(space)
         if start is not None:
             return value - start
     return value
 
 
-def starts_at_zero(space: Any) -> bool:
+def starts_at_zero(space: Space) -> bool:
     """Whether `from_observation` changes nothing, so that it can be left out."""
     if isinstance(space, Dict):
         return all(map(starts_at_zero, space.values()))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 
 class Outcome(NamedTuple):
@@ -15,19 +16,23 @@ class Outcome(NamedTuple):
     length: int
 
 
-def _outcome(report: Any, row: int | None) -> Outcome | None:
+Outcomes = dict[int, Outcome | None]
+"""By the environment's row in its vector. None means that a last step has ended only a life."""
+
+
+def _outcome(report: object, row: int) -> Outcome | None:
     """An environment may use the key for something else, such as a count of episodes."""
     if not (isinstance(report, Mapping) and "r" in report and "l" in report):
         return None
-    score, length = np.ravel(report["r"]), np.ravel(report["l"])
-    return Outcome(float(score[row or 0]), int(length[row or 0]))
+    return Outcome(float(np.ravel(report["r"])[row]), int(np.ravel(report["l"])[row]))
 
 
-def reported(info: Any) -> Outcome | None:
-    return _outcome(info.get("episode"), None) if isinstance(info, Mapping) else None
+def reported(info: object) -> Outcome | None:
+    """From one environment's `info`."""
+    return _outcome(info.get("episode"), row=0) if isinstance(info, Mapping) else None
 
 
-def reported_in_row(info: Any, row: int) -> Outcome | None:
+def reported_in_row(info: object, row: int) -> Outcome | None:
     """From a vector environment's `info`."""
     if not isinstance(info, Mapping):
         return None
@@ -55,14 +60,15 @@ class Recorder:
 
     def ended_by_reset(self) -> Outcome | None:
         """Follows a reset. Returns the postponed episode, unless it goes on."""
-        unreported, self._unreported = self._unreported, None
+        unreported = self._unreported
+        self._unreported = None
         if unreported and self._read_totals().length < unreported.length:
             return unreported
         return None
 
 
 def note_end(
-    outcomes: dict[int, Outcome | None], row: int, report: Outcome | None, recorder: Recorder | None
+    outcomes: Outcomes, row: int, report: Outcome | None, recorder: Recorder | None
 ) -> None:
     """Adds a last step to a `VectorStep`'s outcomes, unless the sum of its rewards will do."""
     if report or (recorder and recorder.postpones_end()):
@@ -70,6 +76,7 @@ def note_end(
 
 
 def _recorder(has: Callable[[str], bool], read: Callable[[str], Any]) -> Recorder | None:
+    """Knows a recording wrapper by its attributes, which `has` and `read` reach by name."""
     if has("return_queue"):  # Gymnasium's RecordEpisodeStatistics.
         return Recorder(
             lambda: Outcome(float(read("episode_returns")), int(read("episode_lengths")))
@@ -79,25 +86,25 @@ def _recorder(has: Callable[[str], bool], read: Callable[[str], Any]) -> Recorde
     return None
 
 
-def recorder_of(environment: Any) -> Recorder | None:
+def recorder_of(environment: object) -> Recorder | None:
     if not isinstance(environment, gymnasium.Env):
         return None
     return _recorder(environment.has_wrapper_attr, environment.get_wrapper_attr)
 
 
-def recorders_in(vector: Any) -> dict[int, Recorder]:
+def recorders_in(vector: VectorEnv) -> dict[int, Recorder]:
     """Those inside the members of a vector environment, by row."""
     inner = getattr(vector, "unwrapped", vector)
-    if isinstance(inner, gymnasium.vector.SyncVectorEnv):
+    if isinstance(inner, SyncVectorEnv):
         found = [recorder_of(member) for member in inner.envs]
-    elif isinstance(inner, gymnasium.vector.AsyncVectorEnv):
+    elif isinstance(inner, AsyncVectorEnv):
         found = [_recorder_in_process(inner, row) for row in range(inner.num_envs)]
     else:
         found = []
     return {row: recorder for row, recorder in enumerate(found) if recorder}
 
 
-def _recorder_in_process(vector: gymnasium.vector.AsyncVectorEnv, row: int) -> Recorder | None:
+def _recorder_in_process(vector: AsyncVectorEnv, row: int) -> Recorder | None:
     return _recorder(
         lambda name: all(vector.call("has_wrapper_attr", name)),
         lambda name: vector.get_attr(name)[row],

@@ -63,7 +63,7 @@ def dealt(game, cards):
     for card in cards:
         state.apply_action(card)
     game.state = state
-    game._settle()
+    game._deal_and_look()
     return game._observation()
 
 

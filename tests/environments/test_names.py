@@ -20,6 +20,7 @@ def test_a_name_of_two_words_has_its_spellings_too(name):
     ("name", "hint"),
     [
         ("Pogn", "Did you mean Pong"),
+        ("ms_pacmn", "Did you mean MsPacman"),
         ("ALE/Breakot-v5", "Did you mean Breakout"),
         ("cartpole-v1", "Did you mean CartPole-v1"),
         ("no_such_module:Thing-v0", "PYTHONPATH"),
