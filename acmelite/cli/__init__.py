@@ -2,7 +2,8 @@
 
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn
+from types import ModuleType
+from typing import TYPE_CHECKING, NoReturn
 
 from acmelite.cli.commands import exit_after
 
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
 __all__ = ["read_flags", "run_main"]
 
 
-def read_flags(agent: Any) -> "CommandLine":
+def read_flags(agent: ModuleType) -> "CommandLine":
     """The environment, the config and the settings that the flags ask for.
 
     `agent` is an agent's module, such as `acmelite.agents.impala`.
@@ -22,7 +23,7 @@ def read_flags(agent: Any) -> "CommandLine":
     return train.read(agent, sys.argv[1:])
 
 
-def run_main(main: Callable[[], Any]) -> NoReturn:
+def run_main(main: Callable[[], object]) -> NoReturn:
     """Calls `main` and exits. acmelite's errors become short messages, and Ctrl-C is quiet."""
 
     def work() -> None:

@@ -6,7 +6,8 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from types import ModuleType
+from typing import NoReturn
 
 from acmelite.errors import AcmeliteError, ConfigError, Interrupted, SpecError
 from acmelite.system import streams
@@ -17,7 +18,8 @@ usage: acmelite train <agent> [flags]   Train, or resume. Add --help for the fla
        acmelite sweep <agent> [flags]   Train every combination of games, seeds and settings.
        acmelite report DIR...           Write an HTML file about the runs in these folders.
        acmelite doctor                  Check the install, the devices and the cores.
-       acmelite --version"""
+       acmelite --version
+An <agent> is built in, like ppo, or your own: my_module:MyBuilder or path/to/file.py:MyBuilder."""
 
 
 def exit_after(work: Callable[[], int | None]) -> NoReturn:
@@ -26,7 +28,7 @@ def exit_after(work: Callable[[], int | None]) -> NoReturn:
     # Outside a run there is nothing to save, and an import would print a traceback on Ctrl-C.
     signal.signal(signal.SIGINT, lambda number, _: os._exit(128 + number))
     try:
-        code = work() or 0
+        code = work()
     except Interrupted as interruption:
         code = 128 + interruption.signal_number
     except BrokenPipeError:  # As after `| head`.
@@ -35,7 +37,7 @@ def exit_after(work: Callable[[], int | None]) -> NoReturn:
         with contextlib.suppress(OSError):
             print(f"Error: {error}", file=sys.stderr)
         code = 2 if isinstance(error, (ConfigError, SpecError)) else 1
-    if code == 0:
+    if not code:
         sys.exit(0)
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError):
@@ -43,12 +45,25 @@ def exit_after(work: Callable[[], int | None]) -> NoReturn:
     os._exit(code)  # A normal exit would wait for a compilation that is still under way.
 
 
-def _command(name: str) -> Any:
+def _command(name: str) -> ModuleType:
     return importlib.import_module(f"acmelite.cli.{name}")
 
 
+def _with_agent(command: str, arguments: Sequence[str]) -> None:
+    from acmelite import agents
+
+    if not arguments or arguments[0].startswith("-"):
+        raise ConfigError(
+            f"Name the agent first: acmelite {command} {'|'.join(agents.NAMES)}, or one of your "
+            "own as my_module:MyBuilder."
+        )
+    from acmelite.cli import agent_choice
+
+    _command(command).main(agent_choice.find(arguments[0]), arguments[1:])
+
+
 def _dispatch(arguments: Sequence[str]) -> int | None:
-    command, *rest = arguments or ["--help"]
+    command, *rest = arguments if arguments else ["--help"]
     if command in ("-h", "--help", "help"):
         print(_USAGE)
     elif command == "--version":
@@ -58,11 +73,7 @@ def _dispatch(arguments: Sequence[str]) -> int | None:
     elif command == "doctor" and not rest:
         return _command(command).main()
     elif command in ("train", "sweep"):
-        from acmelite import agents
-
-        if not rest or rest[0].startswith("-"):
-            raise ConfigError(f"Name the agent first: acmelite {command} {'|'.join(agents.NAMES)}.")
-        return _command(command).main(agents.named(rest[0]), rest[1:])
+        _with_agent(command, rest)
     elif command in ("evaluate", "report"):
         _command(command).main(rest)
     else:

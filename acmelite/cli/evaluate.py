@@ -10,6 +10,7 @@ from acmelite.config import Config, setting
 from acmelite.errors import ConfigError
 from acmelite.results import cross_play, evaluation
 from acmelite.results.evaluation import Evaluation, EvaluationSettings
+from acmelite.results.wording import counted
 from acmelite.runner import jax_setup
 from acmelite.runner.evaluation import saved_policy
 
@@ -19,14 +20,23 @@ Plays the latest checkpoint. Runs of one turn-based game are also seated with ea
 
 
 @dataclasses.dataclass(frozen=True)
+class _Code(Config):
+    builder: str | None = setting(
+        None,
+        "The run's builder, as my_module:MyBuilder or path/to/file.py:MyBuilder. It gets the run's "
+        "settings. Default: the one that the run names.",
+    )
+
+
+@dataclasses.dataclass(frozen=True)
 class _Output(Config):
     video: str | None = setting(None, "An MP4 file for the first episode. Needs the video extra.")
     json: bool = setting(False, "Print JSON, with every episode's return.")
 
 
 def _describe(result: Evaluation) -> str:
-    count = len(result.returns)
-    lines = [f"Mean return {result.mean_return:.2f} over {count} episode{'s' * (count > 1)}."]
+    episodes = counted(len(result.returns), "episode")
+    lines = [f"Mean return {result.mean_return:.2f} over {episodes}."]
     if result.interval:
         lines[0] += (
             f" Standard error {result.standard_error:.2f}; 95% confidence interval "
@@ -34,7 +44,9 @@ def _describe(result: Evaluation) -> str:
         )
     if result.perfect_share is not None:
         lines.append(f"Perfect games: {result.perfect_share:.1%}.")
-    return "\n".join([*lines, "Protocol:", *(f"  {k}: {v}" for k, v in result.protocol.items())])
+    lines.append("Protocol:")
+    lines += [f"  {name}: {value}" for name, value in result.protocol.items()]
+    return "\n".join(lines)
 
 
 def _table(folders: Sequence[str], results: list[list[Evaluation]]) -> str:
@@ -57,6 +69,22 @@ def _table(folders: Sequence[str], results: list[list[Evaluation]]) -> str:
     return "\n".join(lines)
 
 
+def _print_one(result: Evaluation, output: _Output) -> None:
+    if output.json:
+        print(json.dumps(dataclasses.asdict(result)))
+        return
+    print(_describe(result))
+    if output.video:
+        print(f"The first episode is in {output.video}.")
+
+
+def _print_table(folders: Sequence[str], results: list[list[Evaluation]], output: _Output) -> None:
+    if output.json:
+        print(json.dumps([[dataclasses.asdict(result) for result in row] for row in results]))
+    else:
+        print(_table(folders, results))
+
+
 def main(arguments: Sequence[str]) -> None:
     """Policies act on the CPU, so the GPU is left to whatever is training on it."""
     with jax_setup.cpu_only():
@@ -66,6 +94,7 @@ def main(arguments: Sequence[str]) -> None:
 def _evaluate(arguments: Sequence[str]) -> None:
     flags = Flags()
     flags.add("Evaluation", EvaluationSettings)
+    flags.add("Evaluation", _Code)
     flags.add("Evaluation", _Output)
     flags.add("Atari, as in the run unless given", environments.AtariProtocol)
     texts, folders = flags.parse(arguments, _USAGE, paths=True)
@@ -74,16 +103,13 @@ def _evaluate(arguments: Sequence[str]) -> None:
     values = flags.values(texts)
     settings = EvaluationSettings.from_mapping(values)
     output = _Output.from_mapping(values)
-    stored = [saved_policy.load(folder) for folder in folders]
+    if output.video and len(folders) > 1:
+        raise ConfigError("--video films one run. Name one, or leave it out.")
+    builder = _Code.from_mapping(values).builder
+    stored = [saved_policy.load(folder, builder) for folder in folders]
     protocol = fields_of(environments.AtariProtocol, values)
     environment = evaluation.named_environment(stored[0], **protocol)
     if len(stored) == 1:
-        result = evaluation.of_stored(stored[0], environment, settings, output.video)
-        filmed = f"\nThe first episode is in {output.video}." * bool(output.video)
-        print(json.dumps(dataclasses.asdict(result)) if output.json else _describe(result) + filmed)
-    elif output.video:
-        raise ConfigError("--video films one run. Name one, or leave it out.")
+        _print_one(evaluation.of_stored(stored[0], environment, settings, output.video), output)
     else:
-        results = cross_play.table(stored, environment, settings)
-        plain = [[dataclasses.asdict(result) for result in row] for row in results]
-        print(json.dumps(plain) if output.json else _table(folders, results))
+        _print_table(folders, cross_play.table(stored, environment, settings), output)

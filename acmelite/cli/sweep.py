@@ -4,17 +4,20 @@ import collections
 import contextlib
 import dataclasses
 import itertools
-import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from acmelite import environments
 from acmelite.builder import Builder
 from acmelite.cli import axes, train
+from acmelite.cli.agent_choice import AgentChoice
 from acmelite.cli.flags import Flags, fields_of
 from acmelite.errors import ConfigError, RunError, SpecError
 from acmelite.runner.settings import RunSettings
+from acmelite.runner.storage import builder_settings
+from acmelite.runner.storage.builder_settings import Plain
+from acmelite.runner.storage.formats import as_json
 from acmelite.sweep import coordinator, ledger, slots
 from acmelite.sweep.checks import Checker
 from acmelite.sweep.settings import SweepSettings
@@ -23,7 +26,7 @@ _USAGE = f"""\
 usage: acmelite sweep <agent> --run_dir=DIR [flags of `acmelite train <agent>`]
 Trains every combination of the values that are separated by commas, up to {axes.MOST_RUNS:,} runs:
   acmelite sweep impala --run_dir=sweeps/a --env_name=atari57 --seed=0-2 --lstm_size=0,256"""
-_OWN = {field.name for field in dataclasses.fields(SweepSettings)}
+_SWEEP_FLAGS = {field.name for field in dataclasses.fields(SweepSettings)}
 
 
 class _Variant(NamedTuple):
@@ -57,7 +60,9 @@ def _naming(texts: Mapping[str, str], lists: Mapping[str, Sequence[str]]) -> Ite
         raise type(error)(f"With {varied}: {error} No run was started.") from error
 
 
-def _variants(agent: Any, flags: Flags, lists: Mapping[str, Sequence[str]]) -> list[_Variant]:
+def _variants(
+    agent: AgentChoice, flags: Flags, lists: Mapping[str, Sequence[str]]
+) -> list[_Variant]:
     names = [name for name in lists if name != "seed"]
     varied = [name for name in names if len(lists[name]) > 1 and name != "env_name"]
     variants = []
@@ -66,61 +71,73 @@ def _variants(agent: Any, flags: Flags, lists: Mapping[str, Sequence[str]]) -> l
         label = ",".join(f"{name}={texts[name]}" for name in varied)
         with _naming(texts, lists):
             values = flags.values(texts)
-            builder = agent.BUILDER(train.config_of(agent, values))
-            environment = train.environment_of(agent, values)
+            builder = train.builder_of(agent, values)
+            environment = train.environment_of(agent.env_name, values)
             settings = RunSettings.completed(fields_of(RunSettings, values))
         variants.append(_Variant(texts, label, builder, environment, settings))
     return variants
 
 
-def _expected(variant: _Variant, configured: Builder) -> dict[str, Any]:
-    """What the config.json of each of its runs must say."""
-    config = {
-        **dataclasses.asdict(variant.settings),
+def _expected(agent: AgentChoice, variant: _Variant, configured: Builder) -> dict[str, object]:
+    """What the config.json of each of its runs must say, by the names of the flags."""
+    settings = builder_settings.of(configured)
+    values = {name: as_json(setting.value) for name, setting in settings.items()}
+    for name, given in builder_settings.of(variant.builder).items():
+        if isinstance(given.value, str) and ledger.agrees(values.get(name), given.value):
+            values[name] = given.value  # A schedule stays without the length that its run adds.
+    values |= variant.environment.describe().get("atari", {})
+    values |= dataclasses.asdict(variant.settings)
+    return {name: values[name] for name in variant.texts if name in values} | {
         "agent": configured.name,
-        "hyperparameters": configured.hyperparameters(),
-        "environment": variant.environment.describe(),
+        "builder": agent.named.name if agent.named else None,
+        "env_name": variant.environment.name,
     }
-    recorded = ledger.recorded_flags(json.loads(json.dumps(config)))
-    names = ["agent", "env_name", *variant.texts]
-    return {name: recorded[name] for name in names if name in recorded}
+
+
+class _Plan(NamedTuple):
+    jobs: list[ledger.Job]
+    needs: slots.Needs
 
 
 def _plan(
-    agent: Any, flags: Flags, lists: Mapping[str, Sequence[str]], sweep: SweepSettings
-) -> tuple[list[ledger.Job], slots.Needs]:
-    """Checks every run before any starts, the cheapest checks first. Also says what they need."""
-    seeds = {text: RunSettings(seed=flags.value("seed", text)).seed for text in lists["seed"]}
+    agent: AgentChoice, flags: Flags, lists: Mapping[str, Sequence[str]], sweep: SweepSettings
+) -> _Plan:
+    """Checks every run before any starts, the cheapest checks first."""
+    seeds = {
+        text: RunSettings.from_mapping(flags.values({"seed": text})).seed for text in lists["seed"]
+    }
     variants = _variants(agent, flags, lists)
     folders = [_folder(variant.label, variant.environment.name) for variant in variants]
-    ((folder, count),) = collections.Counter(folders).most_common(1)
-    if count > 1:
-        raise ConfigError(f"The sweep names the runs in {folder} twice. List each value once.")
+    for folder, count in collections.Counter(folders).items():
+        if count > 1:
+            raise ConfigError(f"The sweep names the runs in {folder} twice. List each value once.")
 
-    checker, expected = Checker(sweep), []
+    checker = Checker(sweep)
+    expectations = []
     for variant in variants:
         with _naming(variant.texts, lists):
             configured = checker.check(variant.builder, variant.environment, variant.settings)
-        expected.append(_expected(variant, configured))
+        expectations.append(_expected(agent, variant, configured))
 
     jobs = []
-    for text, seed in seeds.items():  # Every game gets its first seed first.
-        for variant, folder, recorded in zip(variants, folders, expected, strict=True):
-            texts = variant.texts | {"seed": text}
-            arguments = [agent.BUILDER.name, *sorted(flags.argument(*t) for t in texts.items())]
-            jobs.append(ledger.Job(f"{folder}/seed{seed}", arguments, recorded | {"seed": seed}))
-    return jobs, slots.Needs.of([variant.settings for variant in variants])
+    for seed_text, seed in seeds.items():  # Every game gets its first seed first.
+        for variant, folder, expected in zip(variants, folders, expectations, strict=True):
+            texts = variant.texts | {"seed": seed_text}
+            arguments = sorted(flags.argument(name, text) for name, text in texts.items())
+            own_folder = f"{folder}/seed{seed}"
+            jobs.append(ledger.Job(own_folder, [agent.name, *arguments], expected | {"seed": seed}))
+    return _Plan(jobs, slots.Needs.of([variant.settings for variant in variants]))
 
 
-def main(agent: Any, arguments: Sequence[str]) -> None:
-    flags = train.flags_of(agent, without=_OWN)
+def main(agent: AgentChoice, arguments: Sequence[str]) -> None:
+    flags = train.flags_of(agent, without=_SWEEP_FLAGS)
     flags.add("Sweep", SweepSettings)
     texts = flags.parse(arguments, _USAGE).texts
-    settings = SweepSettings(**flags.values(fields_of(SweepSettings, texts)))
-    lists = axes.of(flags, {name: text for name, text in texts.items() if name not in _OWN})
-    jobs, needs = _plan(agent, flags, lists, settings)
+    settings = SweepSettings.from_mapping(flags.values(fields_of(SweepSettings, texts)))
+    run_texts = {name: text for name, text in texts.items() if name not in _SWEEP_FLAGS}
+    jobs, needs = _plan(agent, flags, axes.of(flags, run_texts), settings)
 
-    def read_flags(stored: Sequence[str]) -> dict[str, Any]:
+    def read_flags(stored: Sequence[str]) -> dict[str, Plain]:
         return flags.values(flags.parse(stored).texts)
 
     if failed := coordinator.run(jobs, settings, needs, read_flags, _say):

@@ -1,11 +1,9 @@
 """Finds run directories, and reads what a report needs from them. It never writes to one."""
 
 import dataclasses
-import json
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -15,9 +13,9 @@ from acmelite.runner.monitoring import csv_logs
 from acmelite.runner.monitoring.csv_logs import SHARES
 from acmelite.runner.monitoring.meters import RECENT_EPISODES
 from acmelite.runner.storage import versions
+from acmelite.runner.storage.formats import SWEEP, RunConfig, SummaryRecord, read_json
 from acmelite.runner.storage.run_directory import CONFIG, LOCK, SUMMARY
 
-SWEEP = "sweep.json"
 RATES = ("steps_per_second", "samples_per_insert", "policy_lag")
 
 _CLOCKS = ("actor_steps", "seconds")
@@ -30,8 +28,8 @@ class Run:
     """`training` and `evaluation` have the columns actor_steps, seconds and return."""
 
     name: str
-    config: dict[str, Any]
-    summary: dict[str, Any]
+    config: RunConfig
+    summary: SummaryRecord
     episodes: int
     training: tables.Columns  # The mean of the latest episodes.
     evaluation: tables.Columns  # The mean of each evaluation.
@@ -42,33 +40,22 @@ class Run:
         return str(self.config["environment"]["name"])
 
     @property
-    def protocol(self) -> dict[str, Any] | None:
+    def protocol(self) -> dict[str, float] | None:
         """Of an Atari game."""
         return self.config["environment"].get("atari")
 
     @property
     def frames_per_step(self) -> int:
-        return int((self.protocol or {}).get("frame_skip", 1))
+        return int(self.protocol.get("frame_skip", 1)) if self.protocol else 1
 
     def reached(self, clock: str) -> float:
         logged = [log[clock][-1:] for log in (self.training, self.evaluation, self.progress)]
-        return float(np.concatenate([*logged, [self.summary.get(clock) or 0]]).max())
+        summarised = self.summary.get("seconds" if clock == "seconds" else "actor_steps", 0)
+        return float(np.concatenate([*logged, [summarised]]).max())
 
     def seconds_spent(self) -> dict[str, float]:
         periods = np.diff(self.progress["seconds"], prepend=0)
         return {kind: float(np.nansum(periods * self.progress[f"{kind}_share"])) for kind in SHARES}
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    try:
-        content = json.loads(path.read_bytes())
-        if not isinstance(content, dict):
-            raise ValueError("it holds no object")
-    except FileNotFoundError:
-        return {}
-    except (OSError, ValueError) as error:
-        raise ConfigError(f"Cannot read {path}: {error}. Put the original back.") from error
-    return content
 
 
 def _ends(steps: np.ndarray) -> np.ndarray:
@@ -77,46 +64,62 @@ def _ends(steps: np.ndarray) -> np.ndarray:
 
 
 def _recent_means(log: tables.Columns) -> tables.Columns:
-    ends, sums = _ends(log["actor_steps"]) + 1, np.concatenate([[0], log["return"].cumsum()])
-    if len(ends) > _MOST_POINTS:
-        ends = ends[np.linspace(0, len(ends) - 1, _MOST_POINTS).round().astype(int)]
-    starts = np.maximum(ends - RECENT_EPISODES, 0)
-    means = (sums[ends] - sums[starts]) / (ends - starts)
-    return {clock: log[clock][ends - 1] for clock in _CLOCKS} | {"return": means}
+    """The mean return of the latest episodes, at each count of steps."""
+    stops = _ends(log["actor_steps"]) + 1
+    if len(stops) > _MOST_POINTS:
+        stops = stops[np.linspace(0, len(stops) - 1, _MOST_POINTS).round().astype(int)]
+    starts = np.maximum(stops - RECENT_EPISODES, 0)
+    sums = np.concatenate([[0], log["return"].cumsum()])
+    means = (sums[stops] - sums[starts]) / (stops - starts)
+    return {clock: log[clock][stops - 1] for clock in _CLOCKS} | {"return": means}
 
 
-def _batch_means(log: tables.Columns) -> tables.Columns:
+def _evaluation_means(log: tables.Columns) -> tables.Columns:
+    """The mean return of the episodes that share a count of steps."""
     ends = _ends(log["actor_steps"])
     means = np.diff(log["return"].cumsum()[ends], prepend=0) / np.diff(ends, prepend=-1)
     return {clock: log[clock][ends] for clock in _CLOCKS} | {"return": means}
 
 
-def _read(folder: Path, name: str, notes: list[str]) -> Run | None:
-    # The summary comes first: the logs of a live run are then at least as far as it is.
-    summary, config = read_json(folder / SUMMARY), read_json(folder / CONFIG)
+def _read_config(path: Path) -> RunConfig | None:
+    config = read_json(path)
     if not config:
-        notes.append(f"{name} is left out: it has no {CONFIG}. Has its run started?")
         return None
-    versions.refuse_newer(folder / CONFIG, config.get("format_version"), versions.RUN_FORMAT)
+    versions.refuse_newer(path, config.get("format_version"), versions.RUN_FORMAT)
     fits = all(isinstance(config.get(key), kind) for key, kind in _NEEDED.items())
     if not (fits and "name" in config["environment"]):
-        raise ConfigError(f"{folder / CONFIG} is not as acmelite wrote it. Put the original back.")
-    episodes, evaluations = (
-        tables.read(folder / log, (*_CLOCKS, "return"))
-        for log in (csv_logs.EPISODES, csv_logs.EVALUATIONS)
-    )
+        raise ConfigError(f"{path} is not as acmelite wrote it. Put the original back.")
+    return versions.upgraded_config(config)
+
+
+def _read(folder: Path, name: str, notes: list[str]) -> Run | None:
+    # The summary comes first: the logs of a live run are then at least as far as it is.
+    summary: SummaryRecord = read_json(folder / SUMMARY)
+    config = _read_config(folder / CONFIG)
+    if config is None:
+        notes.append(f"{name} is left out: it has no {CONFIG}. Has its run started?")
+        return None
+    episodes = tables.read(folder / csv_logs.EPISODES, (*_CLOCKS, "return"))
+    evaluations = tables.read(folder / csv_logs.EVALUATIONS, (*_CLOCKS, "return"))
     shares = (f"{kind}_share" for kind in SHARES)
     progress = tables.read(folder / csv_logs.PROGRESS, (*_CLOCKS, *RATES, *shares), gaps=True)
-    count, expected = len(episodes["return"]), summary.get("episodes") or 0
-    if count < expected or (count > expected and summary.get("finished")):
+    logged = len(episodes["return"])
+    expected = summary.get("episodes", 0)
+    if logged < expected or (logged > expected and summary.get("finished")):
         notes.append(
-            f"{name} has {count:,} episodes in its log, and {expected:,} by its summary. Unless it "
-            "is being extended, rows were lost or added: a spreadsheet keeps 1,048,575 at most."
+            f"{name} has {logged:,} episodes in its log, and {expected:,} by its summary. Unless "
+            "it is being extended, rows were lost or added: a spreadsheet keeps 1,048,575 at most."
         )
-    elif not count:
+    elif not logged:
         notes.append(f"{name} has not finished an episode.")
-    curves = _recent_means(episodes), _batch_means(evaluations)
-    return Run(name, versions.upgraded_config(config), summary, count, *curves, progress)
+    training = _recent_means(episodes)
+    return Run(name, config, summary, logged, training, _evaluation_means(evaluations), progress)
+
+
+def _failures(sweep_dir: Path) -> Iterator[str]:
+    for name, entry in read_json(sweep_dir / SWEEP).get("runs", {}).items():
+        if entry.get("error"):
+            yield f"{sweep_dir.name}/{name} failed: {entry['error']}"
 
 
 def _folders(root: Path, seen: set[Path], notes: list[str]) -> Iterator[Path]:
@@ -126,24 +129,26 @@ def _folders(root: Path, seen: set[Path], notes: list[str]) -> Iterator[Path]:
         is_run = csv_logs.EPISODES in files or (
             SWEEP not in files and (LOCK in files or (CONFIG in files and folder == root))
         )
-        if folder.resolve() in seen or is_run:
+        if folder.resolve() in seen:
             children.clear()
-        if folder.resolve() not in seen:
-            seen.add(folder.resolve())
-            if SWEEP in files:
-                for name, entry in read_json(folder / SWEEP).get("runs", {}).items():
-                    if entry.get("error"):
-                        notes.append(f"{folder.name}/{name} failed: {entry['error']}")
-            yield from [folder] * is_run
+            continue
+        seen.add(folder.resolve())
+        if SWEEP in files:
+            notes += _failures(folder)
+        if is_run:
+            children.clear()
+            yield folder
 
 
 def find(roots: Sequence[str], notes: list[str]) -> list[Run]:
     """The runs in and below `roots`, each once. What a reader should know is added to `notes`."""
-    folders, seen = list[Path](), set[Path]()
+    folders: list[Path] = []
+    seen: set[Path] = set()
     for root in (Path(os.path.abspath(Path(root).expanduser())) for root in roots):
         if not root.is_dir():
             raise ConfigError(f"{root} is not a folder. Give run directories, or folders of them.")
-        is_new, found = root.resolve() not in seen, list(_folders(root, seen, notes))
+        is_new = root.resolve() not in seen
+        found = list(_folders(root, seen, notes))
         if is_new and not found:
             notes.append(
                 f"No further run was found in {root.name}."

@@ -13,8 +13,8 @@ from acmelite import launch
 from acmelite.errors import ConfigError
 from acmelite.launch.launchers import ray_cluster, ray_launcher
 from acmelite.launch.supervision.supervisor import SAVING
-from acmelite.results.runs import SWEEP
 from acmelite.runner.storage import run_directory
+from acmelite.runner.storage.formats import SWEEP
 from acmelite.sweep import slots
 from acmelite.sweep.ledger import Job, Ledger, ReadFlags
 from acmelite.sweep.settings import SweepSettings
@@ -23,9 +23,11 @@ from acmelite.system import activity, host, interrupts
 OUTPUT = "output.txt"
 
 _ATTEMPTS = 3  # Of a run whose slot is lost under it.
-# On Linux the run gets SIGTERM, and so saves itself, if its slot is killed.
+# On Linux the run gets SIGTERM, and so saves itself, if its slot is killed. It imports in the
+# order of the sweep's own path, in front of which `python -c` would put the working directory.
 _TRAIN = """\
 import ctypes, signal, sys
+sys.path[:] = filter(None, sys.path)
 signal.signal(signal.SIGINT, signal.SIG_DFL)
 if sys.platform == "linux":
     ctypes.CDLL(None).prctl(1, 15)

@@ -2,41 +2,62 @@
 
 import collections
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from acmelite.errors import ConfigError
-from acmelite.results.runs import SWEEP, read_json
 from acmelite.runner.settings import RunSettings
-from acmelite.runner.storage import atomic, run_directory, versions
+from acmelite.runner.storage import atomic, builder_settings, run_directory, versions
+from acmelite.runner.storage.builder_settings import Plain
+from acmelite.runner.storage.formats import SWEEP, RunConfig, SweepEntry, SweepRecord, read_json
 
-ReadFlags = Callable[[Sequence[str]], dict[str, Any]]
+ReadFlags = Callable[[Sequence[str]], dict[str, Plain]]
 """Gives the values of the flags among the arguments of `acmelite train`."""
 
-_ALWAYS_NAMED = ("agent", "env_name", "seed")
+_ALWAYS_NAMED = ("agent", "builder", "env_name", "seed")
 
 
 class Job(NamedTuple):
     folder: str  # Within the sweep's.
     arguments: list[str]  # Of `acmelite train`, from the agent's name on.
-    expected: dict[str, Any]  # What the arguments decide of `recorded_flags`.
+    expected: dict[str, object]  # What the arguments decide of `recorded_flags`.
+
+
+class _Identity(NamedTuple):
+    """All that the arguments of a run say, except its length."""
+
+    agent: str
+    flags: frozenset[tuple[str, Plain]]
 
 
 class _Asked(NamedTuple):
     """What a list of arguments asks for, however it is spelled."""
 
-    identity: tuple[Any, ...]  # Everything but the length.
+    identity: _Identity
     num_steps: int
 
 
-def recorded_flags(config: Mapping[str, Any]) -> dict[str, Any]:
+def recorded_flags(config: RunConfig) -> dict[str, object]:
     """What a config.json says of the agent and of the flags, by their names."""
+    flags = builder_settings.listed(config["hyperparameters"])
+    record = config.get("builder")
+    if record:
+        flags |= record["unlisted_settings"]
+    flags["builder"] = record["name"] if record else None
     environment = config.get("environment", {})
-    flags = {**config.get("hyperparameters", {}), **environment.get("atari", {})}
+    flags |= environment.get("atari", {})
+    flags["env_name"] = environment.get("name")
     for name in ("agent", "seed", "num_steps", "schedule", "precision"):
         flags[name] = config.get(name)
-    return flags | {"env_name": environment.get("name")}
+    return flags
+
+
+def agrees(recorded: object, expected: object) -> bool:
+    """A schedule without a length, like linear:1:0, agrees with any length that a run gave it."""
+    if isinstance(recorded, str) and isinstance(expected, str) and expected.count(":") == 2:
+        return recorded == expected or recorded.rpartition(":")[0] == expected
+    return recorded == expected
 
 
 def _named_by(folder: str) -> dict[str, str]:
@@ -46,9 +67,10 @@ def _named_by(folder: str) -> dict[str, str]:
 
 class Ledger:
     def __init__(self, sweep_dir: Path, read_flags: ReadFlags) -> None:
-        self._sweep_dir, self._read_flags = sweep_dir, read_flags
+        self._sweep_dir = sweep_dir
+        self._read_flags = read_flags
         self._path = sweep_dir / SWEEP
-        self.runs: dict[str, dict[str, Any]] = {}
+        self.runs: dict[str, SweepEntry] = {}
         if not self._path.exists():
             return
         content = read_json(self._path)
@@ -62,21 +84,23 @@ class Ledger:
         self.runs = runs
 
     def save(self) -> None:
-        content = {"format_version": versions.SWEEP_FORMAT, "runs": self.runs}
+        content = SweepRecord(format_version=versions.SWEEP_FORMAT, runs=self.runs)
         atomic.replace_json(self._path, content)
 
     def record(self, job: Job, finished: bool, error: str | None) -> None:
-        self.runs[job.folder] = {"arguments": job.arguments, "finished": finished, "error": error}
+        self.runs[job.folder] = SweepEntry(arguments=job.arguments, finished=finished, error=error)
         self.save()
 
     def _asked(self, arguments: Sequence[str]) -> _Asked:
-        values = self._read_flags(arguments[1:])
-        num_steps = values.pop("num_steps", RunSettings.num_steps)
-        return _Asked((arguments[0], *sorted(values.items())), num_steps)
+        agent, *flags = arguments
+        values = self._read_flags(flags)
+        length = {"num_steps": values.pop("num_steps", RunSettings.num_steps)}
+        num_steps = RunSettings.from_mapping(length).num_steps
+        return _Asked(_Identity(agent, frozenset(values.items())), num_steps)
 
     def _last_asked(self, folder: str) -> _Asked | None:
         """None if the folder is new, or if its entry does not say what ran there."""
-        arguments = self.runs.get(folder, {}).get("arguments")
+        arguments = self.runs[folder].get("arguments") if folder in self.runs else None
         if not arguments or any("-flagfile" in argument for argument in arguments):
             return None  # The first release stored the file's name, and not what was in it.
         try:
@@ -92,7 +116,7 @@ class Ledger:
 
     def place(self, jobs: Sequence[Job]) -> list[Job]:
         """A run keeps its folder when the sweep grows, or takes more steps. No two share one."""
-        earlier: dict[Any, list[tuple[int, str]]] = collections.defaultdict(list)
+        earlier: dict[_Identity, list[tuple[int, str]]] = collections.defaultdict(list)
         for folder in self.runs:
             if asked := self._last_asked(folder):
                 earlier[asked.identity].append((asked.num_steps, folder))
@@ -122,7 +146,8 @@ class Ledger:
         return [
             f"{name}={recorded[name]}, not {job.expected[name]}"
             for name in names
-            if name in recorded and name in job.expected and recorded[name] != job.expected[name]
+            if name in recorded and name in job.expected
+            if not agrees(recorded[name], job.expected[name])
         ]
 
     def mismatch(self, job: Job) -> str | None:
@@ -146,7 +171,8 @@ class Ledger:
             )
 
     def is_done(self, job: Job) -> bool:
-        then, now = self._last_asked(job.folder), self._asked(job.arguments)
+        then = self._last_asked(job.folder)
+        now = self._asked(job.arguments)
         if then is None or then.identity != now.identity or then.num_steps < now.num_steps:
             return False
         has_summary = (self._sweep_dir / job.folder / run_directory.SUMMARY).exists()

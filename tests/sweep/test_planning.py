@@ -5,12 +5,12 @@ import json
 import pytest
 
 from acmelite import agents, environments
-from acmelite.cli import sweep, train
+from acmelite.cli import agent_choice, sweep, train
 from acmelite.errors import ConfigError, RunError, SpecError
 from acmelite.runner.settings import RunSettings
 from tests.commands import contents, read_json
 
-DQN = agents.named("dqn")
+DQN = agent_choice.find("dqn")
 
 
 class Sweeps:

@@ -3,15 +3,24 @@
 import os
 import warnings
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from acmelite import agents, environments, specs
 from acmelite.builder import Builder
 from acmelite.errors import ConfigError
 from acmelite.runner import jax_setup
 from acmelite.runner.settings import RunSettings
-from acmelite.runner.storage import checkpoints, identity
+from acmelite.runner.storage import (
+    builder_names,
+    builder_settings,
+    checkpoints,
+    differences,
+    identity,
+)
+from acmelite.runner.storage.formats import RunConfig, as_json
 from acmelite.trees import Tree
+
+_MOST_CHANGES_NAMED = 3
 
 
 class Stored(NamedTuple):
@@ -20,16 +29,16 @@ class Stored(NamedTuple):
     builder: Builder
     spec: specs.EnvironmentSpec
     params: Tree
-    config: dict[str, Any]
+    config: RunConfig
     actor_steps: int
-    part: dict[str, Any]  # The checkpoint's whole policy part.
+    part: dict[str, Tree]  # The checkpoint's whole policy part.
 
 
-def environment_of(config: dict[str, Any], **changes: Any) -> environments.EnvironmentFactory:
+def environment_of(config: RunConfig, **changes: object) -> environments.EnvironmentFactory:
     """A run's environment, if the run was given it by name. `changes` are to the Atari protocol."""
     described = config["environment"]
     rules = described.get("atari", {}) | changes
-    if not config.get("code", {}).get("own_environment"):
+    if not ("code" in config and config["code"]["own_environment"]):
         made = environments.make(described["name"], environments.AtariProtocol.from_mapping(rules))
         if made.name == described["name"]:  # Otherwise the name only resembles that of another.
             return made.resuming(described)
@@ -44,35 +53,85 @@ def local_compute() -> jax_setup.Compute:
     return jax_setup.choose(RunSettings(), lambda _: None)
 
 
-def _rebuilt(config: dict[str, Any]) -> Builder:
-    if config["agent"] in agents.NAMES and not config.get("code", {}).get("own_agent"):
-        module = agents.named(config["agent"])
-        builder = module.BUILDER(module.CONFIG.from_mapping(config["hyperparameters"]))
-        made = builder.hyperparameters()
-        if all(made.get(name) == value for name, value in config["hyperparameters"].items()):
-            return builder
-    raise ConfigError(
-        f"This run of {config['agent']} used code of your own, which a run directory does not "
-        "store. Pass the same builder: load_policy(run_dir, builder) or evaluate(run_dir, "
-        "builder), in Python."
-    )
+def _built_in(config: RunConfig) -> Builder | None:
+    """The run's builder, if it is one of acmelite's with nothing but plain settings."""
+    has_own_code = "code" in config and config["code"]["own_agent"]
+    if has_own_code or config["agent"] not in agents.NAMES:
+        return None
+    module = agents.named(config["agent"])
+    stored = config["hyperparameters"]
+    builder: Builder = module.BUILDER(module.CONFIG.from_mapping(stored))
+    made = builder.hyperparameters()
+    return builder if all(made.get(name) == value for name, value in stored.items()) else None
 
 
-def load(run_dir: str | os.PathLike[str], builder: Builder | None = None) -> Stored:
+def _with_stored_settings(builder: Builder, config: RunConfig) -> Builder:
+    """A builder that was found by its name, with the values that the run's flags gave it."""
+    stored = builder_settings.listed(config["hyperparameters"])
+    if "builder" in config:
+        stored |= config["builder"]["unlisted_settings"]
+    # Code is recorded by its name. A setting that agrees with the record is therefore left alone.
+    changed = {
+        name: stored[name]
+        for name, setting in builder_settings.of(builder).items()
+        if name in stored and stored[name] != as_json(setting.value)
+    }
+    return builder_settings.replaced(builder, changed)
+
+
+def _by_recorded_name(config: RunConfig, run_dir: Path) -> Builder:
+    record = config.get("builder")
+    if record is None or record["name"] is None:
+        raise ConfigError(
+            f"This run of {config['agent']} used code of your own, which a run directory does not "
+            "store. Pass the same builder: load_policy(run_dir, builder) or evaluate(run_dir, "
+            "builder) in Python, or --builder=my_module:MyBuilder to `acmelite evaluate`."
+        )
+    name = record["name"]
+    environment = config["environment"]["name"]
+    try:
+        named = builder_names.from_run(name, record["folder"], run_dir, environment)
+    except ConfigError as error:
+        raise ConfigError(
+            f"{run_dir} was trained with {name}. {error}\nYou can also name the builder yourself: "
+            "add --builder=path/to/file.py:Name to `acmelite evaluate`, or pass it as `builder` in "
+            "Python."
+        ) from None
+    return _with_stored_settings(named.builder, config)
+
+
+def _own_builder(given: Builder | str | None, config: RunConfig, run_dir: Path) -> Builder:
+    if given is None:
+        return _by_recorded_name(config, run_dir)
+    if isinstance(given, str):
+        return _with_stored_settings(builder_names.from_user(given).builder, config)
+    if not isinstance(given, Builder):
+        raise ConfigError(
+            f"builder={given!r} is not valid. It must be a builder, such as MyBuilder(), or a name "
+            "like 'my_module:MyBuilder'."
+        )
+    return given
+
+
+def load(run_dir: str | os.PathLike[str], builder: Builder | str | None = None) -> Stored:
+    """A builder that is given by its name, or not at all, gets the run's settings."""
     path = Path(run_dir).expanduser()
     checkpoint = checkpoints.latest(path, warnings.warn, only="policy")
     if checkpoint is None:
         raise ConfigError(f"{path} holds no checkpoint. Give the --run_dir of a run.")
-    stored, config = checkpoint.read("policy"), checkpoint.manifest["config"]
-    spec = specs.environment_from_data(stored["spec"])
-    is_given = builder is not None
-    builder = identity.as_stored(builder or _rebuilt(config), str(path)).configure(spec)
-    if is_given and (changes := identity.builder_changes(config, builder)):
+    config = checkpoint.manifest["config"]
+    built_in = _built_in(config) if builder is None else None
+    found = built_in if built_in else _own_builder(builder, config, path)
+
+    part = checkpoint.read("policy")
+    spec = specs.environment_from_data(part["spec"])
+    configured = identity.resuming(found, config).lasting(config["num_steps"]).configure(spec)
+    changes = [] if built_in else differences.of_builder(config, configured)
+    if changes:
         warnings.warn(
             f"This builder is not the one that {path} was trained with "
-            f"({'; '.join(changes[:3])}), so its policy may act differently.",
+            f"({'; '.join(changes[:_MOST_CHANGES_NAMED])}), so its policy may act differently.",
             stacklevel=3,
         )
-    return Stored(
-        builder, spec, stored["params"], config, checkpoint.manifest["actor_steps"], stored
-    )
+    actor_steps = checkpoint.manifest["actor_steps"]
+    return Stored(configured, spec, part["params"], config, actor_steps, part)

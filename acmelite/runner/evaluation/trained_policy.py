@@ -115,7 +115,14 @@ class TrainedPolicy:
 
 
 def load_policy(
-    run_dir: str | os.PathLike[str], builder: Builder | None = None, *, seed: int = 0
+    run_dir: str | os.PathLike[str], builder: Builder | str | None = None, *, seed: int = 0
 ) -> TrainedPolicy:
-    """The policy of the run's latest whole checkpoint. The run may still be going."""
+    """The policy of the run's latest whole checkpoint. The run may still be going.
+
+    Args:
+      run_dir: the run.
+      builder: needed only if the run was started from Python with code of your own, or if its
+        builder's module has moved. A name like "my_module:MyBuilder" gets the run's settings.
+      seed: decides the policy's random choices.
+    """
     return TrainedPolicy(load(run_dir, builder), seed)

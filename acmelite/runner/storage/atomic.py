@@ -6,7 +6,6 @@ import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from acmelite.errors import RunError
 
@@ -44,7 +43,7 @@ def sync_directory(path: Path) -> None:
         os.close(descriptor)
 
 
-def replace_json(path: Path, content: Any) -> None:
+def replace_json(path: Path, content: object) -> None:
     """A reader sees the old content or the new, never a part."""
     temporary = path.with_name(f".{path.name}.partial")
     with writing(path):

@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import json
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ import safetensors.numpy
 
 from acmelite.errors import ConfigError
 from acmelite.runner.storage import atomic, versions
+from acmelite.runner.storage.formats import Manifest, PartRecord
 from acmelite.system import activity, interrupts
 from acmelite.trees import Tree
 from acmelite.wire import codec
@@ -25,7 +26,8 @@ _PARTIAL = ".partial"
 
 def _encode(tree: Tree) -> bytes:
     skeleton, arrays = codec.split(tree)
-    tensors, exotic = {}, {}
+    tensors = {}
+    exotic = {}  # The dtype and shape of each array that is stored as bytes.
     for index, array in enumerate(arrays):
         if array.dtype.kind not in "biuf" or array.dtype.isbuiltin != 1:  # Such as bfloat16.
             exotic[str(index)] = array.dtype.name, array.shape
@@ -47,7 +49,7 @@ def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def _seal(manifest: dict[str, Any]) -> str:
+def _checksum(manifest: Mapping[str, object]) -> str:
     content = {key: value for key, value in manifest.items() if key != "sha256"}
     return _digest(json.dumps(content, sort_keys=True).encode())
 
@@ -55,7 +57,7 @@ def _seal(manifest: dict[str, Any]) -> str:
 @dataclasses.dataclass(frozen=True)
 class Checkpoint:
     path: Path
-    manifest: dict[str, Any]
+    manifest: Manifest
 
     def read(self, part: str) -> Tree:
         return _decode((self.path / f"{part}.safetensors").read_bytes())
@@ -73,13 +75,13 @@ class _DamagedError(Exception):
 
 def _open(path: Path, only: str | None) -> Checkpoint:
     try:
-        manifest = json.loads((path / MANIFEST).read_bytes())
+        manifest: Manifest = json.loads((path / MANIFEST).read_bytes())
         versions.refuse_newer(path, manifest["format_version"], versions.RUN_FORMAT)
     except ConfigError:
         raise
     except (OSError, ValueError, TypeError, KeyError) as error:
         raise _DamagedError(f"{MANIFEST} cannot be read") from error
-    if manifest.get("sha256") != _seal(manifest):
+    if manifest.get("sha256") != _checksum(manifest):
         raise _DamagedError(f"{MANIFEST} fails its checksum")
     for part, facts in manifest["parts"].items():
         if only not in (None, part):
@@ -97,7 +99,8 @@ def _open(path: Path, only: str | None) -> Checkpoint:
             )
         if _digest(data) != facts["sha256"]:
             raise _DamagedError(f"{name} fails its checksum")
-    return Checkpoint(path, manifest | {"config": versions.upgraded_config(manifest["config"])})
+    manifest["config"] = versions.upgraded_config(manifest["config"])
+    return Checkpoint(path, manifest)
 
 
 def stored(run_dir: Path) -> list[Path]:
@@ -131,29 +134,42 @@ def latest(
     return None
 
 
+def _write_part(folder: Path, name: str, tree: Tree) -> PartRecord:
+    activity.switch("saving a checkpoint")  # Each part starts the timeout anew.
+    data = _encode(tree)
+    atomic.write_durably(folder / f"{name}.safetensors", data)
+    return PartRecord(bytes=len(data), sha256=_digest(data))
+
+
 class Writer:
     """Deletes only its own checkpoints and their ancestors, so never one that was found damaged."""
 
     def __init__(self, run_dir: Path, keep: int, resumed: Checkpoint | None) -> None:
-        self._run_dir, self._folder, self._keep = run_dir, run_dir / FOLDER, keep
+        self._run_dir = run_dir
+        self._folder = run_dir / FOLDER
+        self._keep = keep
         self._lineage = [*resumed.manifest["ancestors"], resumed.path.name] if resumed else []
 
-    def write(self, facts: dict[str, Any], parts: Iterable[tuple[str, Tree]]) -> Path:
-        """The checkpoint appears whole, by one rename, or not at all."""
+    def write(self, facts: Mapping[str, Any], parts: Iterable[tuple[str, Tree]]) -> Path:
+        """The checkpoint appears whole, by one rename, or not at all.
+
+        `facts` are the manifest's `actor_steps` and `config`.
+        """
         number = max((int(path.name) + 1 for path in stored(self._run_dir)), default=0)
-        path, partial = self._folder / f"{number:06}", self._folder / _PARTIAL
-        manifest = {"format_version": versions.RUN_FORMAT, **facts, "ancestors": self._lineage}
-        manifest["parts"] = {}
+        path = self._folder / f"{number:06}"
+        partial = self._folder / _PARTIAL
         with atomic.writing(path):
             shutil.rmtree(partial, ignore_errors=True)
             try:
                 partial.mkdir(parents=True)
-                for part, tree in parts:
-                    activity.switch("saving a checkpoint")  # Only a stuck part times out.
-                    data = _encode(tree)
-                    atomic.write_durably(partial / f"{part}.safetensors", data)
-                    manifest["parts"][part] = {"bytes": len(data), "sha256": _digest(data)}
-                manifest["sha256"] = _seal(manifest)
+                records = {name: _write_part(partial, name, tree) for name, tree in parts}
+                manifest = {
+                    "format_version": versions.RUN_FORMAT,
+                    **facts,
+                    "ancestors": self._lineage,
+                    "parts": records,
+                }
+                manifest["sha256"] = _checksum(manifest)
                 atomic.write_durably(partial / MANIFEST, json.dumps(manifest, indent=2).encode())
                 atomic.sync_directory(partial)
                 partial.rename(path)

@@ -3,35 +3,29 @@
 import argparse
 import contextlib
 import dataclasses
-import enum
 import functools
-import hashlib
 import inspect
 import itertools
-import math
-import numbers
 import os
 import re
 import sys
-import sysconfig
 import types
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from acmelite import trees
 from acmelite.builder import Builder
 from acmelite.config import Config, name_of, recorded
-from acmelite.experience import Episode
-from acmelite.runner.storage import bytecode
+from acmelite.runner.storage import authorship, bytecode, fingerprints
+from acmelite.runner.storage.authorship import is_built_in, is_library_code, is_users
+from acmelite.runner.storage.fingerprints import digest
 
-_DEEPEST = 12
+_DEEPEST = 24  # A schedule inside a chain of optimisers lies about 15 deep.
 _MOST_ENTRIES = 16  # A longer collection is recorded as one digest.
 _MOST_VISITS = 50_000
-_LONGEST_TEXT = 200
 _SECRET = re.compile(r"token|secret|password|api_?key", re.IGNORECASE)
 _SPECIAL_METHODS = "__init__", "__post_init__", "__call__"
 _NAMESPACES = argparse.Namespace, types.SimpleNamespace
@@ -40,55 +34,49 @@ _COLLECTIONS = Mapping, list, tuple, set, frozenset
 REGISTRATION = "registration "  # Starts the values that a Gymnasium id was registered with.
 
 
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
-
-
-def is_built_in(code: Any) -> bool:
-    return str(getattr(code, "__module__", "")).partition(".")[0] == "acmelite"
-
-
-def _is_users(code: Any) -> bool:
-    """Whether it is of a script or of a module that can be edited, and not of a library."""
-    is_module = isinstance(code, types.ModuleType)
-    name = code.__name__ if is_module else str(getattr(code, "__module__", ""))
-    if name.partition(".")[0] in {"acmelite", *sys.stdlib_module_names} - {"__main__"}:
-        return False
-    file = getattr(sys.modules.get(name), "__file__", None) or ""
-    return not file.startswith((sysconfig.get_path("purelib"), sysconfig.get_path("platlib")))
-
-
-def _is_library_code(value: Any) -> bool:
-    kinds = type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType
-    return isinstance(value, kinds) and not _is_users(value)
-
-
-def _plain(value: Any) -> Any:
-    """A single value as JSON, or NotImplemented."""
-    if isinstance(value, enum.Enum):
-        return str(value)
-    if value is None or isinstance(value, bool):
-        return value
-    if isinstance(value, numbers.Integral):
-        return int(value)
-    if isinstance(value, numbers.Real):
-        return float(value) if math.isfinite(value) else str(value)
-    if isinstance(value, (str, bytes, range, os.PathLike, gymnasium.Space)):
-        return str(value) if len(str(value)) <= _LONGEST_TEXT else _digest(value)
-    if hasattr(type(value), "__array__"):
-        with contextlib.suppress(TypeError, ValueError, RuntimeError):
-            if not (array := np.asarray(value)).dtype.hasobject:
-                content = hashlib.sha256(array.tobytes()).hexdigest()[:16]
-                return f"{array.dtype}{list(array.shape)} {content}"
-    return NotImplemented
-
-
-def _attributes(value: Any) -> dict[str, Any]:
+def _attributes(value: object) -> dict[str, object]:
     slots = (name for kind in type(value).__mro__ for name in vars(kind).get("__slots__", ()))
     held = {name: getattr(value, name) for name in slots if hasattr(value, name)}
-    return {
-        name: x for name, x in (held | getattr(value, "__dict__", {})).items() if name[:2] != "__"
-    }
+    held |= getattr(value, "__dict__", {})
+    return {name: each for name, each in held.items() if not name.startswith("__")}
+
+
+def _is_record(value: object) -> bool:
+    return dataclasses.is_dataclass(value) or isinstance(value, _NAMESPACES)
+
+
+def _holds_code(value: object) -> bool:
+    """An optax optimiser, for one, is a tuple of functions."""
+    if isinstance(value, tuple):
+        return any(map(callable, value))
+    return callable(value) or isinstance(value, (Builder, Config))
+
+
+def _is_flax_module(value: object) -> bool:
+    linen = sys.modules.get("flax.linen")
+    return linen is not None and isinstance(value, linen.Module)
+
+
+def _captured(function: types.FunctionType) -> dict[str, object]:
+    variables = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # The variable may not have been set.
+            variables[name] = cell.cell_contents
+    return variables
+
+
+def _defaults(function: types.FunctionType) -> dict[str, object]:
+    parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
+    return {each.name: each.default for each in parameters if each.default is not each.empty}
+
+
+def _may_be_filled_by(function: types.FunctionType, value: object) -> bool:
+    """Whether it is a collection that the function may change as it runs."""
+    if str(function.__module__).startswith("optax."):
+        return False  # Its functions are pure, and its joined schedules keep their parts in lists.
+    if isinstance(value, dict):
+        return bytecode.assigns_items(function.__code__)
+    return isinstance(value, (list, set))
 
 
 class _Place(NamedTuple):
@@ -107,6 +95,11 @@ class _Place(NamedTuple):
         return _Place(path, is_certain, None, self.depth + 1)
 
 
+class _Finding(NamedTuple):
+    place: _Place
+    value: object
+
+
 class Survey:
     """Walks from a builder or an environment to whatever a user has put into it.
 
@@ -116,9 +109,9 @@ class Survey:
 
     def __init__(self) -> None:
         self.has_own_code = False
-        self._found: list[tuple[_Place, Any]] = []
+        self._found: list[_Finding] = []
         self._attributes_read: set[str] = set()
-        self._seen: dict[int, Any] = {}  # They are kept, so that no id is used twice.
+        self._seen: dict[int, object] = {}  # They are kept, so that no id is used twice.
         self._visits = 0
 
     def _is_certain(self, place: _Place) -> bool:
@@ -129,36 +122,42 @@ class Survey:
     @property
     def values(self) -> dict[str, Any]:
         return {
-            place.path: _digest(value) if _SECRET.search(place.path) else value
+            place.path: digest(value) if _SECRET.search(place.path) else value
             for place, value in self._found
             if self._is_certain(place)
         }
 
     @property
     def sources(self) -> dict[str, str]:
-        return {place.path: _digest(x) for place, x in self._found if not self._is_certain(place)}
+        return {
+            place.path: digest(value) for place, value in self._found if not self._is_certain(place)
+        }
 
-    def add(self, value: Any, path: str, is_certain: bool = True) -> None:
+    def add(self, value: object, path: str, is_certain: bool = True) -> None:
         self._visit(value, _Place(path, is_certain))
 
-    def _visit(self, value: Any, place: _Place) -> None:
+    def _note(self, place: _Place, value: object) -> None:
+        self._found.append(_Finding(place, value))
+
+    def _visit(self, value: object, place: _Place) -> None:
         self._visits += 1
         if place.depth > _DEEPEST or self._visits > _MOST_VISITS:
             return
         try:
             self._look_into(value, place)
         except Exception:  # A user's object may raise anything when it is asked for an attribute.
-            self._found.append((place, type(value).__name__))
+            self._note(place, type(value).__name__)
 
-    def _look_into(self, value: Any, place: _Place) -> None:
-        if (plain := _plain(value)) is not NotImplemented:
+    def _look_into(self, value: object, place: _Place) -> None:
+        if leaf := fingerprints.leaf(value):
             is_path = isinstance(value, os.PathLike)  # Often that of a log, with the time in it.
-            self._found.append((place.below("", not is_path), plain))
-            return self._visit_if_registered(value, place)
+            self._note(place.below("", is_certain=not is_path), leaf.recorded)
+            self._visit_if_registered(value, place)
+            return
         if isinstance(value, (type, types.FunctionType)) and not is_built_in(value):
             self.has_own_code = True
-            if not _is_users(value):  # A user's own is known by what it does.
-                self._found.append((place, name_of(value)))
+            if not is_users(value):  # A user's own is known by what it does.
+                self._note(place, name_of(value))
         if id(value) in self._seen or isinstance(value, types.ModuleType):
             return
         if not isinstance(value, (tuple, frozenset)):
@@ -176,8 +175,8 @@ class Survey:
         else:
             self._visit_object(value, place)
 
-    def _visit_collection(self, value: Any, place: _Place) -> None:
-        entries: Iterable[tuple[Any, Any]] = enumerate(value)
+    def _visit_collection(self, value: Collection[object], place: _Place) -> None:
+        entries: Iterable[tuple[object, object]] = enumerate(value)
         if isinstance(value, Mapping):
             entries = value.items()
         elif isinstance(value, (set, frozenset)):
@@ -186,116 +185,129 @@ class Survey:
         for key, entry in itertools.islice(entries, _MOST_VISITS):
             self._visit(entry, place.below(f"[{recorded(key)!r}]"))
         if len(value) > _MOST_ENTRIES:
-            inside, self._found = self._found[start:], self._found[:start]
-            for is_certain, suffix in ((True, "[...]"), (False, "[...] state")):
-                if own := sorted(
-                    (x.path, repr(y)) for x, y in inside if x.is_certain == is_certain
-                ):
-                    self._found.append((place.below(suffix, is_certain), _digest(len(value), own)))
+            self._condense(start, place, len(value))
 
-    def _visit_partial(self, value: "functools.partial[Any]", place: _Place) -> None:
+    def _condense(self, start: int, place: _Place, entry_count: int) -> None:
+        """Replaces the findings from `start` on with one digest of values and one of sources."""
+        inside = self._found[start:]
+        del self._found[start:]
+        for is_certain, suffix in ((True, "[...]"), (False, "[...] state")):
+            alike = sorted(
+                (finding.place.path, repr(finding.value))
+                for finding in inside
+                if finding.place.is_certain == is_certain
+            )
+            if alike:
+                self._note(place.below(suffix, is_certain), digest(entry_count, alike))
+
+    def _visit_partial(self, value: "functools.partial[object]", place: _Place) -> None:
         self._visit(value.func, place.below(""))
-        given = {f".args[{index}]": x for index, x in enumerate(value.args)}
-        for name, argument in (given | {f".{key}": x for key, x in value.keywords.items()}).items():
+        arguments = {f".args[{index}]": each for index, each in enumerate(value.args)}
+        arguments |= {f".{keyword}": each for keyword, each in value.keywords.items()}
+        for suffix, argument in arguments.items():
             # A built-in function's other arguments follow from the environment's name.
             if isinstance(argument, EnvSpec) or not is_built_in(value.func):
-                self._visit(argument, place.below(name))
+                self._visit(argument, place.below(suffix))
 
-    def _visit_object(self, value: Any, place: _Place) -> None:
+    def _visit_object(self, value: object, place: _Place) -> None:
         kind = type(value)
-        is_record = dataclasses.is_dataclass(value) or isinstance(value, _NAMESPACES)
         if isinstance(value, types.MethodType):
             self._visit(value.__func__, place.below(""))
             self._visit(value.__self__, place.below(".self", is_certain=False))
-        elif isinstance(value, (staticmethod, classmethod, property)):
-            self._visit(value.fget if isinstance(value, property) else value.__func__, place)
+        elif isinstance(value, property):
+            self._visit(value.fget, place)
+        elif isinstance(value, (staticmethod, classmethod)):
+            self._visit(value.__func__, place)
         elif isinstance(value, np.random.Generator):
             self._visit(value.bit_generator.state, place.below("", is_certain=False))
         elif is_built_in(kind) or isinstance(value, (Builder, Config)):
             self._visit(kind, place.below(""))
             # Their plain settings are recorded by `hyperparameters` and by `describe`.
             for name, held in _attributes(value).items():
-                if callable(held) or isinstance(held, (Builder, Config)):
+                if _holds_code(held):
                     self._visit(held, place.below(f".{name}"))
-        elif is_record or _is_users(kind):
+        elif _is_flax_module(value) and dataclasses.is_dataclass(value):
             self._visit(kind, place.below(""))
-            is_read_here = _is_users(kind) or isinstance(value, _NAMESPACES)
+            # Its other attributes are Flax's own, such as a count of the modules made so far.
+            for field in dataclasses.fields(value):
+                if field.name != "parent":
+                    self._visit(getattr(value, field.name), place.below(f".{field.name}"))
+        elif _is_record(value) or is_users(kind):
+            self._visit(kind, place.below(""))
+            is_read_by_own_code = is_users(kind) or isinstance(value, _NAMESPACES)
             for name, held in _attributes(value).items():
-                below = place.below(f".{name}", is_certain=is_record)
-                self._visit(held, below._replace(attribute=name) if is_read_here else below)
+                below = place.below(f".{name}", is_certain=_is_record(value))
+                self._visit(held, below._replace(attribute=name) if is_read_by_own_code else below)
         else:
             self._visit(getattr(value, "__wrapped__", kind), place.below(""))
 
-    def _visit_function(self, function: Any, place: _Place) -> None:
+    def _visit_function(self, function: types.FunctionType, place: _Place) -> None:
         if is_built_in(function):
             return
-        code, captured = function.__code__, {}
-        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            with contextlib.suppress(ValueError):  # The variable may not have been set.
-                captured[name] = cell.cell_contents
-        if _is_users(function):
-            parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
-            captured |= {p.name: p.default for p in parameters if p.default is not p.empty}
-            self._attributes_read |= bytecode.all_attributes_read(code)
-            self._found.append((place.below("", is_certain=False), bytecode.instructions(code)))
-            for constant in bytecode.constants(code):
-                self._visit_if_registered(constant, place)
-            for name in sorted(bytecode.names(code) & function.__globals__.keys()):
-                value = function.__globals__[name]
-                if not (name.startswith("__") or _is_library_code(value)):
-                    self._visit_variable(code, name, value, place.elsewhere(name))
-        for name, value in captured.items():
-            # The code may fill such a collection as it runs.
-            may_change = isinstance(value, (list, set)) or (
-                isinstance(value, dict) and bytecode.assigns_items(code)
-            )
-            self._visit_variable(code, name, value, place.below(f".{name}", not may_change))
+        if authorship.is_library_wrapper(function):
+            self._visit(inspect.unwrap(function), place)
+            return
+        code = function.__code__
+        variables = _captured(function)
+        if is_users(function):
+            variables |= _defaults(function)
+            self._visit_body(function, place)
+        for name, value in variables.items():
+            below = place.below(f".{name}", is_certain=not _may_be_filled_by(function, value))
+            self._visit_variable(code, name, value, below)
 
-    def _visit_variable(self, code: types.CodeType, name: str, value: Any, place: _Place) -> None:
+    def _visit_body(self, function: types.FunctionType, place: _Place) -> None:
+        """Its instructions, and the constants and global variables that they use."""
+        code = function.__code__
+        self._attributes_read |= bytecode.all_attributes_read(code)
+        self._note(place.below("", is_certain=False), bytecode.instructions(code))
+        for constant in bytecode.constants(code):
+            self._visit_if_registered(constant, place)
+        for name in sorted(bytecode.names(code) & function.__globals__.keys()):
+            value = function.__globals__[name]
+            if not (name.startswith("__") or is_library_code(value)):
+                self._visit_variable(code, name, value, place.elsewhere(name))
+
+    def _visit_variable(
+        self, code: types.CodeType, name: str, value: object, place: _Place
+    ) -> None:
         """Of a module or an object of settings, only what the code reads from it."""
-        is_record = dataclasses.is_dataclass(value) or isinstance(value, _NAMESPACES)
-        has_parts = is_record or isinstance(value, types.ModuleType)
+        has_parts = _is_record(value) or isinstance(value, types.ModuleType)
         read = bytecode.attributes_read(code, name) if has_parts else None
-        if read is None or isinstance(value, (type, Builder, Config)):
-            return self._visit(value, place)
-        if not _is_library_code(value):
+        if read is None or isinstance(value, (type, Builder, Config)) or _is_flax_module(value):
+            self._visit(value, place)
+        elif not is_library_code(value):
             for attribute in sorted(read):
                 self._visit(getattr(value, attribute, None), place.below(f".{attribute}"))
 
     def _visit_class(self, kind: type, place: _Place) -> None:
-        for ancestor in filter(_is_users, kind.__mro__):
+        for ancestor in filter(is_users, kind.__mro__):
             for name, member in vars(ancestor).items():
                 if name in _SPECIAL_METHODS or not name.startswith(("__", "_abc_")):
                     self._visit(member, place.elsewhere(f"{ancestor.__name__}.{name}"))
 
-    def _visit_if_registered(self, value: Any, place: _Place) -> None:
+    def _visit_if_registered(self, value: object, place: _Place) -> None:
         if isinstance(value, str) and value in gymnasium.registry:
             self._visit(gymnasium.registry[value], place.elsewhere(value))
 
     def _visit_registration(self, spec: EnvSpec, place: _Place) -> None:
         """An environment that is found by its id, however it is implemented."""
-        had_own_code, maker = self.has_own_code, spec.entry_point
+        had_own_code = self.has_own_code
+        maker: object = spec.entry_point
         if isinstance(maker, str):
             module, _, name = maker.partition(":")
             maker = getattr(sys.modules.get(module), name, None)
-        if maker is not None and _is_users(maker):
+        if maker is not None and is_users(maker):
             self._visit(maker, place.elsewhere(f"{spec.id}.entry_point"))
         given = {**spec.kwargs, "max_episode_steps": spec.max_episode_steps}
         self._visit(given, place.elsewhere(REGISTRATION + spec.id, is_certain=True))
         self.has_own_code = had_own_code
 
 
-def survey(value: Any, name: str) -> Survey:
+def survey(value: object, name: str) -> Survey:
     found = Survey()
     found.add(value, name)
     return found
-
-
-def digest_of(episodes: Sequence[Episode]) -> str:
-    digest = hashlib.sha256(repr([len(episode.actions) for episode in episodes]).encode())
-    for leaf in trees.leaves(episodes):
-        digest.update(np.asarray(leaf).tobytes())
-    return digest.hexdigest()[:16]
 
 
 def has_own_code(builder: Builder) -> bool:

@@ -8,22 +8,25 @@ import json
 import os
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from acmelite.errors import ConfigError
 from acmelite.runner.monitoring import csv_logs
-from acmelite.runner.storage import checkpoints, identity, versions
+from acmelite.runner.storage import checkpoints, differences, versions
 from acmelite.system import interrupts
 
-CONFIG, SUMMARY, NODES = "config.json", "summary.json", "nodes.json"
+CONFIG = "config.json"
+SUMMARY = "summary.json"
+NODES = "nodes.json"
 LOCK = ".lock"
 
 _LOCK_PATIENCE_SECONDS = 1.0  # A run that was just killed may not have let go yet.
 
 
 def new_path(agent: str, environment: str, seed: int) -> Path:
+    """Makes a folder in runs/ that no other run has, even one that starts in the same second."""
     name = re.sub(r"[^\w.-]+", "_", f"{agent}-{environment}-seed{seed}")
     stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
     for count in itertools.count():
@@ -118,14 +121,20 @@ def _check_own(path: Path, has_checkpoint: bool) -> None:
         )
 
 
+class Resumption(NamedTuple):
+    checkpoint: checkpoints.Checkpoint | None  # None if the run is new.
+    changes: list[str]  # How this run differs from the checkpoint's.
+
+
 def resumable(
-    path: Path, config: dict[str, Any], allow_changes: bool, notify: Callable[[str], None]
-) -> tuple[checkpoints.Checkpoint | None, list[str]]:
+    path: Path, config: Mapping[str, Any], allow_changes: bool, notify: Callable[[str], None]
+) -> Resumption:
     """The checkpoint to go on from, if any, and how this run differs from it. Writes nothing."""
     checkpoint = checkpoints.latest(path, notify)
     _check_own(path, checkpoint is not None)
     if checkpoint is None:
-        return None, []
+        return Resumption(None, [])
     for name in csv_logs.NAMES:
         csv_logs.check_header(path / name)
-    return checkpoint, identity.changes(path, checkpoint, config, allow_changes)
+    stored = checkpoint.manifest["config"]
+    return Resumption(checkpoint, differences.at_resume(path, stored, config, allow_changes))

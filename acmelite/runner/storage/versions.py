@@ -1,11 +1,13 @@
 """The versions of the stored formats, and an older config as the current version has it."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from acmelite import trees, turns
 from acmelite.errors import ConfigError
+from acmelite.runner.storage.formats import RunConfig
 
 RUN_FORMAT = 2  # Of checkpoints and run directories.
 SWEEP_FORMAT = 1
@@ -64,7 +66,7 @@ def _has_encoding_setting(hyperparameters: dict[str, Any]) -> bool:
     return "torso" in hyperparameters or (isinstance(inner, dict) and _has_encoding_setting(inner))
 
 
-def upgraded_config(config: dict[str, Any]) -> dict[str, Any]:
+def upgraded_config(config: RunConfig) -> RunConfig:
     """With the settings that its format did not record, at the values that its runs had."""
     if config.get("format_version") != 1:
         return config
@@ -75,7 +77,7 @@ def upgraded_config(config: dict[str, Any]) -> dict[str, Any]:
     return config | {"hyperparameters": hyperparameters}
 
 
-def records_own_spaces(config: dict[str, Any]) -> bool:
+def records_own_spaces(config: RunConfig) -> bool:
     """Whether the run's stored specs have the offsets and dtypes of the environment's spaces."""
     return config.get("format_version") != 1
 
@@ -86,7 +88,7 @@ def _with_values_for_type_names(then: Any, now: Any) -> Any:
     return now if isinstance(then, str) and then in _TYPE_NAMES else then
 
 
-def comparable(stored: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
+def comparable(stored: RunConfig, now: Mapping[str, Any]) -> RunConfig:
     """Format 1 recorded a builder's own plain fields by their types, so any value matches them."""
     if stored["format_version"] != 1:
         return stored
