@@ -15,7 +15,10 @@ from acmelite.trees import Tree
 __all__ = ["Builder", "Feed", "Learner", "Policy", "Rollout", "SlicedStep"]
 
 Metrics = Mapping[str, Array]
+PolicyOutput = tuple[Tree, Tree, Tree]
+"""The action, the extras to store with it, and the next carry."""
 LearnerOutput = tuple[Tree, Array | None, Metrics]
+"""The next state or the gradients, the items' new priorities if any, and the metrics."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +31,7 @@ class Rollout(Config):
     policy_lag: int = setting(1, "Rounds by which the actors' parameters trail.", minimum=0)
     record_carry: bool = setting(True, "Whether items hold the policy's state. Episodes need not.")
     priority_period: int = setting(1, "Learner steps whose priorities arrive together.", minimum=1)
+    timed_batches: bool = setting(False, "Whether the learner gets a TimedBatch, for schedules.")
 
     @property
     def num_environments(self) -> int:
@@ -45,7 +49,7 @@ class Policy(NamedTuple):
     with the action.
     """
 
-    act: Callable[[Tree, Tree, PolicyInput, Array], tuple[Tree, Tree, Tree]]
+    act: Callable[[Tree, Tree, PolicyInput, Array], PolicyOutput]
     initial_carry: Callable[[int], Tree] = lambda batch_size: ()
 
 
@@ -98,11 +102,11 @@ class Builder(abc.ABC):
         return self
 
     def resuming(self, hyperparameters: Mapping[str, Any]) -> "Builder":
-        """Before `configure`: the builder with the defaults that a stored run was begun with."""
+        """Before `configure`: the builder whose unset settings are those of a stored run."""
         return self
 
     def lasting(self, actor_steps: int) -> "Builder":
-        """Before `configure`: the builder whose schedules without a length take this one."""
+        """After `resuming`: the builder whose schedules without a length take this one."""
         return self
 
     def for_evaluation(self) -> "Builder":
@@ -115,6 +119,10 @@ class Builder(abc.ABC):
 
     def describe_inputs(self, spec: EnvironmentSpec) -> list[str]:
         """Which encoder each array of the observation gets. A run prints it."""
+        return []
+
+    def describe_schedules(self) -> list[str]:
+        """After `configure`: how settings change over the run. A run prints it."""
         return []
 
     def describe_evaluation(self) -> str:

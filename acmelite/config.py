@@ -1,5 +1,6 @@
 """Frozen dataclasses whose fields carry their meaning and their limits. Flags derive from them."""
 
+import copy
 import dataclasses
 import enum
 import hashlib
@@ -9,17 +10,28 @@ import os
 import types
 import typing
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
+from acmelite import schedules
 from acmelite.errors import ConfigError
+from acmelite.experience import Array, Batch, TimedBatch
 
 ConfigT = TypeVar("ConfigT", bound="Config")
 
-_ACCEPTED: dict[type, tuple[Any, str]] = {
-    bool: (bool, "true or false"),
-    int: (numbers.Integral, "a whole number"),
-    float: (numbers.Real, "a number"),
-    str: (str, "text"),
+AUTO: Any = None
+"""The default of a setting that the builder fills in. A configured builder has none left."""
+
+
+class _PlainType(NamedTuple):
+    accepts: type
+    description: str
+
+
+_PLAIN_TYPES: dict[type, _PlainType] = {
+    bool: _PlainType(bool, "true or false"),
+    int: _PlainType(numbers.Integral, "a whole number"),
+    float: _PlainType(numbers.Real, "a number"),
+    str: _PlainType(str, "text"),
 }
 _LONGEST_RECORDED_ARRAY = 16
 
@@ -34,17 +46,28 @@ def setting(
     choices: Sequence[str] = (),
 ) -> Any:
     """A field of a `Config`."""
-    limits = {"minimum": minimum, "above": above, "maximum": maximum, "choices": choices}
-    return dataclasses.field(default=default, metadata={"meaning": meaning, **limits})
+    metadata = {
+        "meaning": meaning,
+        "minimum": minimum,
+        "above": above,
+        "maximum": maximum,
+        "choices": choices,
+    }
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+def _declarations(config: type, name: str) -> "list[dataclasses.Field[object]]":
+    """The field as the class declares it, and then as each of its ancestors does."""
+    fields = (vars(kind).get("__dataclass_fields__", {}) for kind in config.__mro__)
+    return [own[name] for own in fields if name in own]
 
 
 def field_metadata(config: type, name: str) -> Mapping[str, Any]:
     """A field's meaning and limits. A subclass that only changes the default inherits them."""
-    fields = (vars(kind).get("__dataclass_fields__", {}).get(name) for kind in config.__mro__)
-    return next((field.metadata for field in fields if field and field.metadata), {})
+    return next((field.metadata for field in _declarations(config, name) if field.metadata), {})
 
 
-def name_of(code: Any) -> str | None:
+def name_of(code: object) -> str | None:
     """A name for a user's function or class that stays the same from one process to the next."""
     code = getattr(code, "func", code)
     return None if code is None else str(getattr(code, "__name__", type(code).__name__))
@@ -71,21 +94,30 @@ def recorded(value: Any) -> Any:
     return name_of(value)
 
 
-def _digest(array: Any) -> str:
+def _digest(array: Array) -> str:
     return f"{array.dtype}{list(array.shape)} {hashlib.sha256(array.tobytes()).hexdigest()[:16]}"
 
 
 def field_types(config: type) -> dict[str, tuple[Any, ...]]:
-    """The alternatives in each field's annotation."""
-    hints = typing.get_type_hints(config)
-    unions = typing.Union, types.UnionType
-    return {
-        name: typing.get_args(hint) if typing.get_origin(hint) in unions else (hint,)
-        for name, hint in hints.items()
-    }
+    """The alternatives in each field's annotation. A setting that can be `AUTO` also takes None."""
+    found = {}
+    for name, hint in typing.get_type_hints(config).items():
+        is_union = typing.get_origin(hint) in (typing.Union, types.UnionType)
+        kinds = typing.get_args(hint) if is_union else (hint,)
+        can_be_auto = any(field.default is AUTO for field in _declarations(config, name))
+        if can_be_auto and type(None) not in kinds:
+            kinds += (type(None),)
+        found[name] = kinds
+    return found
 
 
-def _requirement(value: Any, limits: Mapping[str, Any]) -> str | None:
+def takes_schedule(kinds: Sequence[object]) -> bool:
+    """Whether a field with these `field_types` is annotated as `Scheduled`."""
+    return all(kind in kinds for kind in typing.get_args(schedules.Scheduled))
+
+
+def _requirement(value: float | str, limits: Mapping[str, Any]) -> str | None:
+    """What the value must be and is not, or None if it is within the limits."""
     if isinstance(value, str):
         choices = limits.get("choices")
         return f"one of {', '.join(choices)}" if choices and value not in choices else None
@@ -100,30 +132,56 @@ def _requirement(value: Any, limits: Mapping[str, Any]) -> str | None:
     return None
 
 
+def _checked_ramp(text: str, limits: Mapping[str, Any]) -> str:
+    ramp = schedules.parse(text)
+    requirement = _requirement(ramp.start, limits) or _requirement(ramp.end, limits)
+    if requirement:
+        raise ConfigError(f"Its start and its end must be {requirement}.")
+    return str(ramp)
+
+
+def _checked(value: Any, kinds: Sequence[Any], limits: Mapping[str, Any]) -> Any:
+    """The value in the field's own type. Only numbers, truth values and text are checked."""
+    if value is None and type(None) in kinds:
+        return value
+    if isinstance(value, str) and takes_schedule(kinds):
+        return _checked_ramp(value, limits)
+    plain = [kind for kind in kinds if kind in _PLAIN_TYPES]
+    takes_other_types = bool(set(kinds) - {*plain, type(None)})
+    is_code = callable(value)
+    is_collection = isinstance(value, (tuple, list, dict)) and not takes_schedule(kinds)
+    if not plain or (takes_other_types and (is_code or is_collection)):
+        return value
+    for kind in plain:
+        is_accepted: bool = isinstance(value, _PLAIN_TYPES[kind].accepts)
+        if is_accepted:
+            requirement = _requirement(value, limits)
+            if requirement:
+                raise ConfigError(f"It must be {requirement}.")
+            return kind(value)
+    if takes_schedule(kinds):
+        raise ConfigError("It must be a number or a schedule.")
+    descriptions = [_PLAIN_TYPES[kind].description for kind in plain]
+    raise ConfigError(f"It must be {' or '.join(descriptions)}.")
+
+
 @dataclasses.dataclass(frozen=True)
 class Config:
     """Checks every field against its annotation and its limits."""
 
+    actor_settings: ClassVar[tuple[str, ...]] = ()
+    """The `Scheduled` settings that the policy reads. Their functions count actor steps."""
+
     def __post_init__(self) -> None:
         annotations = field_types(type(self))
         for field in dataclasses.fields(self):
-            value, kinds = getattr(self, field.name), annotations[field.name]
-            if value is None and type(None) in kinds:
-                continue
-            plain = [kind for kind in kinds if kind in _ACCEPTED]
-            is_code_or_collection = callable(value) or isinstance(value, (tuple, list, dict))
-            takes_more = set(kinds) - {*plain, type(None)}
-            if not plain or (takes_more and is_code_or_collection):
-                continue
-            matches = [kind for kind in plain if isinstance(value, _ACCEPTED[kind][0])]
-            if matches:
-                requirement = _requirement(value, field_metadata(type(self), field.name))
-            else:
-                requirement = " or ".join(_ACCEPTED[kind][1] for kind in plain)
-            if requirement:
-                raise ConfigError(f"{field.name}={value!r} is not valid. It must be {requirement}.")
-            if matches:
-                object.__setattr__(self, field.name, matches[0](value))
+            value = getattr(self, field.name)
+            limits = field_metadata(type(self), field.name)
+            try:
+                checked = _checked(value, annotations[field.name], limits)
+            except ConfigError as error:
+                raise ConfigError(f"{field.name}={value!r} is not valid. {error}") from None
+            object.__setattr__(self, field.name, checked)
 
     @classmethod
     def from_mapping(cls: type[ConfigT], values: Mapping[str, Any]) -> ConfigT:
@@ -132,6 +190,79 @@ class Config:
         return cls(**{name: value for name, value in values.items() if name in names})
 
     def with_defaults(self: ConfigT, defaults: Mapping[str, Any]) -> ConfigT:
-        """A copy in which the fields that are None take their value from `defaults`."""
-        unset = {name: value for name, value in defaults.items() if getattr(self, name) is None}
-        return dataclasses.replace(self, **unset)
+        """A config in which the fields that are `AUTO` take their value from `defaults`."""
+        unset = {name: value for name, value in defaults.items() if getattr(self, name) is AUTO}
+        return dataclasses.replace(self, **unset) if unset else self
+
+    def scheduled_settings(self) -> dict[str, schedules.Scheduled]:
+        """The settings that change over the run."""
+        annotations = field_types(type(self))
+        values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return {
+            name: value
+            for name, value in values.items()
+            if takes_schedule(annotations[name]) and (isinstance(value, str) or callable(value))
+        }
+
+    def ramps(self) -> dict[str, schedules.Ramp]:
+        """The schedules that are written as text."""
+        settings = self.scheduled_settings().items()
+        return {name: schedules.parse(text) for name, text in settings if isinstance(text, str)}
+
+    def with_ramps_lasting(self: ConfigT, actor_steps: int) -> ConfigT:
+        """A copy in which the ramps without a length have this one."""
+        changes = {
+            name: str(ramp.lasting(max(actor_steps, 1)))
+            for name, ramp in self.ramps().items()
+            if ramp.actor_steps is None
+        }
+        return dataclasses.replace(self, **changes) if changes else self
+
+    def with_ramps_as_stored(self: ConfigT, stored: Mapping[str, Any]) -> ConfigT:
+        """A copy in which the ramps without a length have the one that a stored run gave them."""
+        changes = {}
+        for name, ramp in self.ramps().items():
+            stored_ramp = schedules.ramp_in(stored.get(name))
+            if stored_ramp and ramp.actor_steps is None:
+                changes[name] = str(ramp.lasting(stored_ramp.actor_steps))
+        return dataclasses.replace(self, **changes) if changes else self
+
+    def require_ramp_lengths(self) -> None:
+        for name, ramp in self.ramps().items():
+            if ramp.actor_steps is None:
+                raise ConfigError(
+                    f"{name}='{ramp}' lasts as long as the run, whose length is not known here. "
+                    f"Give num_steps, or add the actor steps, as in '{ramp}:100000'."
+                )
+
+    def describe_schedules(self) -> list[str]:
+        """A sentence for each ramp, so that a user who extends a run sees that it has ended."""
+        return [
+            f"{name} goes from {ramp.start:g} to {ramp.end:g} over the first "
+            f"{ramp.actor_steps:,} steps ({ramp.kind}), and then stays at {ramp.end:g}."
+            for name, ramp in self.ramps().items()
+        ]
+
+    def scheduled_values(self, batch: Batch | TimedBatch) -> dict[str, Array]:
+        """The value of each schedule at the time of the batch."""
+        values = {}
+        for name, schedule in self.scheduled_settings().items():
+            if not isinstance(batch, TimedBatch):
+                raise ConfigError(
+                    f"{name} is a schedule, so batches must tell the time. Let make_rollout "
+                    "return a Rollout with timed_batches=True."
+                )
+            actor_steps = batch.actor_steps[0]
+            function_steps = actor_steps if name in self.actor_settings else batch.learner_steps[0]
+            value = schedules.value_at(schedule, actor_steps, function_steps)
+            if getattr(value, "shape", ()) != () or not hasattr(value, "__float__"):
+                raise ConfigError(f"The schedule of {name} must return one number, not {value!r}.")
+            values[name] = value
+        return values
+
+    def at(self: ConfigT, batch: Batch | TimedBatch) -> ConfigT:
+        """For a loss: the config with each schedule's value at the time of the batch."""
+        current = copy.copy(self)
+        for name, value in self.scheduled_values(batch).items():
+            object.__setattr__(current, name, value)  # A traced value cannot be checked.
+        return current

@@ -106,3 +106,14 @@ class Batch(NamedTuple):
     probability: Array  # With which the item was drawn.
     table_size: Array
     key: Array  # One random key per item.
+
+
+class TimedBatch(NamedTuple):
+    """A `Batch` for an agent with schedules. All its items have the same two counts."""
+
+    data: Tree
+    probability: Array
+    table_size: Array
+    key: Array
+    actor_steps: Array  # The run's steps when the batch was drawn, as float32.
+    learner_steps: Array  # The learner's steps before this one.

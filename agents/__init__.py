@@ -1,12 +1,11 @@
 """The agents, one module each, which names its `CONFIG`, `BUILDER`, `PRESETS` and `ENV_NAME`."""
 
-import difflib
 import importlib
 import sys
 from types import ModuleType
 
 from acmelite.agents import _moved
-from acmelite.errors import ConfigError
+from acmelite.errors import ConfigError, did_you_mean
 
 sys.meta_path.append(_moved.Finder())
 
@@ -16,7 +15,6 @@ NAMES = ("impala", "ppo", "dqn", "r2d2", "sac", "d4pg", *TEAM_NAMES)
 
 def named(name: str) -> ModuleType:
     if name.lower() not in NAMES:
-        nearest = difflib.get_close_matches(name.lower(), NAMES, n=1)
-        hint = f"Did you mean {nearest[0]}? " if nearest else ""
+        hint = did_you_mean(name.lower(), NAMES)
         raise ConfigError(f"There is no agent {name!r}. {hint}The agents are: {', '.join(NAMES)}.")
     return importlib.import_module(f"acmelite.agents.{name.lower()}")

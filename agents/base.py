@@ -1,65 +1,38 @@
-"""What the agents share: settings, defaults that follow from the specs, and gradient descent."""
+"""What the agents share: defaults that follow from the specs, encoders, and gradient descent."""
 
 import copy
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 
-from acmelite import specs, trees, turns
+from acmelite import schedules, specs, trees, turns
 from acmelite.agents.common import actions as action_kinds
-from acmelite.builder import Builder, Learner, Metrics, Rollout, SlicedStep
-from acmelite.config import Config, name_of, recorded, setting
+from acmelite.agents.common.settings import AgentConfig
+from acmelite.builder import Builder, Learner, LearnerOutput, Metrics, Rollout, SlicedStep
+from acmelite.config import name_of, recorded
 from acmelite.errors import SpecError
 from acmelite.experience import Array, Batch
 from acmelite.networks import encodings, torsos
 from acmelite.trees import Tree
 
-__all__ = ["AgentBuilder", "AgentConfig", "State", "periodic", "polyak"]
+if TYPE_CHECKING:
+    import optax
+    from typing_extensions import Self
 
-Objective = Callable[[Tree, Tree, Batch], tuple[Array, tuple[Array | None, Metrics]]]
-"""`(params, target, batch) -> (loss, (priorities, metrics))`. The loss is a mean over items."""
+__all__ = ["AgentBuilder", "AgentConfig", "Loss", "State", "periodic", "polyak"]
 
+Defaults = Mapping[str, float | str]
+
+_SHARED_DEFAULTS: Defaults = {
+    "learning_rate": 1e-3,
+    "settle_steps": 0,
+    "observation_encoding": "auto",
+    "max_abs_reward": 0.0,
+}
 _FRAMES_PER_SLICE = {"nature": 40, "resnet": 20}  # So that activations stay in a core's cache.
-
-
-@dataclasses.dataclass(frozen=True)
-class AgentConfig(Config):
-    """A field left at None follows from the specs: see the builder's two tables of defaults."""
-
-    torso: str | None = setting(None, "What encodes images.", choices=tuple(torsos.IMAGE_TORSOS))
-    hidden_size: int = setting(64, "Units in each layer that encodes vectors.", minimum=1)
-    num_groups: int = setting(4, "Groups of environments: the most actors of use.", minimum=1)
-    group_size: int = setting(8, "Environments that step together in a group.", minimum=1)
-    unroll_length: int = setting(20, "Steps that a group takes per round.", minimum=1)
-    policy_lag: int = setting(1, "Rounds by which the actors' parameters trail.", minimum=0)
-    batch_size: int = setting(8, "Items in a learner step.", minimum=1)
-    slice_size: int | None = setting(None, "Items per gradient slice on a CPU.", minimum=1)
-    error_buffer: float | None = setting(None, "Samples that the ratio may be off by.", above=0)
-    discount: float = setting(0.99, "Discount per step.", minimum=0, maximum=1)
-    max_abs_reward: float | None = setting(
-        None, "Clip rewards to this; 0 for no clip. It is 1 on Atari.", minimum=0
-    )
-    optimizer: str = setting(
-        "adam", "The optimiser.", choices=("adam", "rmsprop", "centered_rmsprop")
-    )
-    learning_rate: float | None = setting(None, "The optimiser's step size.", minimum=0)
-    decay_steps: int = setting(
-        0, "Learner steps over which the learning rate falls to zero; 0 keeps it.", minimum=0
-    )
-    optimizer_epsilon: float = setting(1e-5, "Added to the optimiser's denominator.", above=0)
-    max_gradient_norm: float = setting(0.5, "Clip gradients to this; 0 for no clip.", minimum=0)
-    _: dataclasses.KW_ONLY
-    settle_steps: int | None = setting(
-        None, "Learner steps after which the learning rate is a third; 0 keeps it.", minimum=0
-    )
-    observation_encoding: str | None = setting(
-        None,
-        "With basic, MultiDiscrete is not one-hot, and only channels-last uint8 is an image.",
-        choices=("auto", "basic"),
-    )
 
 
 class State(NamedTuple):
@@ -69,6 +42,25 @@ class State(NamedTuple):
     steps: Array
 
 
+class LossDetails(NamedTuple):
+    priorities: Array | None  # [B], or None if they stay as they are.
+    metrics: Metrics
+
+
+class Loss(NamedTuple):
+    """What an objective returns, in the form that `jax.value_and_grad` takes with `has_aux`."""
+
+    value: Array  # A mean over the items of the batch.
+    details: LossDetails
+
+    @classmethod
+    def of(cls, value: Array, metrics: Metrics, priorities: Array | None = None) -> "Loss":
+        return cls(value, LossDetails(priorities, metrics))
+
+
+Objective = Callable[[Tree, Tree, Batch], Loss]
+"""`(params, target, batch) -> Loss`"""
+
 Follow = Callable[[State, Metrics], Tree]
 """The next target, from the state after a step and that step's metrics."""
 
@@ -77,8 +69,9 @@ def periodic(period: int) -> Follow:
     """Copies the parameters that the target has, every `period` learner steps."""
 
     def follow(state: State, _: Metrics) -> Tree:
-        due, params = state.steps % period == 0, {key: state.params[key] for key in state.target}
-        return jax.tree.map(lambda new, old: jnp.where(due, new, old), params, state.target)
+        is_due = state.steps % period == 0
+        params = {key: state.params[key] for key in state.target}
+        return jax.tree.map(lambda new, old: jnp.where(is_due, new, old), params, state.target)
 
     return follow
 
@@ -93,23 +86,6 @@ def polyak(rate: float) -> Follow:
     return follow
 
 
-def _optimizer(config: Any, steps: Array = 0) -> Any:
-    import optax
-
-    rate, epsilon = config.learning_rate, config.optimizer_epsilon
-    if config.settle_steps:
-        rate *= jnp.where(steps < config.settle_steps, 1, 1 / 3)
-    if config.decay_steps:
-        rate = optax.linear_schedule(rate, 0, config.decay_steps)
-    descent = {
-        "adam": optax.adam(rate, eps=epsilon),
-        "rmsprop": optax.rmsprop(rate, decay=0.99, eps=epsilon),
-        "centered_rmsprop": optax.rmsprop(rate, decay=0.95, eps=epsilon, centered=True),
-    }[config.optimizer]
-    norm = config.max_gradient_norm
-    return optax.chain(optax.clip_by_global_norm(norm) if norm else optax.identity(), descent)
-
-
 ConfigT = TypeVar("ConfigT", bound=AgentConfig)
 
 
@@ -122,55 +98,80 @@ class AgentBuilder(Builder, Generic[ConfigT]):
     """
 
     config: ConfigT
-    encoder: Callable[[Tree], Any] | None = dataclasses.field(default=None, kw_only=True)
+    encoder: Callable[[Tree], torsos.Encode] | None = dataclasses.field(default=None, kw_only=True)
 
     actions: ClassVar[action_kinds.Actions] = action_kinds.DISCRETE
-    image_defaults: ClassVar[Mapping[str, Any]] = {}
-    vector_defaults: ClassVar[Mapping[str, Any]] = {}
-    kept_on_resume: ClassVar[tuple[str, ...]] = ("observation_encoding", "max_abs_reward")
-    """Unless they are given, a resumed run takes these settings from the stored run."""
+    image_defaults: ClassVar[Defaults] = {}
+    vector_defaults: ClassVar[Defaults] = {}
 
     _samples = True  # False in a greedy copy. It is no field, as it is no hyperparameter.
 
-    def resuming(self, hyperparameters: Mapping[str, Any]) -> Any:
-        stored = {name: hyperparameters.get(name) for name in self.kept_on_resume}
-        return dataclasses.replace(self, config=self.config.with_defaults(stored))
+    def with_settings(self, **settings: Any) -> "Self":
+        """A copy with these fields of the config changed."""
+        return dataclasses.replace(self, config=dataclasses.replace(self.config, **settings))
 
-    def configure(self, spec: specs.EnvironmentSpec) -> Any:
+    def tuned_defaults(self, spec: specs.EnvironmentSpec) -> Defaults:
+        """This agent's table of defaults for this kind of environment."""
+        if self._sees_images(spec):
+            return {"torso": "nature", **self.image_defaults}
+        return {"torso": "mlp", **self.vector_defaults}
+
+    def default_settings(self, spec: specs.EnvironmentSpec) -> Defaults:
+        """The value, in this environment, of each setting that is left at `AUTO`."""
+        defaults = {**_SHARED_DEFAULTS, "error_buffer": 0.0}
+        if spec.is_atari:
+            defaults["max_abs_reward"] = 1.0
+        defaults |= self.tuned_defaults(spec)
+        if "learning_rate" in self.config.scheduled_settings():
+            defaults |= {"settle_steps": 0, "decay_steps": 0}  # They would bend the schedule.
+        return defaults
+
+    def resuming(self, hyperparameters: Mapping[str, Any]) -> "Self":
+        tuned = {**_SHARED_DEFAULTS, **self.image_defaults, **self.vector_defaults}
+        stored = {
+            name: hyperparameters[name]
+            for name, default in tuned.items()
+            if _is_recorded_whole(hyperparameters.get(name), default)
+        }
+        config = self.config.with_defaults(stored).with_ramps_as_stored(hyperparameters)
+        return dataclasses.replace(self, config=config)
+
+    def lasting(self, actor_steps: int) -> "Self":
+        return dataclasses.replace(self, config=self.config.with_ramps_lasting(actor_steps))
+
+    def configure(self, spec: specs.EnvironmentSpec) -> "Self":
         action_kinds.require(self.name, self.actions, spec)
-        if any(map(encodings.is_image, trees.leaves(self.encoder_spec(spec)))):
-            config = self.config.with_defaults(self.image_defaults)
-            config = config.with_defaults({"torso": "nature"})
-        elif self.config.torso in (None, "mlp"):
-            config = self.config.with_defaults(self.vector_defaults)
-            config = config.with_defaults({"torso": "mlp"})
-        else:
+        config = self.config.with_defaults(self.default_settings(spec))
+        config.require_ramp_lengths()
+        if config.torso != "mlp" and not self._sees_images(spec):
             side = encodings.SMALLEST_SIDE
             raise SpecError(
-                f"torso={self.config.torso} needs an image of {side}x{side} or more, but "
+                f"torso={config.torso} needs an image of {side}x{side} or more, but "
                 f"observation is {specs.describe(spec.agent_observation)}. Use torso=mlp."
             )
-        config = config.with_defaults(
-            {
-                "learning_rate": 1e-3,
-                "settle_steps": 0,
-                "observation_encoding": "auto",
-                "max_abs_reward": 1.0 if spec.is_atari else 0.0,
-            }
-        )
-        filled = dataclasses.replace(self, config=config)
-        frames, size = _FRAMES_PER_SLICE.get(str(config.torso)), config.batch_size
-        if frames:
-            size = max(frames // filled.make_feeds(spec)[0].adder.frames_per_item, 1)
-        return dataclasses.replace(self, config=filled.config.with_defaults({"slice_size": size}))
+        slice_size = dataclasses.replace(self, config=config)._default_slice_size(spec)
+        return dataclasses.replace(self, config=config.with_defaults({"slice_size": slice_size}))
+
+    def _sees_images(self, spec: specs.EnvironmentSpec) -> bool:
+        return any(map(encodings.is_image, trees.leaves(self.encoder_spec(spec))))
+
+    def _default_slice_size(self, spec: specs.EnvironmentSpec) -> int:
+        if self.config.torso not in _FRAMES_PER_SLICE:
+            return self.config.batch_size
+        frames_per_item = self.make_feeds(spec)[0].adder.frames_per_item
+        return max(_FRAMES_PER_SLICE[self.config.torso] // frames_per_item, 1)
 
     def hyperparameters(self) -> dict[str, Any]:
-        own = (field.name for field in dataclasses.fields(self) if field.name != "config")
-        return recorded(self.config) | {key: recorded(getattr(self, key)) for key in own}
+        return recorded(self.config) | recorded(self._fields_beside_config())
+
+    def _fields_beside_config(self) -> dict[str, Any]:
+        names = [field.name for field in dataclasses.fields(self) if field.name != "config"]
+        return {name: getattr(self, name) for name in names}
 
     def make_rollout(self) -> Rollout:
         given = {name: value for name, value in vars(self.config).items() if value is not None}
-        return Rollout.from_mapping(given)
+        has_schedules = bool(self.config.scheduled_settings())
+        return Rollout.from_mapping(given | {"timed_batches": has_schedules})
 
     def encoder_spec(self, spec: specs.EnvironmentSpec) -> Tree:
         """The spec of the observation, with the encoding that the config asks for."""
@@ -190,19 +191,49 @@ class AgentBuilder(Builder, Generic[ConfigT]):
             for name, leaf in trees.named_leaves(self.encoder_spec(spec), "observation")
         ]
 
-    def _without_sampling(self) -> Any:
+    def describe_schedules(self) -> list[str]:
+        return self.config.describe_schedules()
+
+    def _without_sampling(self) -> "Self":
         builder = copy.copy(self)
         object.__setattr__(builder, "_samples", False)
         return builder
 
     def make_encoder(
         self, spec: specs.EnvironmentSpec, activation: torsos.Torso = jnp.tanh, layers: int = 2
-    ) -> Any:
+    ) -> torsos.Encode:
         """A new encoder. Call it inside a Haiku transform."""
         if self.encoder:
             return self.encoder(self.encoder_spec(spec))
-        images, sizes = torsos.IMAGE_TORSOS[str(self.config.torso)], [self.config.hidden_size]
-        return torsos.Encoder(self.encoder_spec(spec), images, sizes * layers, activation)
+        image_torso = torsos.IMAGE_TORSOS[self.config.torso]
+        sizes = [self.config.hidden_size] * layers
+        return torsos.Encoder(self.encoder_spec(spec), image_torso, sizes, activation)
+
+    def make_update_rule(
+        self, learning_rate: "optax.ScalarOrSchedule"
+    ) -> "optax.GradientTransformation":
+        """What turns a clipped gradient into a change of the parameters."""
+        import optax
+
+        epsilon = self.config.optimizer_epsilon
+        if self.config.optimizer == "rmsprop":
+            return optax.rmsprop(learning_rate, decay=0.99, eps=epsilon)
+        if self.config.optimizer == "centered_rmsprop":
+            return optax.rmsprop(learning_rate, decay=0.95, eps=epsilon, centered=True)
+        return optax.adam(learning_rate, eps=epsilon)
+
+    def _optimizer_at(self, learning_rate: Array, steps: Array) -> "optax.GradientTransformation":
+        import optax
+
+        config = self.config
+        if config.settle_steps:
+            learning_rate *= jnp.where(steps < config.settle_steps, 1, 1 / 3)
+        if config.decay_steps:
+            learning_rate = optax.linear_schedule(learning_rate, 0, config.decay_steps)
+        clipping = optax.identity()
+        if config.max_gradient_norm:
+            clipping = optax.clip_by_global_norm(config.max_gradient_norm)
+        return optax.chain(clipping, self.make_update_rule(learning_rate))
 
     def descend(
         self,
@@ -211,39 +242,51 @@ class AgentBuilder(Builder, Generic[ConfigT]):
         follow: Follow = lambda state, metrics: state.target,
         policy_params: Callable[[Tree], Tree] = lambda params: params,
     ) -> Learner:
-        """A learner that minimises `objective`, from `init(key) -> (params, target)`."""
+        """A learner that minimises `objective`, from `init(key) -> (params, target)`.
+
+        The value of each schedule is added to the metrics, under the name of its setting.
+        """
+        config = self.config
+        has_constant_rate = "learning_rate" not in config.scheduled_settings()
 
         def initial_state(key: Array) -> State:
             params, target = init(key)
-            return State(
-                params,
-                jax.tree.map(jnp.copy, target),
-                _optimizer(self.config).init(params),
-                jnp.int32(0),
-            )
+            # The rate does not decide the shapes of the optimiser's state.
+            optimizer = self._optimizer_at(config.learning_rate if has_constant_rate else 0.0, 0)
+            target = jax.tree.map(jnp.copy, target)
+            return State(params, target, optimizer.init(params), jnp.int32(0))
 
-        def gradient(state: State, batch: Batch) -> Any:
+        def gradient(state: State, batch: Batch) -> LearnerOutput:
             derivative = jax.value_and_grad(objective, has_aux=True)
             (loss, (priorities, metrics)), gradients = derivative(state.params, state.target, batch)
+            scheduled = jax.tree.map(jnp.float32, config.scheduled_values(batch))
+            metrics = {**metrics, **scheduled}
             return (gradients, metrics), priorities, {"loss": loss, **metrics}
 
         def apply(state: State, means: tuple[Tree, Metrics]) -> State:
-            optimizer = _optimizer(self.config, state.steps)
-            updates, optimizer_state = optimizer.update(means[0], state.optimizer)
+            gradients, metrics = means
+            rate = config.learning_rate if has_constant_rate else metrics["learning_rate"]
+            optimizer = self._optimizer_at(rate, state.steps)
+            updates, optimizer_state = optimizer.update(gradients, state.optimizer, state.params)
             params = jax.tree.map(jnp.add, state.params, updates)
             state = State(params, state.target, optimizer_state, state.steps + 1)
-            return state._replace(target=follow(state, means[1]))
+            return state._replace(target=follow(state, metrics))
 
-        step = SlicedStep(gradient, apply, self.config.slice_size or self.config.batch_size)
+        step = SlicedStep(gradient, apply, config.slice_size or config.batch_size)
         return Learner(initial_state, step, lambda state: policy_params(state.params))
 
 
+def _is_recorded_whole(stored: object, default: object) -> bool:
+    """Whether config.json has the setting's value. Of a function, it has only the name."""
+    if isinstance(stored, str):
+        return isinstance(default, str) or schedules.ramp_in(stored) is not None
+    return isinstance(stored, (int, float))
+
+
 def clip_rewards(config: AgentConfig, reward: Array) -> Array:
-    return (
-        reward.clip(-config.max_abs_reward, config.max_abs_reward)
-        if config.max_abs_reward
-        else reward
-    )
+    if not config.max_abs_reward:
+        return reward
+    return reward.clip(-config.max_abs_reward, config.max_abs_reward)
 
 
 def blank(spec: Tree, *leading: int) -> Tree:

@@ -1,21 +1,19 @@
 """D4PG (Barth-Maron et al., 2018): a deterministic actor, and a distributional critic."""
 
 import dataclasses
-import functools
-from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from acmelite import trees
+from acmelite import schedules
 from acmelite.agents import base
 from acmelite.agents.common import continuous, tables
-from acmelite.builder import Learner, Policy
+from acmelite.builder import Learner, Policy, PolicyOutput
 from acmelite.config import setting
 from acmelite.errors import ConfigError
 from acmelite.experience import Array, Batch, PolicyInput
 from acmelite.specs import EnvironmentSpec
+from acmelite.trees import Tree
 
 __all__ = ["PRESETS", "D4PGBuilder", "D4PGConfig"]
 
@@ -24,10 +22,14 @@ __all__ = ["PRESETS", "D4PGBuilder", "D4PGConfig"]
 class D4PGConfig(continuous.ContinuousConfig):
     n_step: int = 5
     target_period: int = setting(50, "Learner steps between target copies.", minimum=1)
-    noise: float = setting(0.3, "Deviation of exploration, for actions in [-1, 1].", minimum=0)
+    noise: schedules.Scheduled = setting(
+        0.3, "Deviation of exploration, for actions in [-1, 1].", minimum=0
+    )
     num_atoms: int = setting(51, "Returns among which the critic spreads its belief.", minimum=2)
     min_return: float = setting(-500.0, "The lowest of them. Fit these two to the task.")
     max_return: float = setting(500.0, "The highest of them.")
+
+    actor_settings = ("noise",)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -70,19 +72,22 @@ PRESETS = {
 
 def loss(
     config: D4PGConfig,
-    actor: Callable[..., Array],
-    critic: Callable[..., Array],
-    params: Any,
-    target: Any,
+    actor: continuous.Actor,
+    critic: continuous.Critic,
+    params: Tree,
+    target: Tree,
     batch: Batch,
-) -> Any:
+) -> base.Loss:
     """Two losses, each of which reaches only its own parameters. Actions are in [-1, 1]."""
+    import chex
     import rlax
 
-    data, atoms = batch.data, jnp.linspace(config.min_return, config.max_return, config.num_atoms)
+    data = batch.data
+    atoms = jnp.linspace(config.min_return, config.max_return, config.num_atoms)
     a_t = jnp.tanh(actor(target["actor"], data.next_observation))
     logits_t = critic(target["critic"], data.next_observation, a_t)[0]
     logits_tm1 = critic(params["critic"], data.observation, data.action)[0]
+    chex.assert_shape([logits_tm1, logits_t], (len(data.reward), config.num_atoms))
     td_learning = jax.vmap(rlax.categorical_td_learning, in_axes=(None, 0, 0, 0, None, 0))
     losses = td_learning(atoms, logits_tm1, data.reward, data.discount, atoms, logits_t)
     critic_loss = jnp.mean(tables.importance_weights(config, batch) * losses)
@@ -92,16 +97,18 @@ def loss(
     value = jnp.mean(jax.nn.softmax(logits_pi_tm1) @ atoms)
 
     priorities = losses + tables.LEAST_PRIORITY if config.priority_exponent else None
-    return critic_loss - value, (priorities, {"critic_loss": critic_loss, "q": value})
+    return base.Loss.of(critic_loss - value, {"critic_loss": critic_loss, "q": value}, priorities)
 
 
 @dataclasses.dataclass(frozen=True)
 class D4PGBuilder(continuous.ContinuousBuilder[D4PGConfig]):
+    """D4PG. Its actor returns actions before a tanh, and its critic [B, num_atoms] logits."""
+
     config: D4PGConfig = dataclasses.field(default_factory=D4PGConfig)
     name = "d4pg"
 
     def for_greedy_actions(self) -> "D4PGBuilder":
-        return dataclasses.replace(self, config=dataclasses.replace(self.config, noise=0))
+        return self.with_settings(noise=0)
 
     def for_evaluation(self) -> "D4PGBuilder":
         return self.for_greedy_actions()
@@ -109,27 +116,37 @@ class D4PGBuilder(continuous.ContinuousBuilder[D4PGConfig]):
     def describe_evaluation(self) -> str:
         return "the actor's own, without noise"
 
-    def make_policy(self, spec: EnvironmentSpec) -> Policy:
-        actor = self.actor(spec, per_dimension=1)
+    def head_sizes(self) -> continuous.HeadSizes:
+        return continuous.HeadSizes(
+            actor_outputs_per_dimension=1, num_critics=1, critic_outputs=self.config.num_atoms
+        )
 
-        def act(params: trees.Tree, carry: trees.Tree, inputs: PolicyInput, keys: Array) -> Any:
+    def make_policy(self, spec: EnvironmentSpec) -> Policy:
+        actor = self.actor(spec, self.head_sizes().actor_outputs_per_dimension)
+        num_environments = self.make_rollout().num_environments
+
+        def act(params: Tree, carry: Tree, inputs: PolicyInput, keys: Array) -> PolicyOutput:
             unit = jnp.tanh(actor.apply(params, inputs.observation))
-            unit += self.config.noise * continuous.normal(keys, unit.shape[1])
+            deviation = schedules.value_in_policy(self.config.noise, inputs, num_environments)
+            unit += jnp.reshape(deviation, (-1, 1)) * continuous.normal(keys, unit.shape[1])
             return continuous.to_environment(spec, jnp.clip(unit, -1, 1)), (), carry
 
-        return Policy(act)
+        return self.policy_for_network(spec, Policy(act))
 
     def make_learner(self, spec: EnvironmentSpec) -> Learner:
-        actor = self.actor(spec, per_dimension=1)
-        critic = self.critic(spec, copies=1, outputs=self.config.num_atoms)
-        bound_loss = functools.partial(loss, self.config, actor.apply, critic.apply)
+        sizes = self.head_sizes()
+        actor = self.actor(spec, sizes.actor_outputs_per_dimension)
+        critic = self.critic(spec, sizes.num_critics, sizes.critic_outputs)
 
-        def init(key: Array) -> Any:
+        def init(key: Array) -> tuple[Tree, Tree]:
             params = self.initial_params(spec, actor, critic, key)
             return params, params
 
+        def objective(params: Tree, target: Tree, batch: Batch) -> base.Loss:
+            return loss(self.config.at(batch), actor.apply, critic.apply, params, target, batch)
+
         follow = base.periodic(self.config.target_period)
-        return self.actor_critic_learner(spec, init, bound_loss, follow)
+        return self.actor_critic_learner(spec, init, objective, follow)
 
 
 CONFIG, BUILDER, ENV_NAME = D4PGConfig, D4PGBuilder, "Pendulum-v1"

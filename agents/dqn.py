@@ -1,30 +1,36 @@
 """DQN in the style of Ape-X (Horgan et al., 2018): double, dueling, n-step and prioritised."""
 
 import dataclasses
-from typing import Any, ClassVar
+import functools
+from collections.abc import Callable
+from typing import ClassVar
 
-import haiku as hk
 import jax
 import jax.numpy as jnp
 
-from acmelite import trees
 from acmelite.agents import base
 from acmelite.agents.common import q_learning, tables
-from acmelite.builder import Feed, Learner, Policy
-from acmelite.experience import Array, Batch, Outline, PolicyInput
-from acmelite.networks import pick
-from acmelite.networks.heads import dueling
+from acmelite.builder import Feed, Learner, Policy, PolicyOutput
+from acmelite.config import AUTO
+from acmelite.experience import Array, Batch, Outline, PolicyInput, Transition
+from acmelite.networks import QOutputs, pick, pure
+from acmelite.networks.q_values import DuelingQ
+from acmelite.schedules import Scheduled
 from acmelite.specs import EnvironmentSpec
+from acmelite.trees import Tree
 
 __all__ = ["PRESETS", "DQNBuilder", "DQNConfig"]
+
+QFunction = Callable[[Tree], Array]
+"""From [B, ...] observations to [B, A] action values."""
 
 
 @dataclasses.dataclass(frozen=True)
 class DQNConfig(q_learning.QConfig):
     batch_size: int = 64
     priority_exponent: float = 0.6
-    importance_exponent: float = 0.4
-    priority_period: int | None = dataclasses.field(default=None, kw_only=True)  # type: ignore[assignment]
+    importance_exponent: Scheduled = 0.4
+    priority_period: int = dataclasses.field(default=AUTO, kw_only=True)
 
 
 PRESETS = {
@@ -68,16 +74,29 @@ PRESETS = {
 }
 
 
-def loss(config: DQNConfig, q_tm1: Array, q_t: Array, target_q_t: Array, batch: Batch) -> Any:
-    """From [B, A] values: the mean loss, the new priorities and the metrics."""
+def double_q_returns(q_t: Array, target_q_t: Array, data: Transition) -> Array:
+    """[B]. The parameters choose the next action, and the target values it."""
+    return data.reward + data.discount * pick(target_q_t, q_t.argmax(axis=-1))
+
+
+def td_loss(config: DQNConfig, q_tm1: Array, returns_tm1: Array, batch: Batch) -> base.Loss:
+    """Moves the [B, A] values of the actions that were taken towards the [B] returns."""
+    import chex
     import rlax
 
     data = batch.data
-    # Double Q-learning: the parameters choose the next action, and the target values it.
-    returns_tm1 = data.reward + data.discount * pick(target_q_t, q_t.argmax(axis=-1))
+    chex.assert_shape(q_tm1, (len(data.reward), None))
+    chex.assert_shape(returns_tm1, data.reward.shape)
+
     errors = jax.lax.stop_gradient(returns_tm1) - pick(q_tm1, data.action)
     total = jnp.mean(tables.importance_weights(config, batch) * rlax.huber_loss(errors))
-    return total, (jnp.abs(errors) + tables.LEAST_PRIORITY, {"q": jnp.mean(q_tm1)})
+    priorities = jnp.abs(errors) + tables.LEAST_PRIORITY
+    return base.Loss.of(total, {"q": jnp.mean(q_tm1)}, priorities)
+
+
+def loss(config: DQNConfig, q_tm1: Array, q_t: Array, target_q_t: Array, batch: Batch) -> base.Loss:
+    """Double Q-learning, from [B, A] values."""
+    return td_loss(config, q_tm1, double_q_returns(q_t, target_q_t, batch.data), batch)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,7 +119,18 @@ class DQNBuilder(q_learning.QBuilder[DQNConfig]):
         "learning_rate": 5e-4,
         "priority_period": 16,  # Steps on vectors are small, so one call should take many.
     }
-    kept_on_resume = (*base.AgentBuilder.kept_on_resume, "priority_period")
+
+    def returns(self, q: QFunction, target_q: QFunction, batch: Batch) -> Array:
+        """The [B] returns that the values are moved towards. A variant of DQN overrides this."""
+        data = batch.data
+        return double_q_returns(q(data.next_observation), target_q(data.next_observation), data)
+
+    def make_network(self, spec: EnvironmentSpec) -> pure.Network[QOutputs]:
+        num_actions = spec.action.num_values
+        torso = functools.partial(self.make_encoder, spec, jax.nn.relu, layers=1)
+        built_in = functools.partial(DuelingQ, torso, num_actions, self.config.hidden_size)
+        interface = pure.Interface(self.network_spec(spec), QOutputs, {"q": (num_actions,)})
+        return self.network_from(built_in, interface)
 
     def make_feeds(self, spec: EnvironmentSpec) -> list[Feed]:
         config = self.config
@@ -108,38 +138,36 @@ class DQNBuilder(q_learning.QBuilder[DQNConfig]):
         def priority(outline: Outline) -> Array:
             return q_learning.actor_errors(config, outline)[:, 0] + tables.LEAST_PRIORITY
 
-        return [tables.transition_feed(config, priority)]
-
-    def _network(self, spec: EnvironmentSpec) -> Any:
-        def q_values(observation: trees.Tree) -> Array:
-            features = self.make_encoder(spec, jax.nn.relu, layers=1)(observation)
-            return dueling(features, spec.action.num_values, self.config.hidden_size)
-
-        return hk.without_apply_rng(hk.transform(q_values))
+        return self.feeds_for_network(spec, tables.transition_feed(config, priority))
 
     def make_policy(self, spec: EnvironmentSpec) -> Policy:
-        network = self._network(spec)
+        network = self.make_network(spec)
 
-        def act(params: hk.Params, carry: trees.Tree, inputs: PolicyInput, keys: Array) -> Any:
-            q = network.apply(params, inputs.observation)
-            return *q_learning.explore(self.config, q, inputs, keys), carry
+        def act(params: Tree, carry: Tree, inputs: PolicyInput, keys: Array) -> PolicyOutput:
+            q = network.apply(params, inputs.observation).q
+            action, extras = q_learning.explore(self.config, q, inputs, keys)
+            return action, extras, carry
 
-        return Policy(act)
+        return self.policy_for_network(spec, Policy(act))
 
     def make_learner(self, spec: EnvironmentSpec) -> Learner:
-        network = self._network(spec)
+        network = self.make_network(spec)
 
-        def init(key: Array) -> Any:
-            params = network.init(key, base.blank(spec.agent_observation, 1))
+        def init(key: Array) -> tuple[Tree, Tree]:
+            params = network.init(key)
             return params, params
 
-        def objective(params: hk.Params, target: hk.Params, batch: Batch) -> Any:
-            q_tm1 = network.apply(params, batch.data.observation)
-            q_t = network.apply(jax.lax.stop_gradient(params), batch.data.next_observation)
-            target_q_t = network.apply(target, batch.data.next_observation)
-            return loss(self.config, q_tm1, q_t, target_q_t, batch)
+        def q_function(params: Tree) -> QFunction:
+            return lambda observation: network.apply(params, observation).q
 
-        return self.descend(init, objective, base.periodic(self.config.target_period or 1))
+        def objective(params: Tree, target: Tree, batch: Batch) -> base.Loss:
+            outputs = network.apply(params, batch.data.observation)
+            q = q_function(jax.lax.stop_gradient(params))
+            returns_tm1 = self.returns(q, q_function(target), batch)
+            agent_loss = td_loss(self.config.at(batch), outputs.q, returns_tm1, batch)
+            return self.with_extra_loss(agent_loss, params, outputs, batch)
+
+        return self.descend(init, objective, base.periodic(self.config.target_period))
 
 
 CONFIG, BUILDER, ENV_NAME = DQNConfig, DQNBuilder, "Pong"

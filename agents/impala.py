@@ -2,21 +2,23 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import ClassVar
 
-import haiku as hk
 import jax
 import jax.numpy as jnp
 
-from acmelite import adders, networks, replay, trees
+from acmelite import adders, networks, replay
 from acmelite.agents import base
-from acmelite.agents.common import standardization, tables
-from acmelite.builder import Feed, Learner, Metrics, Policy
-from acmelite.config import name_of, setting
+from acmelite.agents.common import actor_critic, previous_step, standardization, tables
+from acmelite.agents.common.customizable import CustomizableBuilder, NetworkFactory
+from acmelite.builder import Feed, Learner, Metrics, Policy, PolicyOutput
+from acmelite.config import AUTO, setting
 from acmelite.errors import ConfigError
 from acmelite.experience import Array, Batch, PolicyInput, Trajectory
+from acmelite.networks import pure
+from acmelite.schedules import Scheduled
 from acmelite.specs import EnvironmentSpec
+from acmelite.trees import Tree
 
 __all__ = ["PRESETS", "IMPALABuilder", "IMPALAConfig"]
 
@@ -25,19 +27,21 @@ __all__ = ["PRESETS", "IMPALABuilder", "IMPALAConfig"]
 class IMPALAConfig(base.AgentConfig):
     lstm_size: int = setting(0, "Units of the LSTM after the torso; 0 for none.", minimum=0)
     samples_per_insert: float = setting(1.0, "Times that an unroll is learned from.", above=0)
-    replay_size: int | None = setting(
-        None, "Recent unrolls to draw from, unless samples_per_insert is 1.", minimum=1
+    replay_size: int = setting(
+        AUTO,
+        "Recent unrolls to draw from, unless samples_per_insert is 1; 0 keeps four rounds.",
+        minimum=0,
     )
-    vtrace_lambda: float | None = setting(None, "V-trace's trace decay.", minimum=0, maximum=1)
-    baseline_cost: float = setting(0.5, "Weight of the value loss.", minimum=0)
-    entropy_cost: float | None = setting(None, "Weight of the entropy bonus.", minimum=0)
-    standardize_pixels: bool | None = setting(
-        None, "Scale each pixel by its running mean and deviation. On for the built-in networks."
+    vtrace_lambda: Scheduled = setting(AUTO, "V-trace's trace decay.", minimum=0, maximum=1)
+    baseline_cost: Scheduled = setting(0.5, "Weight of the value loss.", minimum=0)
+    entropy_cost: Scheduled = setting(AUTO, "Weight of the entropy bonus.", minimum=0)
+    standardize_pixels: bool = setting(
+        AUTO, "Scale each pixel by its running mean and deviation. On for the built-in networks."
     )
 
 
-# The algorithm as its paper has it. The defaults for images depart from it.
-_AS_PUBLISHED = {
+# The paper's algorithm, which is the default for vectors.
+_PAPER_ALGORITHM: base.Defaults = {
     "vtrace_lambda": 1.0,
     "entropy_cost": 0.01,
     "standardize_pixels": False,
@@ -56,7 +60,7 @@ _PAPER = IMPALAConfig(
     optimizer_epsilon=0.01 / 640**2,
     max_gradient_norm=40 / 640,
     max_abs_reward=1.0,
-).with_defaults(_AS_PUBLISHED)
+).with_defaults(_PAPER_ALGORITHM)
 PRESETS = {
     "paper": _PAPER,
     "paper_deep": dataclasses.replace(_PAPER, torso="resnet"),
@@ -82,36 +86,37 @@ def loss(
     config: IMPALAConfig, logits: Array, values: Array, data: Trajectory
 ) -> tuple[Array, Metrics]:
     """The mean loss per step, from [B, T + 1, A] logits and [B, T + 1] values."""
+    import chex
     import rlax
 
-    config = config.with_defaults(_AS_PUBLISHED)
+    config = config.with_defaults(_PAPER_ALGORITHM)  # A caller may pass a bare IMPALAConfig().
+    chex.assert_shape(values, data.first.shape)
+    chex.assert_shape(logits, (*data.first.shape, None))
+
     log_pi_tm1 = jax.nn.log_softmax(logits[:, :-1])
     log_pi_a_tm1 = networks.pick(log_pi_tm1, data.action)
     # A ratio of zero stops the trace, so an episode that was cut bootstraps from its last value.
     rho_tm1 = jnp.where(data.mask, jnp.exp(log_pi_a_tm1 - data.extras["log_prob"]), 0)
-    r_t, discount_t = base.clip_rewards(config, data.reward), config.discount * data.discount
+    r_t = base.clip_rewards(config, data.reward)
+    discount_t = config.discount * data.discount
 
     vtrace = functools.partial(rlax.vtrace_td_error_and_advantage, lambda_=config.vtrace_lambda)
     returns = jax.vmap(vtrace)(values[:, :-1], values[:, 1:], r_t, discount_t, rho_tm1)
     advantage_tm1 = jax.lax.stop_gradient(returns.pg_advantage)
 
-    policy_loss = jnp.mean(-log_pi_a_tm1 * advantage_tm1 * data.mask)
-    value_loss = jnp.mean(0.5 * returns.errors**2 * data.mask)
-    entropy = jnp.mean(-jnp.sum(jnp.exp(log_pi_tm1) * log_pi_tm1, axis=-1) * data.mask)
-    entropy_cost = config.entropy_cost or 0.0
-    total = policy_loss + config.baseline_cost * value_loss - entropy_cost * entropy
+    policy_loss: Array = jnp.mean(-log_pi_a_tm1 * advantage_tm1 * data.mask)
+    value_loss: Array = jnp.mean(0.5 * returns.errors**2 * data.mask)
+    entropy: Array = jnp.mean(-jnp.sum(jnp.exp(log_pi_tm1) * log_pi_tm1, axis=-1) * data.mask)
+    total = policy_loss + config.baseline_cost * value_loss - config.entropy_cost * entropy
     return total, {"value_loss": value_loss, "entropy": entropy}
 
 
 @dataclasses.dataclass(frozen=True)
-class IMPALABuilder(base.AgentBuilder[IMPALAConfig]):
-    """`network(spec)`, if given, makes a Haiku module with the call of `networks.ActorCritic`.
-
-    A module without an `initial_state` method gets and returns the state `()`.
-    """
+class IMPALABuilder(CustomizableBuilder[IMPALAConfig]):
+    """IMPALA. Its network maps `(observation, first, state)` to `(logits, values, state)`."""
 
     config: IMPALAConfig = dataclasses.field(default_factory=IMPALAConfig)
-    network: Callable[[EnvironmentSpec], Any] | None = None
+    network: NetworkFactory | None = None
     name = "impala"
     image_defaults: ClassVar = {
         "learning_rate": 5e-4,
@@ -120,38 +125,40 @@ class IMPALABuilder(base.AgentBuilder[IMPALAConfig]):
         "standardize_pixels": True,
         "settle_steps": 9000,
     }
-    vector_defaults: ClassVar = {"learning_rate": 1e-3, **_AS_PUBLISHED}
-    kept_on_resume = (*base.AgentBuilder.kept_on_resume, *image_defaults)
+    vector_defaults: ClassVar = {"learning_rate": 1e-3, **_PAPER_ALGORITHM}
 
-    def configure(self, spec: EnvironmentSpec) -> Any:
-        builder = self
+    def default_settings(self, spec: EnvironmentSpec) -> base.Defaults:
+        defaults = {**super().default_settings(spec), "replay_size": 0}
         if self.network or self.encoder or self.config.torso == "mlp":  # These expect raw pixels.
-            config = self.config.with_defaults({"standardize_pixels": False})
-            builder = dataclasses.replace(self, config=config)
-        return super(IMPALABuilder, builder).configure(spec)
+            defaults["standardize_pixels"] = False
+        return defaults
 
     def for_greedy_actions(self) -> "IMPALABuilder":
         return self._without_sampling()
 
-    def describe_inputs(self, spec: EnvironmentSpec) -> list[str]:
-        if self.network:
-            return [f"observation goes to your network, {name_of(self.network)}"]
-        return super().describe_inputs(spec)
-
     def describe_evaluation(self) -> str:
         return "sampled from the policy"
 
+    def _pixels(self, spec: EnvironmentSpec) -> standardization.Standardizer:
+        return standardization.of_pixels(self.encoder_spec(spec), spec.frame_stack)
+
+    def network_spec(self, spec: EnvironmentSpec) -> EnvironmentSpec:
+        spec = super().network_spec(spec)
+        if self.config.standardize_pixels and spec.frame_stack == 1:
+            return spec._replace(observation=self._pixels(spec).output_spec())
+        return spec
+
+    def make_network(self, spec: EnvironmentSpec) -> pure.Network[networks.ActorCriticOutputs]:
+        return actor_critic.network(self, spec, spec.action.num_values, self.config.lstm_size)
+
     def make_feeds(self, spec: EnvironmentSpec) -> list[Feed]:
-        config, fifo, adder = (
-            self.config,
-            replay.selectors.Fifo(),
-            adders.Unrolls(self.config.unroll_length),
-        )
+        config = self.config
+        adder = adders.Unrolls(config.unroll_length)
         limiter = tables.limiter(config, config.samples_per_insert, config.batch_size, adder)
+        fifo = replay.selectors.Fifo()
         if config.samples_per_insert != 1:
-            size = config.replay_size or 4 * max(
-                self.make_rollout().num_environments, config.batch_size
-            )
+            four_rounds = 4 * max(config.num_groups * config.group_size, config.batch_size)
+            size = config.replay_size or four_rounds
             table = replay.Table("unrolls", replay.selectors.Uniform(), fifo, size, limiter)
         elif config.replay_size:
             raise ConfigError(
@@ -159,68 +166,38 @@ class IMPALABuilder(base.AgentBuilder[IMPALAConfig]):
                 "once, in order. Leave it out, or change samples_per_insert."
             )
         else:
-            table = replay.Table("unrolls", fifo, fifo, int(limiter.max_diff), limiter, 1)
-        return [Feed(table, adder, config.batch_size)]
-
-    def _pixels(self, spec: EnvironmentSpec) -> standardization.Standardizer:
-        return standardization.of_pixels(self.encoder_spec(spec), spec.frame_stack)
-
-    def _module(self, spec: EnvironmentSpec) -> Any:
-        if spec.frame_stack == 1:  # Stacked frames are bytes, which are read in one way only.
-            spec = spec._replace(observation=self.encoder_spec(spec))
-            if self.config.standardize_pixels:
-                spec = spec._replace(observation=self._pixels(spec).output_spec())
-        if self.network:
-            return self.network(spec)
-        torso, lstm_size = functools.partial(self.make_encoder, spec), self.config.lstm_size
-        separate_value = self.config.torso == "mlp" and not lstm_size
-        return networks.ActorCritic(torso, spec.action.num_values, lstm_size, separate_value)
-
-    def _transform(self, spec: EnvironmentSpec) -> tuple[Any, Callable[[int], trees.Tree]]:
-        def initial_state(size: int) -> trees.Tree:
-            module = self._module(spec)
-            return module.initial_state(size) if hasattr(module, "initial_state") else ()
-
-        network = hk.without_apply_rng(hk.transform(lambda *inputs: self._module(spec)(*inputs)))
-        return network, functools.partial(hk.transform(initial_state).apply, {}, None)
+            size = int(limiter.max_diff)
+            table = replay.Table("unrolls", fifo, fifo, size, limiter, max_times_sampled=1)
+        return self.feeds_for_network(spec, Feed(table, adder, config.batch_size))
 
     def make_policy(self, spec: EnvironmentSpec) -> Policy:
-        network, initial_state = self._transform(spec)
+        network = self.make_network(spec)
 
-        def act(params: hk.Params, carry: trees.Tree, inputs: PolicyInput, keys: Array) -> Any:
-            step = trees.map_leaves(lambda x: x[:, None], (inputs.observation, inputs.first))
-            logits, _, carry = network.apply(params, *step, carry)
-            log_pi = jax.nn.log_softmax(logits[:, 0])
+        def act(params: Tree, carry: Tree, inputs: PolicyInput, keys: Array) -> PolicyOutput:
+            outputs = network.apply_to_step(params, inputs, carry)
+            log_pi = jax.nn.log_softmax(outputs.logits[:, 0])
             if self._samples:
                 action = jax.vmap(jax.random.categorical)(keys, log_pi)
             else:
                 action = log_pi.argmax(axis=1)
             log_prob = jnp.take_along_axis(log_pi, action[:, None], axis=1)[:, 0]
-            return action, {"log_prob": log_prob}, carry
+            return action, {"log_prob": log_prob}, outputs.state
 
-        policy = Policy(act, initial_state)
+        policy = self.policy_for_network(spec, Policy(act, network.initial_state))
         return self._pixels(spec).policy(policy) if self.config.standardize_pixels else policy
 
     def make_learner(self, spec: EnvironmentSpec) -> Learner:
-        network, initial_state = self._transform(spec)
+        network = self.make_network(spec)
 
-        def init(key: Array) -> Any:
-            observation, first = base.blank(spec.agent_observation, 1, 1), jnp.ones((1, 1), bool)
-            params = network.init(key, observation, first, initial_state(1))
-            outputs = network.apply(params, observation, first, initial_state(1))
-            shapes = [output.shape for output in outputs[:2]]
-            if shapes != [(1, 1, spec.action.num_values), (1, 1)]:
-                raise ConfigError(
-                    f"The network must return logits [B, T, {spec.action.num_values}] and values "
-                    f"[B, T], but with B = T = 1 it returned the shapes {shapes}."
-                )
-            return params, ()
+        def init(key: Array) -> tuple[Tree, Tree]:
+            return network.init(key), ()  # There is no target.
 
-        def objective(params: hk.Params, _: Any, batch: Batch) -> Any:
+        def objective(params: Tree, target: Tree, batch: Batch) -> base.Loss:
             data = batch.data
-            logits, values, _ = network.apply(params, data.observation, data.first, data.carry)
-            total, metrics = loss(self.config, logits, values, data)
-            return total, (None, metrics)
+            state = previous_step.network_state(data)
+            outputs = network.apply(params, data.observation, data.first, state)
+            total, metrics = loss(self.config.at(batch), outputs.logits, outputs.values, data)
+            return self.with_extra_loss(base.Loss.of(total, metrics), params, outputs, batch)
 
         learner = self.descend(init, objective)
         return self._pixels(spec).learner(learner) if self.config.standardize_pixels else learner

@@ -5,21 +5,24 @@ move has one action, to wait, so the rewards of a team-mate's turn reach everybo
 """
 
 import dataclasses
-from typing import Any, ClassVar
+import functools
+from typing import ClassVar
 
 import haiku as hk
 import jax
 import jax.numpy as jnp
 from dm_env import specs as dm_specs
 
-from acmelite import adders, trees, turns
+from acmelite import adders, specs, trees, turns
 from acmelite.agents import base, r2d2
-from acmelite.agents.common import actions, q_learning, tables
-from acmelite.builder import Feed, Learner, Policy, Rollout
-from acmelite.config import setting
+from acmelite.agents.common import actions, player_networks, previous_step, q_learning, tables
+from acmelite.agents.common.customizable import NetworkFactory
+from acmelite.builder import Feed, Learner, Policy, PolicyOutput, Rollout
+from acmelite.config import AUTO, setting
 from acmelite.experience import Array, Batch, Outline, PolicyInput
-from acmelite.networks import Linear, heads, pick
+from acmelite.networks import Linear, RecurrentQOutputs, heads, pick, pure
 from acmelite.replay.recorded import GREEDY_ACTION
+from acmelite.schedules import Scheduled
 from acmelite.specs import EnvironmentSpec
 from acmelite.trees import Tree
 
@@ -30,25 +33,25 @@ _NO_ACTION = -1
 
 @dataclasses.dataclass(frozen=True)
 class TeamConfig(q_learning.QConfig):
-    """A field left at None follows from the length of the game."""
+    """A setting left at `AUTO` follows from the length of the game."""
 
     num_groups: int = 2
     group_size: int = 32
-    batch_size: int | None = None  # type: ignore[assignment]
-    n_step: int | None = None  # type: ignore[assignment]
-    discount: float | None = None  # type: ignore[assignment]
-    importance_exponent: float = 0.6
+    batch_size: int = AUTO
+    n_step: int = AUTO
+    discount: float = AUTO
+    importance_exponent: Scheduled = 0.6
     max_gradient_norm: float = 5.0
     optimizer_epsilon: float = 1.5e-5
-    hidden_size: int | None = None  # type: ignore[assignment]
-    unroll_length: int | None = None  # type: ignore[assignment]
-    policy_lag: int | None = None  # type: ignore[assignment]
-    epsilon: float | None = None  # type: ignore[assignment]
-    epsilon_spread: float | None = None  # type: ignore[assignment]
-    priority_exponent: float | None = None  # type: ignore[assignment]
-    decay_steps: int | None = None  # type: ignore[assignment]
-    hidden_layers: int | None = setting(None, "Dense layers before the LSTM.", minimum=1)
-    lstm_size: int | None = setting(None, "Units of each LSTM layer.", minimum=1)
+    hidden_size: int = AUTO
+    unroll_length: int = AUTO
+    policy_lag: int = AUTO
+    epsilon: Scheduled = AUTO
+    epsilon_spread: float = AUTO
+    priority_exponent: float = AUTO
+    decay_steps: int = AUTO
+    hidden_layers: int = setting(AUTO, "Dense layers before the LSTM.", minimum=1)
+    lstm_size: int = setting(AUTO, "Units of each LSTM layer.", minimum=1)
     lstm_layers: int = setting(1, "LSTM layers.", minimum=1)
     skip_lstm: bool = setting(True, "Show the heads the LSTM's input, beside its output.")
     max_error_share: float = setting(
@@ -57,7 +60,7 @@ class TeamConfig(q_learning.QConfig):
 
 
 # The paper has no limiter, so the ratio is that of Acme's R2D2.
-PAPER: dict[str, Any] = {
+PAPER: base.Defaults = {
     "num_groups": 80,
     "group_size": 80,
     "hidden_size": 512,
@@ -80,7 +83,7 @@ PAPER: dict[str, Any] = {
     "priority_exponent": 0.9,
 }
 PRESETS = {
-    "paper": TeamConfig(**PAPER),
+    "paper": TeamConfig.from_mapping(PAPER),
     # docs/gpu.md explains the sizes of these two.
     "workstation": TeamConfig(
         num_groups=32,
@@ -129,7 +132,10 @@ def _everyones(action: Array, legal: Array) -> Array:
 
 @dataclasses.dataclass(frozen=True)
 class IQLBuilder(q_learning.QBuilder[TeamConfig]):
-    """An `encoder` gets one player's inputs, as a float32 vector."""
+    """IQL. An `encoder` or a `network` gets one player's inputs, as a float32 vector.
+
+    The network is called as R2D2's is. Its last action value is that of waiting.
+    """
 
     config: TeamConfig = dataclasses.field(default_factory=TeamConfig)
     name = "iql"
@@ -179,12 +185,22 @@ class IQLBuilder(q_learning.QBuilder[TeamConfig]):
         "settle_steps": 0,
     }
 
-    def configure(self, spec: EnvironmentSpec) -> Any:
-        builder = self
-        if turns.is_turn_based(spec) and turns.longest_game(spec) <= turns.players(spec):
-            config = self.config.with_defaults(self.one_round_defaults)
-            builder = dataclasses.replace(self, config=config)
-        return super(IQLBuilder, builder).configure(spec)
+    def __post_init__(self) -> None:
+        """`network` names both an argument and a method here, so the argument is put aside."""
+        given = vars(self).pop("network")
+        original = getattr(given, "__self__", None)
+        if isinstance(original, IQLBuilder):  # `dataclasses.replace` has passed the method.
+            given = original.own_network
+        vars(self)["_own_network"] = given
+
+    @property
+    def own_network(self) -> NetworkFactory | None:
+        return vars(self).get("_own_network")
+
+    def tuned_defaults(self, spec: EnvironmentSpec) -> base.Defaults:
+        if turns.longest_game(spec) <= turns.players(spec):
+            return {**super().tuned_defaults(spec), **self.one_round_defaults}
+        return super().tuned_defaults(spec)
 
     def announced(self, spec: EnvironmentSpec, greedy: Array) -> list[Array]:
         """What all players are told besides the game, given the last mover's greedy action."""
@@ -195,112 +211,165 @@ class IQLBuilder(q_learning.QBuilder[TeamConfig]):
         return values
 
     def heads(self, spec: EnvironmentSpec, features: Array, legal: Array) -> dict[str, Array]:
-        value, advantages = (Linear(n, gain=0.1)(features) for n in (1, legal.shape[-1]))
+        value = Linear(1, gain=0.1)(features)
+        advantages = Linear(legal.shape[-1], gain=0.1)(features)
         mean = jnp.mean(advantages, axis=-1, keepdims=True, where=legal)
         return {"q": value + advantages - mean}
 
-    def loss(self, outputs: dict[str, Array], target_q: Array, batch: Batch) -> Any:
-        """From [B, T + 1, players, ...] outputs: the mean loss, the priorities and the metrics."""
-        config, data, q = self.config, batch.data, outputs["q"]
+    def loss(self, outputs: dict[str, Array], target_q: Array, batch: Batch) -> base.Loss:
+        """From [B, T + 1, players, ...] outputs."""
+        import chex
+
+        config = self.config.at(batch)
+        data = batch.data
+        q = outputs["q"]
+        chex.assert_shape([q, target_q], (*data.first.shape, None, None))
+
         legal = allowed(data.observation, q.shape[2])
         best_t = self.combine(pick(target_q, _best(q, legal)))[:, 1:]
         q_a_tm1 = self.combine(pick(q[:, :-1], _everyones(data.action, legal[:, :-1])))
-        returns_tm1 = jax.vmap(lambda v_t: r2d2.n_step_returns(config, data, v_t), 2, 2)(best_t)
+        returns = functools.partial(r2d2.n_step_returns, config, data)
+        returns_tm1 = jax.vmap(returns, in_axes=2, out_axes=2)(best_t)  # For each player.
         errors = (jax.lax.stop_gradient(returns_tm1) - q_a_tm1) * data.mask[..., None]
         losses = jnp.sum(0.5 * errors**2, axis=1).mean(axis=1)
         total = jnp.mean(tables.importance_weights(config, batch) * losses)
         priorities = r2d2.priorities(config, jnp.abs(errors).mean(axis=2), data.mask)
-        return total, (priorities, {"first_q": jnp.mean(q_a_tm1[:, 0])})
+        return base.Loss.of(total, {"first_q": jnp.mean(q_a_tm1[:, 0])}, priorities)
 
     def make_rollout(self) -> Rollout:
         return dataclasses.replace(super().make_rollout(), record_carry=False)
 
     def make_feeds(self, spec: EnvironmentSpec) -> list[Feed]:
-        config, adder = self.config, adders.Episodes(turns.longest_game(spec))
+        config = self.config
+        adder = adders.Episodes(turns.longest_game(spec))
 
         def priority(outline: Outline) -> Array:
             return r2d2.priorities(config, q_learning.actor_errors(config, outline), outline.mask)
 
         table = tables.replay_table(config, adder)
-        return [Feed(table, adder, config.batch_size or 1, priority)]
+        return self.feeds_for_network(spec, Feed(table, adder, config.batch_size, priority))
 
     def _inputs(self, spec: EnvironmentSpec, observation: Tree, greedy: Array) -> Array:
         """[B, T, players, inputs]. A row has nothing of the other players' views."""
-        players, seen = turns.players(spec), observation.get(turns.VALUES)
-        if seen is None:
+        players = turns.players(spec)
+        if turns.VALUES in observation:
+            seen = observation[turns.VALUES]
+        else:
             seen = jnp.unpackbits(observation[turns.BITS], axis=-1).astype(jnp.float32)
         whose_turn = (observation[turns.MOVER][..., None] - jnp.arange(players)) % players
         told = [x[:, :, None].repeat(players, axis=2) for x in self.announced(spec, greedy)]
         return jnp.concatenate([seen, jax.nn.one_hot(whose_turn, players), *told], axis=-1)
 
-    def network(self, spec: EnvironmentSpec) -> Any:
-        """Maps [B, T, ...] observations, the greedy actions before them, and a state."""
-        config, players, lstm_size = self.config, turns.players(spec), self.config.lstm_size or 1
+    def _player_spec(self, spec: EnvironmentSpec) -> EnvironmentSpec:
+        """One player's inputs, and their actions, of which the last is to wait."""
+        observation = specs.zeros(spec.observation, 1, 1)
+        greedy = specs.zeros(spec.action, 1, 1)
+        inputs = jax.eval_shape(functools.partial(self._inputs, spec), observation, greedy)
+        action = dm_specs.DiscreteArray(spec.action.num_values + 1)
+        return EnvironmentSpec(dm_specs.Array(inputs.shape[-1:], jnp.float32), action)
 
-        def forward(observation: Tree, greedy: Array, state: Tree) -> Any:
-            inputs = self._inputs(spec, observation, greedy).swapaxes(1, 2)
-            size, _, length, width = inputs.shape
-            own = EnvironmentSpec(dm_specs.Array((width,), jnp.float32), spec.action)
-            encoder = self.make_encoder(own, jax.nn.relu, config.hidden_layers or 1)
-            features = encoded = heads.over_time(encoder, inputs.reshape(-1, length, width))
-            states = []
-            for layer, before in enumerate(state):
+    def make_network(self, spec: EnvironmentSpec) -> pure.Network[RecurrentQOutputs]:
+        """One player's network: the user's, as `network` holds the built-in one for the team."""
+        player_spec = self._player_spec(spec)
+        shapes = {"q": (player_spec.action.num_values,)}
+        return self.network_from(None, pure.Interface(player_spec, RecurrentQOutputs, shapes))
+
+    def network(self, spec: EnvironmentSpec) -> hk.Transformed:  # type: ignore[misc]
+        """Maps the team's [B, T, ...] observations, the greedy actions before them, and a state.
+
+        It returns the outputs of `heads`, as [B, T, players, ...], and the next state.
+        """
+        if self.own_network is not None:
+            inputs_of = functools.partial(self._inputs, spec)
+            return player_networks.for_team(self.make_network(spec), inputs_of)
+        config = self.config
+        players = turns.players(spec)
+
+        def forward(observation: Tree, greedy: Array, state: Tree) -> tuple[Tree, Tree]:
+            inputs = player_networks.to_rows(self._inputs(spec, observation, greedy))
+            encoder = self.make_encoder(self._player_spec(spec), jax.nn.relu, config.hidden_layers)
+            encoded = heads.over_time(encoder, inputs)
+            features = encoded
+            next_state = []
+            for layer, before in enumerate(player_networks.state_to_rows(state)):
                 with hk.name_scope(f"memory_{layer}"):
-                    before = [x.reshape(size * players, -1) for x in before]
-                    features, after = heads.lstm_over_episodes(features, lstm_size, before)
-                states.append(tuple(x.reshape(size, players, -1) for x in after))
-            features = jnp.concatenate([features, encoded], -1) if config.skip_lstm else features
-            features = features.reshape(size, players, length, -1).swapaxes(1, 2)
-            return self.heads(spec, features, allowed(observation, players)), tuple(states)
+                    features, after = heads.lstm_over_episodes(features, config.lstm_size, before)
+                next_state.append(tuple(after))
+            if config.skip_lstm:
+                features = jnp.concatenate([features, encoded], axis=-1)
+            features = player_networks.from_rows(features, players)
+            outputs = self.heads(spec, features, allowed(observation, players))
+            return outputs, player_networks.state_from_rows(tuple(next_state), players)
 
         return hk.without_apply_rng(hk.transform(forward))
 
     def initial_state(self, spec: EnvironmentSpec, size: int) -> Tree:
-        zeros = jnp.zeros((size, turns.players(spec), self.config.lstm_size))
+        """Its leaves are [size, players, ...]."""
+        players = turns.players(spec)
+        if self.own_network is not None:
+            rows = self.make_network(spec).initial_state(size * players)
+            return player_networks.state_from_rows(rows, players)
+        zeros = jnp.zeros((size, players, self.config.lstm_size))
         return ((zeros, zeros),) * self.config.lstm_layers
 
     def make_policy(self, spec: EnvironmentSpec) -> Policy:
         network = self.network(spec)
 
-        def act(params: hk.Params, carry: Tree, inputs: PolicyInput, keys: Array) -> Any:
-            observation, (last_greedy, state) = inputs.observation, carry
-            step = trees.map_leaves(lambda x: x[:, None], (observation, last_greedy))
-            outputs, state = network.apply(params, *step, state)
-            q, mask = outputs["q"][:, 0], observation[turns.LEGAL]
-            own_q = q[jnp.arange(len(q)), observation[turns.MOVER], :-1]
+        def act(params: Tree, carry: Tree, inputs: PolicyInput, keys: Array) -> PolicyOutput:
+            last_greedy, state = carry
+            step = trees.map_leaves(lambda leaf: leaf[:, None], inputs.observation)
+            outputs, state = network.apply(params, step, last_greedy[:, None], state)
+            q = outputs["q"][:, 0]
+
+            observation = previous_step.plain(inputs.observation)
+            movers_q = q[jnp.arange(len(q)), observation[turns.MOVER], :-1]
+            movers_legal = observation[turns.LEGAL]
+            # There is one draw for each action, and the last says whether to explore.
             draws = jax.vmap(lambda key: jax.random.uniform(key, q.shape[-1:]))(keys)
             explores = draws[:, -1] < q_learning.epsilons(self.config, inputs)
-            greedy = _best(own_q, mask).astype(jnp.int32)
-            action = jnp.where(explores, _best(draws[:, :-1], mask), greedy)
+            greedy = _best(movers_q, movers_legal).astype(jnp.int32)
+            action = jnp.where(explores, _best(draws[:, :-1], movers_legal), greedy)
+
             legal = allowed(observation, q.shape[1])
-            taken, best = (
-                self.combine(pick(q, _everyones(a, legal))).mean(axis=1) for a in (action, greedy)
-            )
-            return action, {"taken": taken, "best": best, GREEDY_ACTION: greedy}, (greedy, state)
+
+            def team_value(move: Array) -> Array:
+                return self.combine(pick(q, _everyones(move, legal))).mean(axis=1)
+
+            extras = {
+                "taken": team_value(action),
+                "best": team_value(greedy),
+                GREEDY_ACTION: greedy,
+            }
+            return action, extras, (greedy, state)
 
         def initial_carry(size: int) -> Tree:
             return jnp.full(size, _NO_ACTION, jnp.int32), self.initial_state(spec, size)
 
-        return Policy(act, initial_carry)
+        return self.policy_for_network(spec, Policy(act, initial_carry))
 
     def make_learner(self, spec: EnvironmentSpec) -> Learner:
         network = self.network(spec)
 
-        def init(key: Array) -> Any:
-            inputs = base.blank(spec.observation, 1, 1), jnp.zeros((1, 1), jnp.int32)
-            params = network.init(key, *inputs, self.initial_state(spec, 1))
+        def init(key: Array) -> tuple[Tree, Tree]:
+            observation = base.blank(spec.observation, 1, 1)
+            greedy = jnp.zeros((1, 1), jnp.int32)
+            params = network.init(key, observation, greedy, self.initial_state(spec, 1))
             return params, params
 
-        def objective(params: hk.Params, target: hk.Params, batch: Batch) -> Any:
+        def objective(params: Tree, target: Tree, batch: Batch) -> base.Loss:
             data = batch.data
-            greedy = jnp.pad(
-                data.extras[GREEDY_ACTION], ((0, 0), (1, 0)), constant_values=_NO_ACTION
-            )
-            inputs = data.observation, greedy, self.initial_state(spec, len(greedy))
-            outputs, target_outputs = (network.apply(x, *inputs)[0] for x in (params, target))
-            return self.loss(outputs, target_outputs["q"], batch)
+            before_start = ((0, 0), (1, 0))
+            greedy = jnp.pad(data.extras[GREEDY_ACTION], before_start, constant_values=_NO_ACTION)
+            state = self.initial_state(spec, len(greedy))
+            outputs, final_state = network.apply(params, data.observation, greedy, state)
+            target_outputs, _ = network.apply(target, data.observation, greedy, state)
+            batch = previous_step.map_observations(previous_step.plain, batch)
+            agent_loss = self.loss(outputs, target_outputs["q"], batch)
+            extras = {name: value for name, value in outputs.items() if name != "q"}
+            named = RecurrentQOutputs(outputs["q"], final_state, extras)
+            return self.with_extra_loss(agent_loss, params, named, batch)
 
-        return self.descend(init, objective, base.periodic(self.config.target_period or 1))
+        return self.descend(init, objective, base.periodic(self.config.target_period))
 
 
 CONFIG, BUILDER, ENV_NAME = TeamConfig, IQLBuilder, "hanabi"

@@ -6,21 +6,22 @@ and advantages come from the newest values at every pass.
 
 import dataclasses
 import functools
-from typing import Any, ClassVar
+from typing import ClassVar
 
-import haiku as hk
 import jax
 import jax.numpy as jnp
 
-from acmelite import adders, networks, replay, trees
+from acmelite import adders, networks, replay
 from acmelite.agents import base
-from acmelite.agents.common import actions, tables
-from acmelite.builder import Feed, Learner, Metrics, Policy
+from acmelite.agents.common import actions, actor_critic, previous_step, tables
+from acmelite.agents.common.customizable import CustomizableBuilder
+from acmelite.builder import Feed, Learner, Metrics, Policy, PolicyOutput
 from acmelite.config import setting
 from acmelite.experience import Array, Batch, PolicyInput, Trajectory
-from acmelite.networks.distributions import ActionDistribution
-from acmelite.networks.heads import lstm_state
+from acmelite.networks import ActionDistribution, pure
+from acmelite.schedules import Scheduled
 from acmelite.specs import EnvironmentSpec
+from acmelite.trees import Tree
 
 __all__ = ["PRESETS", "PPOBuilder", "PPOConfig"]
 
@@ -29,13 +30,13 @@ __all__ = ["PRESETS", "PPOBuilder", "PPOConfig"]
 class PPOConfig(base.AgentConfig):
     lstm_size: int = setting(0, "Units of the LSTM after the torso; 0 for none.", minimum=0)
     passes: int = setting(3, "Times that each unroll is learned from.", minimum=1)
-    clip: float = setting(0.2, "How far the probability ratio may leave 1.", above=0)
-    gae_lambda: float = setting(0.95, "Trace decay of the advantages.", minimum=0, maximum=1)
+    clip: Scheduled = setting(0.2, "How far the probability ratio may leave 1.", above=0)
+    gae_lambda: Scheduled = setting(0.95, "Trace decay of the advantages.", minimum=0, maximum=1)
     vtrace: bool = setting(False, "Correct the advantages for the policy's lag.")
-    max_abs_reward: float | None = 0.0
+    max_abs_reward: float = 0.0
     scale_rewards: bool = setting(True, "Scale large rewards down by their running size.")
-    baseline_cost: float = setting(0.5, "Weight of the value loss.", minimum=0)
-    entropy_cost: float = setting(0.01, "Weight of the entropy bonus.", minimum=0)
+    baseline_cost: Scheduled = setting(0.5, "Weight of the value loss.", minimum=0)
+    entropy_cost: Scheduled = setting(0.01, "Weight of the entropy bonus.", minimum=0)
 
 
 PRESETS = {
@@ -81,15 +82,22 @@ def loss(
     mean_squares: Metrics,
 ) -> tuple[Array, Metrics]:
     """The mean loss per step. `values` are [B, T + 1]; the two mean squares are running ones."""
+    import chex
     import rlax
+
+    chex.assert_shape([log_pi_tm1, entropy_tm1], data.reward.shape)
+    chex.assert_shape(values, data.first.shape)
 
     log_ratio_tm1 = jnp.where(data.mask, log_pi_tm1 - data.extras["log_prob"], 0)
     ratio_tm1 = jnp.exp(jnp.minimum(log_ratio_tm1, 20))
     # With ratios of one, V-trace is GAE. A zero stops the trace between episodes.
     rho_tm1 = data.mask * (ratio_tm1 if config.vtrace else 1.0)
-    reward_t, discount_t = base.clip_rewards(config, data.reward), config.discount * data.discount
-    # With a tenth per step, values stay near ten, whatever unit the environment pays in.
-    r_t = reward_t / jnp.maximum(config.scale_rewards * 10 * mean_squares["reward"] ** 0.5, 1)
+    reward_t = base.clip_rewards(config, data.reward)
+    discount_t = config.discount * data.discount
+    r_t = reward_t
+    if config.scale_rewards:
+        # With a tenth per step, values stay near ten, whatever unit the environment pays in.
+        r_t = reward_t / jnp.maximum(10 * mean_squares["reward"] ** 0.5, 1)
     vtrace = functools.partial(rlax.vtrace, lambda_=config.gae_lambda)
     errors_tm1 = jax.vmap(vtrace)(values[:, :-1], values[:, 1:], r_t, discount_t, rho_tm1)
 
@@ -98,8 +106,8 @@ def loss(
     policy_loss = rlax.clipped_surrogate_pg_loss(
         ratio_tm1.ravel(), advantage_tm1.ravel() / scale, config.clip
     )
-    value_loss = jnp.mean(0.5 * errors_tm1**2 * data.mask)
-    entropy = jnp.mean(entropy_tm1 * data.mask)
+    value_loss: Array = jnp.mean(0.5 * errors_tm1**2 * data.mask)
+    entropy: Array = jnp.mean(entropy_tm1 * data.mask)
     total = policy_loss + config.baseline_cost * value_loss - config.entropy_cost * entropy
     return total, {
         "value_loss": value_loss,
@@ -110,15 +118,20 @@ def loss(
 
 def _follow_mean_squares(state: base.State, metrics: Metrics) -> Metrics:
     """Of recent advantages, and of all rewards. A batch's own would tie its items together."""
-    advantage, reward, rate = state.target["advantage"], state.target["reward"], 1 / state.steps
+    advantage = state.target["advantage"]
+    reward = state.target["reward"]
+    rate = 1 / state.steps
+    advantage_square = 2 * metrics["value_loss"]  # The value's errors are the advantages.
     return {
-        "advantage": advantage + jnp.maximum(rate, 0.05) * (2 * metrics["value_loss"] - advantage),
+        "advantage": advantage + jnp.maximum(rate, 0.05) * (advantage_square - advantage),
         "reward": reward + rate * (metrics["reward_square"] - reward),
     }
 
 
 @dataclasses.dataclass(frozen=True)
-class PPOBuilder(base.AgentBuilder[PPOConfig]):
+class PPOBuilder(CustomizableBuilder[PPOConfig]):
+    """PPO. Its network maps `(observation, first, state)` to `(logits, values, state)`."""
+
     config: PPOConfig = dataclasses.field(default_factory=PPOConfig)
     name = "ppo"
     actions = actions.ANY
@@ -131,8 +144,13 @@ class PPOBuilder(base.AgentBuilder[PPOConfig]):
     def describe_evaluation(self) -> str:
         return "sampled from the policy"
 
+    def make_network(self, spec: EnvironmentSpec) -> pure.Network[networks.ActorCriticOutputs]:
+        num_logits = ActionDistribution(spec.action).size
+        return actor_critic.network(self, spec, num_logits, self.config.lstm_size)
+
     def make_feeds(self, spec: EnvironmentSpec) -> list[Feed]:
-        config, selectors = self.config, replay.selectors
+        config = self.config
+        selectors = replay.selectors
         adder = adders.Unrolls(config.unroll_length)
         # Half used on average, the unrolls that are in play then make about one round.
         min_size = max(self.make_rollout().num_environments // 2, config.batch_size)
@@ -140,44 +158,41 @@ class PPOBuilder(base.AgentBuilder[PPOConfig]):
         sampler = selectors.Uniform() if config.passes > 1 else selectors.Fifo()
         size = int(limiter.max_diff)  # Every unroll in it is owed a sample, so none is evicted.
         table = replay.Table("unrolls", sampler, selectors.Fifo(), size, limiter, config.passes)
-        return [Feed(table, adder, config.batch_size)]
-
-    def _network(self, spec: EnvironmentSpec) -> Any:
-        torso, lstm_size = functools.partial(self.make_encoder, spec), self.config.lstm_size
-        separate_value = self.config.torso == "mlp" and not lstm_size
-        parts = torso, ActionDistribution(spec.action).size, lstm_size, separate_value
-        return hk.without_apply_rng(hk.transform(lambda *x: networks.ActorCritic(*parts)(*x)))
+        return self.feeds_for_network(spec, Feed(table, adder, config.batch_size))
 
     def make_policy(self, spec: EnvironmentSpec) -> Policy:
-        network, distribution = self._network(spec), ActionDistribution(spec.action)
+        network = self.make_network(spec)
+        distribution = ActionDistribution(spec.action)
 
-        def act(params: hk.Params, carry: trees.Tree, inputs: PolicyInput, keys: Array) -> Any:
-            step = trees.map_leaves(lambda x: x[:, None], (inputs.observation, inputs.first))
-            outputs, _, carry = network.apply(params, *step, carry)
+        def act(params: Tree, carry: Tree, inputs: PolicyInput, keys: Array) -> PolicyOutput:
+            outputs = network.apply_to_step(params, inputs, carry)
+            logits = outputs.logits[:, 0]
             if self._samples:
-                action = jax.vmap(distribution.sample)(outputs[:, 0], keys)
+                action = jax.vmap(distribution.sample)(logits, keys)
             else:
-                action = jax.vmap(distribution.mode)(outputs[:, 0])
-            log_prob = jax.vmap(distribution.log_prob)(outputs[:, 0], action)
-            return action, {"log_prob": log_prob}, carry
+                action = jax.vmap(distribution.mode)(logits)
+            log_prob = jax.vmap(distribution.log_prob)(logits, action)
+            return action, {"log_prob": log_prob}, outputs.state
 
-        return Policy(act, lambda size: lstm_state(size, self.config.lstm_size))
+        return self.policy_for_network(spec, Policy(act, network.initial_state))
 
     def make_learner(self, spec: EnvironmentSpec) -> Learner:
-        network, distribution = self._network(spec), ActionDistribution(spec.action)
+        network = self.make_network(spec)
+        distribution = ActionDistribution(spec.action)
 
-        def init(key: Array) -> Any:
-            inputs = base.blank(spec.agent_observation, 1, 1), jnp.ones((1, 1), bool)
-            params = network.init(key, *inputs, lstm_state(1, self.config.lstm_size))
-            return params, {"advantage": jnp.float32(1), "reward": jnp.float32(1)}
+        def init(key: Array) -> tuple[Tree, Metrics]:
+            mean_squares = {"advantage": jnp.float32(1), "reward": jnp.float32(1)}
+            return network.init(key), mean_squares
 
-        def objective(params: hk.Params, mean_squares: Metrics, batch: Batch) -> Any:
+        def objective(params: Tree, mean_squares: Metrics, batch: Batch) -> base.Loss:
             data = batch.data
-            outputs, values, _ = network.apply(params, data.observation, data.first, data.carry)
-            log_pi = jax.vmap(jax.vmap(distribution.log_prob))(outputs[:, :-1], data.action)
-            entropy = jax.vmap(jax.vmap(distribution.entropy))(outputs[:, :-1])
-            total, metrics = loss(self.config, log_pi, entropy, values, data, mean_squares)
-            return total, (None, metrics)
+            state = previous_step.network_state(data)
+            outputs = network.apply(params, data.observation, data.first, state)
+            log_pi = jax.vmap(jax.vmap(distribution.log_prob))(outputs.logits[:, :-1], data.action)
+            entropy = jax.vmap(jax.vmap(distribution.entropy))(outputs.logits[:, :-1])
+            config = self.config.at(batch)
+            total, metrics = loss(config, log_pi, entropy, outputs.values, data, mean_squares)
+            return self.with_extra_loss(base.Loss.of(total, metrics), params, outputs, batch)
 
         return self.descend(init, objective, _follow_mean_squares)
 

@@ -1,21 +1,24 @@
 """R2D2 (Kapturowski et al., 2019): DQN on sequences, with a stored and burnt-in LSTM state."""
 
 import dataclasses
-from typing import Any, ClassVar
+import functools
+from typing import ClassVar
 
-import haiku as hk
 import jax
 import jax.numpy as jnp
 
 from acmelite import adders, trees
 from acmelite.agents import base
-from acmelite.agents.common import q_learning, tables
-from acmelite.builder import Feed, Learner, Policy
-from acmelite.config import setting
+from acmelite.agents.common import previous_step, q_learning, tables
+from acmelite.builder import Feed, Learner, Policy, PolicyOutput
+from acmelite.config import AUTO, setting
 from acmelite.errors import ConfigError
 from acmelite.experience import Array, Batch, Outline, PolicyInput, Trajectory
-from acmelite.networks import heads, pick
+from acmelite.networks import RecurrentQOutputs, pick, pure
+from acmelite.networks.q_values import RecurrentDuelingQ, after_burn_in
+from acmelite.schedules import Scheduled
 from acmelite.specs import EnvironmentSpec
+from acmelite.trees import Tree
 
 __all__ = ["PRESETS", "R2D2Builder", "R2D2Config"]
 
@@ -27,10 +30,10 @@ class R2D2Config(q_learning.QConfig):
     hidden_size: int = 64
     batch_size: int = 16
     n_step: int = 5
-    max_abs_reward: float | None = 0.0
+    max_abs_reward: float = 0.0
     priority_exponent: float = 0.9
-    importance_exponent: float = 0.6
-    lstm_size: int | None = setting(None, "Units of the LSTM after the torso.", minimum=1)
+    importance_exponent: Scheduled = 0.6
+    lstm_size: int = setting(AUTO, "Units of the LSTM after the torso.", minimum=1)
     burn_in: int = setting(5, "Steps that only warm the LSTM up, before a sequence.", minimum=0)
     sequence_length: int = setting(20, "Steps of a sequence that are learned from.", minimum=1)
     sequence_period: int = setting(10, "Steps from one sequence to the next.", minimum=1)
@@ -105,8 +108,10 @@ def stretch(y: Array) -> Array:
     return root * (abs(root) + 2)
 
 
-def priorities(config: Any, errors: Array, mask: Array) -> Array:
-    share, mean = config.max_error_share, errors.sum(axis=1) / mask.sum(axis=1).clip(1)
+def priorities(config: q_learning.SequenceConfig, errors: Array, mask: Array) -> Array:
+    """[B], from [B, T] absolute errors: a mix of the largest and the mean."""
+    share = config.max_error_share
+    mean = errors.sum(axis=1) / mask.sum(axis=1).clip(1)
     return share * errors.max(axis=1) + (1 - share) * mean + tables.LEAST_PRIORITY
 
 
@@ -119,26 +124,53 @@ def n_step_returns(config: q_learning.QConfig, data: Trajectory, v_t: Array) -> 
     def n_step(r_t: Array, discount_t: Array, v_t: Array, lambda_t: Array) -> Array:
         return rlax.n_step_bootstrapped_returns(r_t, discount_t, v_t, config.n_step, lambda_t)
 
-    r_t, discount_t = base.clip_rewards(config, data.reward), config.discount * data.discount
+    r_t = base.clip_rewards(config, data.reward)
+    discount_t = config.discount * data.discount
     return jax.vmap(n_step)(r_t, discount_t, v_t, goes_on_t)
 
 
-def loss(config: R2D2Config, q: Array, target_q: Array, batch: Batch) -> Any:
-    """From [B, T + 1, A] squashed values: the mean loss, the new priorities and the metrics."""
+def loss(config: R2D2Config, q: Array, target_q: Array, batch: Batch) -> base.Loss:
+    """From [B, T + 1, A] squashed values."""
+    import chex
+
     data = batch.data
+    chex.assert_shape([q, target_q], (*data.first.shape, None))
+
     best_t = jnp.take_along_axis(target_q, q.argmax(axis=-1)[..., None], -1)[:, 1:, 0]
     returns_tm1 = n_step_returns(config, data, stretch(best_t))
     q_a_tm1 = pick(q[:, :-1], data.action)
     # An episode's start needs no burn-in, and no other sequence would learn from it.
-    mask = data.mask & (data.first[:, :1] | (jnp.arange(best_t.shape[1]) >= config.burn_in))
+    is_past_burn_in = jnp.arange(best_t.shape[1]) >= config.burn_in
+    mask = data.mask & (data.first[:, :1] | is_past_burn_in)
     errors = (jax.lax.stop_gradient(squash(returns_tm1)) - q_a_tm1) * mask
     weights = tables.importance_weights(config, batch)
     total = jnp.mean(weights * jnp.sum(0.5 * errors**2, axis=1))
-    return total, (priorities(config, jnp.abs(errors), mask), {"q": jnp.mean(q_a_tm1 * mask)})
+    new_priorities = priorities(config, jnp.abs(errors), mask)
+    return base.Loss.of(total, {"q": jnp.mean(q_a_tm1 * mask)}, new_priorities)
+
+
+def _apply_with_burn_in(
+    network: pure.Network[RecurrentQOutputs], burn_in: int, params: Tree, data: Trajectory
+) -> RecurrentQOutputs:
+    """Calls a network that knows of no burn-in twice, and cuts the gradient between the calls."""
+
+    def apply(steps: slice, state: Tree) -> RecurrentQOutputs:
+        observation = trees.map_leaves(lambda leaf: leaf[:, steps], data.observation)
+        return network.apply(params, observation, data.first[:, steps], state)
+
+    def join(early: Array, late: Array) -> Array:
+        return jnp.concatenate([early, late], axis=1)
+
+    early = apply(slice(burn_in), previous_step.network_state(data))
+    late = apply(slice(burn_in, None), after_burn_in(early.state, data.first))
+    extras = jax.tree.map(join, early.extras, late.extras)
+    return RecurrentQOutputs(join(early.q, late.q), late.state, extras)
 
 
 @dataclasses.dataclass(frozen=True)
 class R2D2Builder(q_learning.QBuilder[R2D2Config]):
+    """R2D2. Its network maps `(observation, first, state)` to `(q, state)`."""
+
     config: R2D2Config = dataclasses.field(default_factory=R2D2Config)
     name = "r2d2"
     image_defaults: ClassVar = {
@@ -158,6 +190,20 @@ class R2D2Builder(q_learning.QBuilder[R2D2Config]):
         "learning_rate": 1e-3,
     }
 
+    def make_network(
+        self, spec: EnvironmentSpec, burn_in: int = 0
+    ) -> pure.Network[RecurrentQOutputs]:
+        """Only the built-in network heeds `burn_in`."""
+        config = self.config
+        num_actions = spec.action.num_values
+        torso = functools.partial(self.make_encoder, spec, jax.nn.relu, layers=1)
+        module = RecurrentDuelingQ(
+            torso, num_actions, config.hidden_size, config.lstm_size, burn_in
+        )
+        shapes = {"q": (num_actions,)}
+        interface = pure.Interface(self.network_spec(spec), RecurrentQOutputs, shapes)
+        return self.network_from(lambda: module, interface)
+
     def make_feeds(self, spec: EnvironmentSpec) -> list[Feed]:
         config = self.config
 
@@ -166,52 +212,40 @@ class R2D2Builder(q_learning.QBuilder[R2D2Config]):
             return priorities(config, errors, outline.mask)
 
         adder = adders.Sequences(config.burn_in + config.sequence_length, config.sequence_period)
-        return [Feed(tables.replay_table(config, adder), adder, config.batch_size, priority)]
-
-    def _network(self, spec: EnvironmentSpec, burn_in: int) -> Any:
-        def q_values(observation: trees.Tree, first: Array, state: trees.Tree) -> Any:
-            features = heads.over_time(self.make_encoder(spec, jax.nn.relu, 1), observation)
-            lstm, parts = hk.LSTM(self.config.lstm_size or 1), []
-            if burn_in:
-                early, state = heads.unroll_lstm(
-                    lstm, features[:, :burn_in], first[:, :burn_in], state
-                )
-                # Gradients reach back into the burn-in only where it starts an episode.
-                state = [jnp.where(first[:, :1], x, jax.lax.stop_gradient(x)) for x in state]
-                parts.append(early)
-            late, state = heads.unroll_lstm(lstm, features[:, burn_in:], first[:, burn_in:], state)
-            features = jnp.concatenate([*parts, late], axis=1)
-            return heads.dueling(features, spec.action.num_values, self.config.hidden_size), state
-
-        return hk.without_apply_rng(hk.transform(q_values))
-
-    def _initial_state(self, size: int) -> trees.Tree:
-        return heads.lstm_state(size, self.config.lstm_size or 1)
+        table = tables.replay_table(config, adder)
+        return self.feeds_for_network(spec, Feed(table, adder, config.batch_size, priority))
 
     def make_policy(self, spec: EnvironmentSpec) -> Policy:
-        network = self._network(spec, burn_in=0)
+        network = self.make_network(spec)
 
-        def act(params: hk.Params, carry: trees.Tree, inputs: PolicyInput, keys: Array) -> Any:
-            step = trees.map_leaves(lambda x: x[:, None], (inputs.observation, inputs.first))
-            q, carry = network.apply(params, *step, carry)
-            return *q_learning.explore(self.config, q[:, 0], inputs, keys), carry
+        def act(params: Tree, carry: Tree, inputs: PolicyInput, keys: Array) -> PolicyOutput:
+            outputs = network.apply_to_step(params, inputs, carry)
+            action, extras = q_learning.explore(self.config, outputs.q[:, 0], inputs, keys)
+            return action, extras, outputs.state
 
-        return Policy(act, self._initial_state)
+        return self.policy_for_network(spec, Policy(act, network.initial_state))
 
     def make_learner(self, spec: EnvironmentSpec) -> Learner:
-        network = self._network(spec, self.config.burn_in)
+        burn_in = self.config.burn_in
+        network = self.make_network(spec, burn_in)
 
-        def init(key: Array) -> Any:
-            inputs = base.blank(spec.agent_observation, 1, 1), jnp.ones((1, 1), bool)
-            params = self._network(spec, burn_in=0).init(key, *inputs, self._initial_state(1))
+        def init(key: Array) -> tuple[Tree, Tree]:
+            params = network.init(key)
             return params, params
 
-        def objective(params: hk.Params, target: hk.Params, batch: Batch) -> Any:
-            inputs = batch.data.observation, batch.data.first, batch.data.carry
-            q, target_q = (network.apply(weights, *inputs)[0] for weights in (params, target))
-            return loss(self.config, q, target_q, batch)
+        def unroll(params: Tree, data: Trajectory) -> RecurrentQOutputs:
+            if self.network and burn_in:
+                return _apply_with_burn_in(network, burn_in, params, data)
+            state = previous_step.network_state(data)
+            return network.apply(params, data.observation, data.first, state)
 
-        return self.descend(init, objective, base.periodic(self.config.target_period or 1))
+        def objective(params: Tree, target: Tree, batch: Batch) -> base.Loss:
+            outputs = unroll(params, batch.data)
+            target_q = unroll(target, batch.data).q
+            agent_loss = loss(self.config.at(batch), outputs.q, target_q, batch)
+            return self.with_extra_loss(agent_loss, params, outputs, batch)
+
+        return self.descend(init, objective, base.periodic(self.config.target_period))
 
 
 CONFIG, BUILDER, ENV_NAME = R2D2Config, R2D2Builder, "Pong"

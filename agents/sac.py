@@ -1,21 +1,19 @@
 """Soft actor-critic, with twin critics and a learned temperature (Haarnoja et al., 2018)."""
 
 import dataclasses
-import functools
 import math
-from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from acmelite import trees
 from acmelite.agents import base
 from acmelite.agents.common import continuous, tables
-from acmelite.builder import Learner, Policy
+from acmelite.builder import Learner, Metrics, Policy, PolicyOutput
 from acmelite.config import setting
 from acmelite.experience import Array, Batch, PolicyInput
+from acmelite.schedules import Scheduled
 from acmelite.specs import EnvironmentSpec
+from acmelite.trees import Tree
 
 __all__ = ["PRESETS", "SACBuilder", "SACConfig"]
 
@@ -23,8 +21,8 @@ __all__ = ["PRESETS", "SACBuilder", "SACConfig"]
 @dataclasses.dataclass(frozen=True)
 class SACConfig(continuous.ContinuousConfig):
     n_step: int = 1
-    target_rate: float = setting(0.01, "Share by which the target follows.", above=0, maximum=1)
-    target_entropy: float = setting(-1.0, "Entropy aimed at, per dimension of the action.")
+    target_rate: Scheduled = setting(0.01, "Share by which the target follows.", above=0, maximum=1)
+    target_entropy: Scheduled = setting(-1.0, "Entropy aimed at, per dimension of the action.")
     initial_temperature: float = setting(1.0, "The first weight of the entropy.", above=0)
 
 
@@ -70,40 +68,47 @@ def sample(outputs: Array, noise: Array) -> tuple[Array, Array]:
 
 def loss(
     config: SACConfig,
-    actor: Callable[..., Array],
-    critic: Callable[..., Array],
-    params: Any,
-    target: Any,
+    actor: continuous.Actor,
+    critic: continuous.Critic,
+    params: Tree,
+    target: Tree,
     batch: Batch,
-) -> Any:
+) -> base.Loss:
     """Three losses, each of which reaches only its own parameters. Actions are in [-1, 1]."""
-    data, fixed = batch.data, jax.lax.stop_gradient(params)
-    dimensions, temperature = data.action.shape[1], jnp.exp(fixed["log_temperature"])
+    import chex
+
+    data = batch.data
+    fixed = jax.lax.stop_gradient(params)
+    temperature = jnp.exp(fixed["log_temperature"])
+    dimensions = data.action.shape[1]
     noise = continuous.normal(batch.key, 2, dimensions)
 
     a_t, log_pi_t = sample(actor(fixed["actor"], data.next_observation), noise[:, 0])
-    v_t = (
-        critic(target["critic"], data.next_observation, a_t)[..., 0].min(0) - temperature * log_pi_t
-    )
+    q_t = critic(target["critic"], data.next_observation, a_t)[..., 0].min(axis=0)
+    v_t = q_t - temperature * log_pi_t
     q_tm1 = critic(params["critic"], data.observation, data.action)[..., 0]
+    chex.assert_shape(q_tm1, (None, len(data.reward)))
     errors = data.reward + data.discount * v_t - q_tm1
-    critic_loss = jnp.mean(tables.importance_weights(config, batch) * 0.5 * (errors**2).sum(0))
+    critic_loss = jnp.mean(tables.importance_weights(config, batch) * 0.5 * (errors**2).sum(axis=0))
 
     a_tm1, log_pi_tm1 = sample(actor(params["actor"], data.observation), noise[:, 1])
-    q_pi_tm1 = critic(fixed["critic"], data.observation, a_tm1)[..., 0].min(0)
+    q_pi_tm1 = critic(fixed["critic"], data.observation, a_tm1)[..., 0].min(axis=0)
     actor_loss = jnp.mean(temperature * log_pi_tm1 - q_pi_tm1)
 
     entropy = -jnp.mean(jax.lax.stop_gradient(log_pi_tm1))
     temperature_loss = params["log_temperature"] * (entropy - config.target_entropy * dimensions)
-    priorities = (
-        jnp.abs(errors).mean(0) + tables.LEAST_PRIORITY if config.priority_exponent else None
-    )
+
+    priorities = None
+    if config.priority_exponent:
+        priorities = jnp.abs(errors).mean(axis=0) + tables.LEAST_PRIORITY
     metrics = {"critic_loss": critic_loss, "entropy": entropy, "temperature": temperature}
-    return critic_loss + actor_loss + temperature_loss, (priorities, metrics)
+    return base.Loss.of(critic_loss + actor_loss + temperature_loss, metrics, priorities)
 
 
 @dataclasses.dataclass(frozen=True)
 class SACBuilder(continuous.ContinuousBuilder[SACConfig]):
+    """SAC. Its actor returns the means and then the log deviations, and a critic [B] values."""
+
     config: SACConfig = dataclasses.field(default_factory=SACConfig)
     name = "sac"
 
@@ -116,28 +121,39 @@ class SACBuilder(continuous.ContinuousBuilder[SACConfig]):
     def describe_evaluation(self) -> str:
         return "the squashed mean of the policy"
 
-    def make_policy(self, spec: EnvironmentSpec) -> Policy:
-        actor = self.actor(spec, per_dimension=2)
+    def head_sizes(self) -> continuous.HeadSizes:
+        return continuous.HeadSizes(actor_outputs_per_dimension=2, num_critics=2, critic_outputs=1)
 
-        def act(params: trees.Tree, carry: trees.Tree, inputs: PolicyInput, keys: Array) -> Any:
+    def make_policy(self, spec: EnvironmentSpec) -> Policy:
+        actor = self.actor(spec, self.head_sizes().actor_outputs_per_dimension)
+
+        def act(params: Tree, carry: Tree, inputs: PolicyInput, keys: Array) -> PolicyOutput:
             outputs = actor.apply(params, inputs.observation)
             noise = continuous.normal(keys, outputs.shape[1] // 2)
             unit, _ = sample(outputs, noise if self._samples else jnp.zeros_like(noise))
             return continuous.to_environment(spec, unit), (), carry
 
-        return Policy(act)
+        return self.policy_for_network(spec, Policy(act))
 
     def make_learner(self, spec: EnvironmentSpec) -> Learner:
-        actor, critic = self.actor(spec, per_dimension=2), self.critic(spec, copies=2, outputs=1)
-        bound_loss = functools.partial(loss, self.config, actor.apply, critic.apply)
+        sizes = self.head_sizes()
+        actor = self.actor(spec, sizes.actor_outputs_per_dimension)
+        critic = self.critic(spec, sizes.num_critics, sizes.critic_outputs)
 
-        def init(key: Array) -> Any:
+        def init(key: Array) -> tuple[Tree, Tree]:
             params = self.initial_params(spec, actor, critic, key)
             params["log_temperature"] = jnp.float32(math.log(self.config.initial_temperature))
             return params, {"critic": params["critic"]}
 
-        follow = base.polyak(self.config.target_rate)
-        return self.actor_critic_learner(spec, init, bound_loss, follow)
+        def objective(params: Tree, target: Tree, batch: Batch) -> base.Loss:
+            return loss(self.config.at(batch), actor.apply, critic.apply, params, target, batch)
+
+        def follow(state: base.State, metrics: Metrics) -> Tree:
+            # The value of a schedule is among the metrics.
+            rate: Array = metrics.get("target_rate", self.config.target_rate)
+            return base.polyak(rate)(state, metrics)
+
+        return self.actor_critic_learner(spec, init, objective, follow)
 
 
 CONFIG, BUILDER, ENV_NAME = SACConfig, SACBuilder, "Pendulum-v1"

@@ -1,11 +1,11 @@
 """Distributions over any tree of actions, from one vector of network outputs."""
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from dm_env import specs as dm_specs
 
 from acmelite import specs, trees
 from acmelite.experience import Array
@@ -14,7 +14,7 @@ from acmelite.networks.indexing import pick
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
-def bounds(spec: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def bounds(spec: dm_specs.Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each flattened dimension's low and high end, and whether those are real limits."""
     low, high = (
         np.broadcast_to(getattr(spec, name, np.inf), spec.shape).ravel().astype(np.float64)
@@ -23,7 +23,7 @@ def bounds(spec: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return low, high, np.maximum(abs(low), abs(high)) < 1e30  # Some write float32's range.
 
 
-def box(spec: Any) -> tuple[np.ndarray, np.ndarray]:
+def box(spec: dm_specs.Array) -> tuple[np.ndarray, np.ndarray]:
     """The centre and the half-width of each flattened dimension; 0 and 1 where it is unbounded."""
     low, high, bounded = bounds(spec)
     low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
@@ -33,12 +33,13 @@ def box(spec: Any) -> tuple[np.ndarray, np.ndarray]:
 class _Choices:
     """One categorical per element of an integer array."""
 
-    def __init__(self, spec: Any) -> None:
+    def __init__(self, spec: dm_specs.Array) -> None:
         low, high = (bound.ravel().astype(np.int64) for bound in specs.limits(spec))
         counts = high - low + 1
         # A range may not fit its own dtype, so choices are counted in int32. A uint32 beyond that
         # wraps around, and back again.
-        self._spec, self._low = spec, low.astype(np.int32)
+        self._low = low.astype(np.int32)
+        self._spec = spec
         self._valid = np.arange(counts.max()) < counts[:, None]
         self.size = self._valid.size
 
@@ -66,9 +67,11 @@ class _Choices:
 class _Gaussian:
     """Means, then log deviations, in half-widths. The environment's adapter clips the action."""
 
-    def __init__(self, spec: Any) -> None:
-        self._spec, (self._centre, radius) = spec, box(spec)
-        self._radius, self.size = np.maximum(radius, 1e-6), 2 * len(radius)
+    def __init__(self, spec: dm_specs.Array) -> None:
+        self._spec = spec
+        self._centre, radius = box(spec)
+        self._radius = np.maximum(radius, 1e-6)
+        self.size = 2 * len(radius)
 
     def _moments(self, outputs: Array) -> tuple[Array, Array]:
         mean, log_std = jnp.split(outputs, 2)
@@ -97,27 +100,29 @@ class ActionDistribution:
 
     def __init__(self, spec: trees.Tree) -> None:
         self._spec = spec
-        self._parts: list[Any] = [
+        self._parts: list[_Gaussian | _Choices] = [
             _Gaussian(leaf) if leaf.dtype.kind == "f" else _Choices(leaf)
             for leaf in trees.leaves(spec)
         ]
         self.size = sum(part.size for part in self._parts)
 
-    def _each(self, method: str, outputs: Array, *arguments: Any) -> list[Array]:
-        pieces = jnp.split(outputs, np.cumsum([part.size for part in self._parts])[:-1])
-        rows = zip(self._parts, pieces, *arguments, strict=True)
-        return [getattr(part, method)(*row) for part, *row in rows]
+    def _pieces(self, outputs: Array) -> list[tuple[_Gaussian | _Choices, Array]]:
+        """Each part with its own outputs."""
+        ends = np.cumsum([part.size for part in self._parts])
+        return list(zip(self._parts, jnp.split(outputs, ends[:-1]), strict=True))
 
     def sample(self, outputs: Array, key: Array) -> trees.Tree:
         keys = jax.random.split(key, len(self._parts))
-        return trees.unflatten(self._spec, self._each("sample", outputs, keys))
+        pieces = zip(self._pieces(outputs), keys, strict=True)
+        return trees.unflatten(self._spec, [part.sample(own, key) for (part, own), key in pieces])
 
     def mode(self, outputs: Array) -> trees.Tree:
         """The most likely action."""
-        return trees.unflatten(self._spec, self._each("mode", outputs))
+        return trees.unflatten(self._spec, [part.mode(own) for part, own in self._pieces(outputs)])
 
     def log_prob(self, outputs: Array, action: trees.Tree) -> Array:
-        return sum(self._each("log_prob", outputs, trees.leaves(action)))
+        pieces = zip(self._pieces(outputs), trees.leaves(action), strict=True)
+        return sum(part.log_prob(own, leaf) for (part, own), leaf in pieces)
 
     def entropy(self, outputs: Array) -> Array:
-        return sum(self._each("entropy", outputs))
+        return sum(part.entropy(own) for part, own in self._pieces(outputs))

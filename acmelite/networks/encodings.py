@@ -5,7 +5,6 @@ Observations are sent and stored as the environment gives them, and are encoded 
 
 import dataclasses
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -24,7 +23,7 @@ _LARGEST_REAL_BOUND = 1e30  # Some environments write float32's range for "no bo
 class Numbers:
     """Each element is `(x - offset) / span`."""
 
-    offset: Any = 0  # One number, or one for each element.
+    offset: float | np.ndarray = 0  # One number, or one for each element.
     span: float = 1
 
     def rescale(self, x: jax.Array) -> jax.Array:
@@ -94,7 +93,8 @@ def _pinned(spec: dm_specs.Array, encoding: Encoding) -> dm_specs.Array:
 
 def _pixel_range(spec: dm_specs.Array) -> Numbers | None:
     low, high = specs.limits(spec)
-    lowest, span = low.min().item(), float(high.max()) - float(low.min())
+    lowest = low.min().item()
+    span = float(high.max()) - float(low.min())
     # Integers of more than 16 bits are not shades: their bounds are only those of the dtype.
     widest = _LARGEST_REAL_BOUND if spec.dtype.kind == "f" else 2**16
     return Numbers(lowest, span) if 0 < span < widest else None

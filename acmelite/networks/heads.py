@@ -26,8 +26,10 @@ class ActorCritic(hk.Module):
         name: str | None = None,
     ) -> None:
         super().__init__(name=name)
-        self._torso, self._outputs = torso, outputs
-        self._lstm_size, self._separate_value = lstm_size, separate_value
+        self._torso = torso
+        self._outputs = outputs
+        self._lstm_size = lstm_size
+        self._separate_value = separate_value
 
     def initial_state(self, batch_size: int) -> trees.Tree:
         return lstm_state(batch_size, self._lstm_size)
@@ -52,14 +54,19 @@ def over_time(torso: Callable[[trees.Tree], jax.Array], observation: trees.Tree)
 
 
 def lstm_state(batch_size: int, lstm_size: int) -> trees.Tree:
-    return (jnp.zeros((batch_size, lstm_size)),) * 2 if lstm_size else ()
+    """The hidden state and the cell, or nothing if there is no LSTM."""
+    if not lstm_size:
+        return ()
+    zeros = jnp.zeros((batch_size, lstm_size))
+    return zeros, zeros
 
 
 def unroll_lstm(
     lstm: hk.LSTM, features: jax.Array, first: jax.Array, state: trees.Tree
 ) -> tuple[jax.Array, trees.Tree]:
     """Runs over [B, T, features], and forgets wherever `first` starts an episode."""
-    core, inputs = hk.ResetCore(lstm), (features, first)
+    core = hk.ResetCore(lstm)
+    inputs = features, first
     outputs, state = hk.dynamic_unroll(core, inputs, hk.LSTMState(*state), time_major=False)
     return outputs, tuple(state)
 
@@ -73,9 +80,12 @@ def lstm_over_episodes(
     weights = hk.get_parameter("w", (size, 4 * size), jnp.float32, uniform)
 
     def step(state: trees.Tree, inputs: jax.Array) -> tuple[trees.Tree, jax.Array]:
-        write, new, keep, show = jnp.split(inputs + state[0] @ weights, 4, axis=-1)
-        cell = jax.nn.sigmoid(keep + 1) * state[1] + jax.nn.sigmoid(write) * jnp.tanh(new)
-        hidden = jax.nn.sigmoid(show) * jnp.tanh(cell)
+        hidden, cell = state
+        gates = jnp.split(inputs + hidden @ weights, 4, axis=-1)
+        input_gate, candidate, forget_gate, output_gate = gates
+        kept = jax.nn.sigmoid(forget_gate + 1) * cell
+        cell = kept + jax.nn.sigmoid(input_gate) * jnp.tanh(candidate)
+        hidden = jax.nn.sigmoid(output_gate) * jnp.tanh(cell)
         return (hidden, cell), hidden
 
     inputs = Linear(4 * size, gain=1)(features.swapaxes(0, 1))
@@ -85,8 +95,12 @@ def lstm_over_episodes(
 
 def dueling(features: jax.Array, num_actions: int, hidden_size: int) -> jax.Array:
     """Action values as a state's value plus centred advantages (Wang et al., 2016)."""
-    value, advantages = (
-        Linear(size, gain=0.1)(jax.nn.relu(Linear(hidden_size)(features)))
-        for size in (1, num_actions)
-    )
+
+    def stream(size: int) -> jax.Array:
+        output_layer = Linear(size, gain=0.1)
+        hidden_layer = Linear(hidden_size)
+        return output_layer(jax.nn.relu(hidden_layer(features)))
+
+    value = stream(1)
+    advantages = stream(num_actions)
     return value + advantages - advantages.mean(axis=-1, keepdims=True)

@@ -1,7 +1,7 @@
 """Layers that call the kernels chosen for the device."""
 
 import math
-from typing import Any
+from types import ModuleType
 
 import haiku as hk
 import jax
@@ -13,7 +13,7 @@ from acmelite.kernels import choice, fast, plain
 _SMALLEST_FAST_MATRIX = 2**17
 
 
-def _kernels() -> Any:
+def _kernels() -> ModuleType:
     return fast if choice.current().library == "onednn" else plain
 
 
@@ -42,13 +42,18 @@ class Conv2D(hk.Module):
         name: str | None = None,
     ) -> None:
         super().__init__(name=name)
-        self._channels, self._size, self._gain = channels, size, gain
-        self._options = stride, padding, relu
+        self._channels = channels
+        self._size = size
+        self._stride = stride
+        self._padding = padding
+        self._relu = relu
+        self._gain = gain
 
     def __call__(self, x: jax.Array) -> jax.Array:
         shape = self._size, self._size, x.shape[-1], self._channels
         w, b = _weights(shape, self._channels, self._gain)
-        return _kernels().conv2d(x.astype(choice.current().precision), w, b, *self._options)
+        x = x.astype(choice.current().precision)
+        return _kernels().conv2d(x, w, b, self._stride, self._padding, self._relu)
 
 
 class Linear(hk.Module):
@@ -59,7 +64,8 @@ class Linear(hk.Module):
 
     def __init__(self, size: int, *, gain: float = 2**0.5, name: str | None = None) -> None:
         super().__init__(name=name)
-        self._size, self._gain = size, gain
+        self._size = size
+        self._gain = gain
 
     def __call__(self, x: jax.Array) -> jax.Array:
         w, b = _weights((self._size, x.shape[-1]), self._size, self._gain)

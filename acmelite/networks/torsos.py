@@ -1,7 +1,6 @@
 """From a batch of observations to a batch of feature vectors."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import haiku as hk
 import jax
@@ -12,11 +11,14 @@ from acmelite.networks import encodings
 from acmelite.networks.layers import Conv2D, Linear, max_pool
 
 Torso = Callable[[jax.Array], jax.Array]
+Encode = Callable[[trees.Tree], jax.Array]
+"""From [N, ...] observations to [N, features]."""
 
 
 def _image(x: jax.Array) -> jax.Array:
     x = x[..., None] if x.ndim == 3 else x
-    return x.astype(jnp.float32) * (1 / 255 if x.dtype == jnp.uint8 else 1)
+    scale = 1 / 255 if x.dtype == jnp.uint8 else 1
+    return x.astype(jnp.float32) * scale
 
 
 class MLP(hk.Module):
@@ -24,7 +26,8 @@ class MLP(hk.Module):
         self, sizes: Sequence[int] = (64, 64), activation: Torso = jnp.tanh, name: str | None = None
     ) -> None:
         super().__init__(name=name)
-        self._sizes, self._activation = sizes, activation
+        self._sizes = sizes
+        self._activation = activation
 
     def __call__(self, x: jax.Array) -> jax.Array:
         for size in self._sizes:
@@ -51,13 +54,17 @@ class ResNet(hk.Module):
             x = max_pool(Conv2D(channels, 3, gain=1)(x), 3, 2)
             for _ in range(2):
                 # A small gain keeps the sum of six blocks from growing at the start.
-                x = x + Conv2D(channels, 3, gain=0.5)(
-                    Conv2D(channels, 3, relu=True)(jax.nn.relu(x))
-                )
+                outer = Conv2D(channels, 3, gain=0.5)
+                inner = Conv2D(channels, 3, relu=True)
+                x = x + outer(inner(jax.nn.relu(x)))
         return jax.nn.relu(Linear(256)(jax.nn.relu(x).reshape(len(x), -1)))
 
 
-IMAGE_TORSOS: dict[str, Any] = {"mlp": None, "nature": NatureCNN, "resnet": ResNet}
+IMAGE_TORSOS: dict[str, Callable[[], Torso] | None] = {
+    "mlp": None,
+    "nature": NatureCNN,
+    "resnet": ResNet,
+}
 
 
 class Encoder(hk.Module):
@@ -76,8 +83,10 @@ class Encoder(hk.Module):
         name: str | None = None,
     ) -> None:
         super().__init__(name=name)
-        self._spec, self._image_torso = spec, image_torso
-        self._layers = hidden_sizes, activation
+        self._spec = spec
+        self._image_torso = image_torso
+        self._hidden_sizes = hidden_sizes
+        self._activation = activation
 
     def __call__(self, observation: trees.Tree) -> jax.Array:
         features, vectors = [], []
@@ -92,5 +101,6 @@ class Encoder(hk.Module):
             else:
                 vectors.append(encoding.flattened.encode(x))
         if vectors:
-            features.append(MLP(*self._layers)(jnp.concatenate(vectors, axis=1)))
+            mlp = MLP(self._hidden_sizes, self._activation)
+            features.append(mlp(jnp.concatenate(vectors, axis=1)))
         return jnp.concatenate(features, axis=1)

@@ -39,7 +39,8 @@ TURNS = Actions("a turn-based game", DISCRETE.fit)
 
 
 def require(agent: str, actions: Actions, environment: specs.EnvironmentSpec) -> None:
-    spec, takes_turns = environment.action, turns.is_turn_based(environment)
+    spec = environment.action
+    takes_turns = turns.is_turn_based(environment)
     if takes_turns and actions is not TURNS:
         raise SpecError(
             f"{agent} knows neither turns nor legal actions, and would see every player's cards. "

@@ -1,21 +1,37 @@
 """What SAC and D4PG share: networks that see actions as vectors in [-1, 1]."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any, ClassVar, TypeVar
+import functools
+from collections.abc import Callable, Sequence
+from typing import ClassVar, NamedTuple, TypeVar
 
 import haiku as hk
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from acmelite import networks, trees
+from acmelite import networks
 from acmelite.agents import base
 from acmelite.agents.common import actions, tables
+from acmelite.agents.common.customizable import CustomizableBuilder
 from acmelite.builder import Feed, Learner
+from acmelite.errors import ConfigError
 from acmelite.experience import Array, Batch
+from acmelite.networks import ActorAndCriticOutputs, HeadOutputs, pure
 from acmelite.networks.distributions import box
 from acmelite.specs import EnvironmentSpec
+from acmelite.trees import Tree
+
+Actor = Callable[[Tree, Tree], Array]
+"""`(params, observation) -> [B, outputs]`"""
+Critic = Callable[[Tree, Tree, Array], Array]
+"""`(params, observation, action) -> [critics, B, outputs]`"""
+
+
+class HeadSizes(NamedTuple):
+    actor_outputs_per_dimension: int
+    num_critics: int
+    critic_outputs: int
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,10 +40,10 @@ class ContinuousConfig(tables.ReplayConfig):
     num_groups: int = 2
     group_size: int = 2
     batch_size: int = 128
-    samples_per_insert: float | None = 16.0
-    replay_size: int | None = 1_000_000
-    min_replay_size: int | None = 2000
-    max_abs_reward: float | None = 0.0
+    samples_per_insert: float = 16.0
+    replay_size: int = 1_000_000
+    min_replay_size: int = 2000
+    max_abs_reward: float = 0.0
     max_gradient_norm: float = 0.0
     optimizer_epsilon: float = 1e-8
 
@@ -50,58 +66,144 @@ def normal(keys: Array, *shape: int) -> Array:
 ConfigT = TypeVar("ConfigT", bound=ContinuousConfig)
 
 
-class ContinuousBuilder(base.AgentBuilder[ConfigT]):
+class ContinuousBuilder(CustomizableBuilder[ConfigT]):
+    """Its `network(spec)` returns a pair of modules: the actor, and a critic."""
+
     actions = actions.CONTINUOUS
     image_defaults: ClassVar = {"learning_rate": 1e-4}
     vector_defaults: ClassVar = {"learning_rate": 1e-3}
 
+    def head_sizes(self) -> HeadSizes:
+        raise ConfigError(
+            f"{type(self).__name__} has no head_sizes, so it takes no network= or extra_loss=."
+        )
+
     def make_feeds(self, spec: EnvironmentSpec) -> list[Feed]:
-        return [tables.transition_feed(self.config)]
+        return self.feeds_for_network(spec, tables.transition_feed(self.config))
 
-    def actor(self, spec: EnvironmentSpec, per_dimension: int) -> Any:
+    def _own_module(self, spec: EnvironmentSpec, index: int) -> pure.Module:
+        assert self.network is not None
+        pair = None if pure.is_flax(self.network) else self.network(spec)
+        if not isinstance(pair, (tuple, list)) or len(pair) != 2:
+            raise ConfigError(
+                f"The network of {self.name} must be a function that returns two modules: an "
+                "actor, called with (observation), and a critic, called with (observation, action)."
+            )
+        return pair[index]
+
+    def _own_actor(self, spec: EnvironmentSpec, per_dimension: int) -> pure.Network[HeadOutputs]:
+        spec = self.network_spec(spec)
+        shapes = {"outputs": (per_dimension * _dimensions(spec),)}
+        interface = pure.Interface(spec, HeadOutputs, shapes, role="actor")
+        return pure.Network(functools.partial(self._own_module, spec, 0), interface)
+
+    def _own_critic(self, spec: EnvironmentSpec, outputs: int) -> pure.Network[HeadOutputs]:
+        spec = self.network_spec(spec)
+        shapes = {"outputs": () if outputs == 1 else (outputs,)}
+        interface = pure.Interface(spec, HeadOutputs, shapes, _dimensions(spec), role="critic")
+        return pure.Network(functools.partial(self._own_module, spec, 1), interface)
+
+    def _networks(self, spec: EnvironmentSpec) -> Sequence[pure.Network[HeadOutputs]]:
+        sizes = self.head_sizes()
+        actor = self._own_actor(spec, sizes.actor_outputs_per_dimension)
+        return actor, self._own_critic(spec, sizes.critic_outputs)
+
+    def actor(self, spec: EnvironmentSpec, per_dimension: int) -> hk.Transformed:
         """From observations to [B, per_dimension * action dimensions]."""
+        if self.network:
+            own = self._own_actor(spec, per_dimension)
+            return hk.Transformed(
+                init=lambda key, *_: own.init(key),
+                apply=lambda params, observation: own.apply(params, observation).outputs,
+            )
 
-        def outputs(observation: trees.Tree) -> Array:
+        def built_in(observation: Tree) -> Array:
             features = self.make_encoder(spec, jax.nn.relu)(observation)
-            size = per_dimension * len(box(spec.action)[0])
-            return networks.Linear(size, gain=0.01)(features)
+            return networks.Linear(per_dimension * _dimensions(spec), gain=0.01)(features)
 
-        return hk.without_apply_rng(hk.transform(outputs))
+        return hk.without_apply_rng(hk.transform(built_in))
 
-    def critic(self, spec: EnvironmentSpec, copies: int, outputs: int) -> Any:
+    def critic(self, spec: EnvironmentSpec, copies: int, outputs: int) -> hk.Transformed:
         """From observations and unit actions to [copies, B, outputs]."""
+        if self.network:
+            own = self._own_critic(spec, outputs)
 
-        def one(observation: trees.Tree, unit: Array) -> Array:
+            def init(key: Array, *_: Tree) -> Tree:
+                return [own.init(own_key) for own_key in jax.random.split(key, copies)]
+
+            def apply(params: Tree, observation: Tree, unit: Array) -> Array:
+                values = _apply_each(own, params, observation, unit).outputs
+                return values.reshape(copies, len(unit), outputs)
+
+            return hk.Transformed(init, apply)
+
+        def one_copy(observation: Tree, unit: Array) -> Array:
             features = self.make_encoder(spec, layers=0)(observation)
             hidden = networks.MLP([self.config.hidden_size] * 2, jax.nn.relu)
             return networks.Linear(outputs, gain=0.1)(hidden(jnp.concatenate([features, unit], 1)))
 
-        def all_copies(*inputs: Any) -> Array:
-            return jnp.stack([one(*inputs) for _ in range(copies)])
+        def built_in(observation: Tree, unit: Array) -> Array:
+            return jnp.stack([one_copy(observation, unit) for _ in range(copies)])
 
-        return hk.without_apply_rng(hk.transform(all_copies))
+        return hk.without_apply_rng(hk.transform(built_in))
 
     def initial_params(
-        self, spec: EnvironmentSpec, actor: Any, critic: Any, key: Array
-    ) -> dict[str, Any]:
-        observation, keys = base.blank(spec.agent_observation, 1), jax.random.split(key)
+        self, spec: EnvironmentSpec, actor: hk.Transformed, critic: hk.Transformed, key: Array
+    ) -> dict[str, Tree]:
+        actor_key, critic_key = jax.random.split(key)
+        observation = base.blank(spec.agent_observation, 1)
         unit = to_unit(spec, base.blank(spec.action, 1))
         return {
-            "actor": actor.init(keys[0], observation),
-            "critic": critic.init(keys[1], observation, unit),
+            "actor": actor.init(actor_key, observation),
+            "critic": critic.init(critic_key, observation, unit),
         }
+
+    def _outputs(self, spec: EnvironmentSpec, params: Tree, batch: Batch) -> ActorAndCriticOutputs:
+        """For `extra_loss`. XLA shares this work with the agent's own loss."""
+        observation, unit = batch.data.observation, batch.data.action
+        if self.network:
+            own_actor, own_critic = self._networks(spec)
+            return ActorAndCriticOutputs(
+                own_actor.apply(params["actor"], observation),
+                _apply_each(own_critic, params["critic"], observation, unit),
+            )
+        sizes = self.head_sizes()
+        actor = self.actor(spec, sizes.actor_outputs_per_dimension)
+        critic = self.critic(spec, sizes.num_critics, sizes.critic_outputs)
+        values = critic.apply(params["critic"], observation, unit)
+        return ActorAndCriticOutputs(
+            HeadOutputs(actor.apply(params["actor"], observation)),
+            HeadOutputs(values[..., 0] if sizes.critic_outputs == 1 else values),
+        )
 
     def actor_critic_learner(
         self,
         spec: EnvironmentSpec,
-        init: Callable[[Array], Any],
+        init: Callable[[Array], tuple[Tree, Tree]],
         loss: base.Objective,
         follow: base.Follow,
     ) -> Learner:
         """`loss` gets the batch's actions in [-1, 1], and the actors get `params["actor"]`."""
 
-        def objective(params: Any, target: Any, batch: Batch) -> Any:
+        def objective(params: Tree, target: Tree, batch: Batch) -> base.Loss:
             data = batch.data._replace(action=to_unit(spec, batch.data.action))
-            return loss(params, target, batch._replace(data=data))
+            batch = batch._replace(data=data)
+            agent_loss = loss(params, target, batch)
+            if self.extra_loss is None:
+                return agent_loss
+            outputs = self._outputs(spec, params, batch)
+            return self.with_extra_loss(agent_loss, params, outputs, batch)
 
         return self.descend(init, objective, follow, lambda params: params["actor"])
+
+
+def _dimensions(spec: EnvironmentSpec) -> int:
+    return int(np.prod(spec.action.shape))
+
+
+def _apply_each(
+    critic: pure.Network[HeadOutputs], copies: Sequence[Tree], observation: Tree, unit: Array
+) -> HeadOutputs:
+    """The outputs with each copy's parameters, stacked on a new first axis."""
+    each = [critic.apply(params, observation, unit) for params in copies]
+    return jax.tree.map(lambda *leaves: jnp.stack(leaves), *each)

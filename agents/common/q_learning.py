@@ -2,16 +2,18 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, ClassVar, TypeVar
+from typing import ClassVar, Protocol, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from acmelite import schedules
 from acmelite.agents import base
 from acmelite.agents.common import tables
+from acmelite.agents.common.customizable import CustomizableBuilder
 from acmelite.builder import Builder
-from acmelite.config import setting
+from acmelite.config import AUTO, setting
 from acmelite.experience import Array, Outline, PolicyInput
 
 
@@ -20,11 +22,22 @@ class QConfig(tables.ReplayConfig):
     hidden_size: int = 128
     group_size: int = 4
     max_gradient_norm: float = 40.0
-    epsilon: float = setting(0.4, "Environment 0's rate of exploration.", minimum=0, maximum=1)
+    epsilon: schedules.Scheduled = setting(
+        0.4, "Environment 0's rate of exploration.", minimum=0, maximum=1
+    )
     epsilon_spread: float = setting(
         7.0, "The last environment explores at epsilon ** (1 + this).", minimum=0
     )
-    target_period: int | None = setting(None, "Learner steps between target copies.", minimum=1)
+    target_period: int = setting(AUTO, "Learner steps between target copies.", minimum=1)
+
+    actor_settings = ("epsilon",)
+
+
+class SequenceConfig(Protocol):
+    """The config of an agent whose items have many errors, and one priority."""
+
+    @property
+    def max_error_share(self) -> float: ...
 
 
 QConfigT = TypeVar("QConfigT", bound=QConfig)
@@ -32,19 +45,22 @@ QConfigT = TypeVar("QConfigT", bound=QConfig)
 
 def epsilons(config: QConfig, inputs: PolicyInput) -> Array:
     """Each environment's rung on Ape-X's ladder of rates."""
-    rung = inputs.environment_index / max(config.num_groups * config.group_size - 1, 1)
-    return config.epsilon ** (1 + config.epsilon_spread * rung)
+    num_environments = config.num_groups * config.group_size
+    rung = inputs.environment_index / max(num_environments - 1, 1)
+    epsilon = schedules.value_in_policy(config.epsilon, inputs, num_environments)
+    return epsilon ** (1 + config.epsilon_spread * rung)
 
 
-def explore(config: QConfig, q: Array, inputs: PolicyInput, keys: Array) -> tuple[Array, Any]:
-    """Epsilon-greedy. The extras are the values that priorities need."""
+def explore(
+    config: QConfig, q: Array, inputs: PolicyInput, keys: Array
+) -> tuple[Array, dict[str, Array]]:
+    """Epsilon-greedy, from [B, A] values. The extras are the values that priorities need."""
     epsilon = epsilons(config, inputs)
-    chance, pick = jax.vmap(lambda key: jax.random.uniform(key, (2,)))(keys).T
-    action = jnp.where(chance < epsilon, (pick * q.shape[1]).astype(jnp.int32), q.argmax(axis=1))
-    return action, {
-        "taken": jnp.take_along_axis(q, action[:, None], 1)[:, 0],
-        "best": q.max(axis=1),
-    }
+    chance, choice = jax.vmap(lambda key: jax.random.uniform(key, (2,)))(keys).T
+    random_action = (choice * q.shape[1]).astype(jnp.int32)
+    action = jnp.where(chance < epsilon, random_action, q.argmax(axis=1))
+    taken = jnp.take_along_axis(q, action[:, None], 1)[:, 0]
+    return action, {"taken": taken, "best": q.max(axis=1)}
 
 
 def actor_errors(
@@ -54,7 +70,8 @@ def actor_errors(
     stretch: Callable[[Array], Array] = np.asarray,
 ) -> np.ndarray:
     """[B, T] absolute n-step errors by the actors' own values, in NumPy; 0 where masked."""
-    reward, bootstrap = base.clip_rewards(config, outline.reward), stretch(outline.extras["best"])
+    reward = base.clip_rewards(config, outline.reward)
+    bootstrap = stretch(outline.extras["best"])
     returns = bootstrap.copy()
     for _ in range(config.n_step):
         longer = reward + config.discount * outline.discount * returns[:, 1:]
@@ -63,17 +80,15 @@ def actor_errors(
 
 
 @dataclasses.dataclass(frozen=True)
-class QBuilder(base.AgentBuilder[QConfigT]):
-    evaluation_epsilon: ClassVar[float] = (
-        0.001  # With none, a policy can loop until the time limit.
-    )
+class QBuilder(CustomizableBuilder[QConfigT]):
+    # Without any exploration, a policy can go round in circles until the time limit.
+    evaluation_epsilon: ClassVar[float] = 0.001
 
     def for_greedy_actions(self) -> Builder:
-        return dataclasses.replace(self, config=dataclasses.replace(self.config, epsilon=0))
+        return self.with_settings(epsilon=0)
 
     def for_evaluation(self) -> Builder:
-        config = dataclasses.replace(self.config, epsilon=self.evaluation_epsilon, epsilon_spread=0)
-        return dataclasses.replace(self, config=config)
+        return self.with_settings(epsilon=self.evaluation_epsilon, epsilon_spread=0)
 
     def describe_evaluation(self) -> str:
         epsilon = self.evaluation_epsilon

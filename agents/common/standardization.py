@@ -1,18 +1,37 @@
 """Standardises parts of the observation by their running mean and deviation, for any agent."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple, TypedDict
 
 import jax
 import jax.numpy as jnp
+from dm_env import specs as dm_specs
 
 from acmelite import trees
 from acmelite.agents.base import State
-from acmelite.builder import Learner, Policy, SlicedStep
-from acmelite.experience import Array, Batch, PolicyInput, Trajectory
+from acmelite.agents.common import previous_step
+from acmelite.builder import Learner, LearnerOutput, Policy, PolicyOutput, SlicedStep
+from acmelite.experience import Array, Batch, PolicyInput, Trajectory, Transition
 from acmelite.networks import encodings
 from acmelite.trees import Tree
+
+
+class Moments(TypedDict):
+    """The running statistics. Each list has an entry for every leaf that is standardised."""
+
+    weight: Array  # How many batches they remember.
+    means: list[Array]
+    variances: list[Array]
+
+
+class _Shifts(NamedTuple):
+    """Means over a batch, from which `Moments` are updated."""
+
+    weight: Array
+    firsts: list[Array]  # Of x less the old mean.
+    seconds: list[Array]  # Of the square of that.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,9 +39,9 @@ class Standardizer:
     """Replay stores raw observations, and actors get the statistics with the parameters."""
 
     spec: Tree  # Of the observation.
-    selects: Callable[[Any], bool]  # By its spec, whether a leaf is standardised.
+    selects: Callable[[dm_specs.Array], bool]  # By its spec, whether a leaf is standardised.
     clip: float
-    least_variance: Callable[[Any], float]  # Of a leaf, by its spec.
+    least_variance: Callable[[dm_specs.Array], float]  # Of a leaf, by its spec.
     memory: float  # Roughly the most batches that the statistics remember.
     stride: int = 1  # Of a trajectory's steps, every so many enter the statistics.
 
@@ -32,24 +51,27 @@ class Standardizer:
             lambda leaf: encodings.standardized(leaf) if self.selects(leaf) else leaf, self.spec
         )
 
-    def _join(self, inner: Tree, moments: Tree) -> Tree:
+    def _join(self, inner: Tree, moments: Moments) -> Tree:
         """A learner's state or a policy's parameters, with the statistics."""
         return {"inner": inner, "moments": moments}
 
-    def _split(self, joined: Tree) -> tuple[Tree, Tree]:
+    def _split(self, joined: Tree) -> tuple[Tree, Moments]:
         return joined["inner"], joined["moments"]
 
-    def _selected(self, tree: Tree) -> list[Any]:
+    def _selected(self, tree: Tree) -> list[Tree]:
         pairs = zip(trees.leaves(self.spec), trees.leaves(tree), strict=True)
         return [leaf for spec, leaf in pairs if self.selects(spec)]
 
-    def _standardised(self, moments: Tree, observation: Tree) -> Tree:
+    def _standardised(self, moments: Moments, observation: Tree) -> Tree:
+        return previous_step.map_plain(functools.partial(self._scaled, moments), observation)
+
+    def _scaled(self, moments: Moments, observation: Tree) -> Tree:
         # Without the barrier, XLA takes the roots anew for each observation.
         pairs = zip(moments["variances"], self._selected(self.spec), strict=True)
         scales = [jax.lax.rsqrt(x + self.least_variance(spec)) for x, spec in pairs]
         remaining = zip(moments["means"], jax.lax.optimization_barrier(scales), strict=True)
 
-        def standardise(spec: Any, x: Array) -> Array:
+        def standardise(spec: dm_specs.Array, x: Array) -> Array:
             if not self.selects(spec):
                 return x
             mean, scale = next(remaining)
@@ -58,32 +80,35 @@ class Standardizer:
         leaves = map(standardise, trees.leaves(self.spec), trees.leaves(observation))
         return trees.unflatten(observation, list(leaves))
 
-    def _shifts(self, moments: Tree, data: Any) -> Tree:
-        """Means over the batch of the weight, and of two powers of x less the old mean."""
-        observation, weight = data.observation, jnp.ones(data.reward.shape)
+    def _shifts(self, moments: Moments, data: Trajectory | Transition) -> _Shifts:
+        observation = previous_step.plain(data.observation)
+        weight = jnp.ones(data.reward.shape)
         if isinstance(data, Trajectory):
             observation = trees.map_leaves(lambda x: x[:, : -1 : self.stride], observation)
             weight = (weight * data.mask)[:, :: self.stride]
         pairs = zip(self._selected(observation), moments["means"], strict=True)
         shifts = [x - mean for x, mean in pairs]
-        powers = [
-            [jnp.tensordot(weight, x**n, weight.ndim) / weight.size for x in shifts] for n in (1, 2)
-        ]
-        return weight.mean(), *powers
 
-    def _merged(self, moments: Tree, weight: Array, firsts: Any, seconds: Any) -> Tree:
-        total = jnp.minimum(moments["weight"] + weight, self.memory)
-        share, means, variances = 1 / jnp.maximum(total, 1e-9), [], []
+        def weighted_means(power: int) -> list[Array]:
+            return [jnp.tensordot(weight, x**power, weight.ndim) / weight.size for x in shifts]
+
+        return _Shifts(weight.mean(), weighted_means(1), weighted_means(2))
+
+    def _merged(self, moments: Moments, shifts: _Shifts) -> Moments:
+        total = jnp.minimum(moments["weight"] + shifts.weight, self.memory)
+        share = 1 / jnp.maximum(total, 1e-9)
+        means = []
+        variances = []
         for mean, variance, first, second in zip(
-            moments["means"], moments["variances"], firsts, seconds, strict=True
+            moments["means"], moments["variances"], shifts.firsts, shifts.seconds, strict=True
         ):
             means.append(mean + share * first)
-            merged = (1 - share * weight) * variance + share * second - (share * first) ** 2
-            variances.append(jnp.maximum(merged, 0))
-        return {"weight": total, "means": means, "variances": variances}
+            kept = (1 - share * shifts.weight) * variance
+            variances.append(jnp.maximum(kept + share * second - (share * first) ** 2, 0))
+        return Moments(weight=total, means=means, variances=variances)
 
     def policy(self, inner: Policy) -> Policy:
-        def act(params: Tree, carry: Tree, inputs: PolicyInput, keys: Array) -> Any:
+        def act(params: Tree, carry: Tree, inputs: PolicyInput, keys: Array) -> PolicyOutput:
             params, moments = self._split(params)
             observation = self._standardised(moments, inputs.observation)
             return inner.act(params, carry, inputs._replace(observation=observation), keys)
@@ -95,22 +120,24 @@ class Standardizer:
 
         def init(key: Array) -> Tree:
             shapes = [leaf.shape for leaf in self._selected(self.spec)]
-            means, variances = ([jnp.full(s, x, jnp.float32) for s in shapes] for x in (0, 1))
-            moments = {"weight": jnp.float32(0), "means": means, "variances": variances}
+            moments = Moments(
+                weight=jnp.float32(0),
+                means=[jnp.zeros(shape, jnp.float32) for shape in shapes],
+                variances=[jnp.ones(shape, jnp.float32) for shape in shapes],
+            )
             return self._join(inner.init(key), moments)
 
-        def gradient(state: Tree, batch: Batch) -> Any:
-            data, (state, moments) = batch.data, self._split(state)
-            fields = [name for name in data._fields if name.endswith("observation")]
-            normal = data._replace(
-                **{name: self._standardised(moments, getattr(data, name)) for name in fields}
-            )
-            gradients, priorities, metrics = step.gradient(state, batch._replace(data=normal))
-            return (gradients, self._shifts(moments, data)), priorities, metrics
-
-        def apply(state: Tree, means: Tree) -> Tree:
+        def gradient(state: Tree, batch: Batch) -> LearnerOutput:
             state, moments = self._split(state)
-            return self._join(step.apply(state, means[0]), self._merged(moments, *means[1]))
+            standardise = functools.partial(self._standardised, moments)
+            standardised = previous_step.map_observations(standardise, batch)
+            gradients, priorities, metrics = step.gradient(state, standardised)
+            return (gradients, self._shifts(moments, batch.data)), priorities, metrics
+
+        def apply(state: Tree, means: tuple[Tree, _Shifts]) -> Tree:
+            state, moments = self._split(state)
+            gradients, shifts = means
+            return self._join(step.apply(state, gradients), self._merged(moments, shifts))
 
         def policy_params(state: Tree) -> Tree:
             state, moments = self._split(state)
@@ -122,19 +149,19 @@ class Standardizer:
 class _InPlace(Standardizer):
     """Leaves the parameters where they are without it. The agent must have no target of its own."""
 
-    def _join(self, inner: Tree, moments: Tree) -> Tree:
+    def _join(self, inner: Tree, moments: Moments) -> Tree:
         if isinstance(inner, State):
             return inner._replace(target=moments)
         return {**inner, "pixel_moments": moments}
 
-    def _split(self, joined: Tree) -> tuple[Tree, Tree]:
+    def _split(self, joined: Tree) -> tuple[Tree, Moments]:
         if isinstance(joined, State):
             return joined._replace(target=()), joined.target
         inner = dict(joined)
         return inner, inner.pop("pixel_moments")
 
 
-def _squared_grey_level(spec: Any) -> float:
+def _squared_grey_level(spec: dm_specs.Array) -> float:
     image = encodings.encoding_of(spec)
     assert isinstance(image, encodings.Image)
     return image.grey_level**2
@@ -146,4 +173,11 @@ def of_pixels(observation: Tree, frame_stack: int = 1) -> Standardizer:
     A pixel's deviation counts as one grey level at least. Stacks of frames overlap, so a stride
     of their depth still sees every frame.
     """
-    return _InPlace(observation, encodings.is_image, 5.0, _squared_grey_level, 1000, frame_stack)
+    return _InPlace(
+        observation,
+        selects=encodings.is_image,
+        clip=5.0,
+        least_variance=_squared_grey_level,
+        memory=1000,
+        stride=frame_stack,
+    )

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from acmelite.builder import Builder, Feed, Learner, Policy, Rollout
-from acmelite.config import Config
+from acmelite.config import Config, recorded
 from acmelite.errors import ConfigError
 from acmelite.specs import EnvironmentSpec
 from acmelite.trees import Tree
@@ -24,10 +24,16 @@ class Wrapper(Config, Builder):
         object.__setattr__(self, "name", f"{type(self).__name__}({self.inner.name})")
 
     def configure(self, spec: EnvironmentSpec) -> Builder:
+        self.require_ramp_lengths()
         return dataclasses.replace(self, inner=self.inner.configure(spec))
 
     def resuming(self, hyperparameters: Mapping[str, Any]) -> Builder:
-        return dataclasses.replace(self, inner=self.inner.resuming(hyperparameters["inner"]))
+        inner = self.inner.resuming(hyperparameters["inner"])
+        return dataclasses.replace(self.with_ramps_as_stored(hyperparameters), inner=inner)
+
+    def lasting(self, actor_steps: int) -> Builder:
+        inner = self.inner.lasting(actor_steps)
+        return dataclasses.replace(self.with_ramps_lasting(actor_steps), inner=inner)
 
     def for_evaluation(self) -> Builder:
         return dataclasses.replace(self, inner=self.inner.for_evaluation())
@@ -45,15 +51,21 @@ class Wrapper(Config, Builder):
     def describe_inputs(self, spec: EnvironmentSpec) -> list[str]:
         return self.inner.describe_inputs(spec)
 
+    def describe_schedules(self) -> list[str]:
+        return super().describe_schedules() + self.inner.describe_schedules()
+
     def describe_evaluation(self) -> str:
         return self.inner.describe_evaluation()
 
     def hyperparameters(self) -> dict[str, Any]:
         own = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        return own | {"inner": self.inner.hyperparameters()}
+        return own | recorded(self.scheduled_settings()) | {"inner": self.inner.hyperparameters()}
 
     def make_rollout(self) -> Rollout:
-        return self.inner.make_rollout()
+        rollout = self.inner.make_rollout()
+        if self.scheduled_settings():
+            return dataclasses.replace(rollout, timed_batches=True)
+        return rollout
 
     def make_feeds(self, spec: EnvironmentSpec) -> Sequence[Feed]:
         return self.inner.make_feeds(spec)

@@ -41,7 +41,8 @@ class Demonstrations(Wrapper):
         return super().hyperparameters() | {"episodes": digest.hexdigest()}
 
     def make_feeds(self, spec: EnvironmentSpec) -> list[Feed]:
-        own, *others = feeds = self.inner.make_feeds(spec)
+        feeds = self.inner.make_feeds(spec)
+        own, *others = feeds
         size = sum(feed.batch_size for feed in feeds)
         count = round(self.ratio * size)
         if not 0 < count < own.batch_size:
@@ -50,7 +51,8 @@ class Demonstrations(Wrapper):
                 f"needs from 1 to {own.batch_size - 1}. Change the ratio, or raise batch_size."
             )
         steps = sum(len(episode.observations) for episode in self.episodes)
-        selectors, limiter = replay.selectors, replay.rate_limiters.MinSize(1)
+        selectors = replay.selectors
+        limiter = replay.rate_limiters.MinSize(1)
         capacity = max(steps // own.adder.steps_per_item + len(self.episodes), count)
         table = replay.Table(
             "demonstrations", selectors.Uniform(), selectors.Fifo(), capacity, limiter

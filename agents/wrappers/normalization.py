@@ -1,7 +1,8 @@
 """Running normalisation of observations."""
 
 import dataclasses
-from typing import Any
+
+from dm_env import specs as dm_specs
 
 from acmelite import specs, trees
 from acmelite.agents.common.standardization import Standardizer
@@ -13,7 +14,7 @@ from acmelite.errors import SpecError
 _MEMORY = 1e6  # Beyond it, a float32 mean would no longer move.
 
 
-def _is_real(spec: Any) -> bool:
+def _is_real(spec: dm_specs.Array) -> bool:
     return bool(spec.dtype.kind == "f")
 
 
@@ -36,7 +37,13 @@ class NormalizeObservations(Wrapper):
         return super().configure(spec)
 
     def _standardizer(self, spec: specs.EnvironmentSpec) -> Standardizer:
-        return Standardizer(spec.agent_observation, _is_real, self.clip, lambda _: 1e-8, _MEMORY)
+        return Standardizer(
+            spec.agent_observation,
+            selects=_is_real,
+            clip=self.clip,
+            least_variance=lambda _: 1e-8,
+            memory=_MEMORY,
+        )
 
     def _inner_spec(self, spec: specs.EnvironmentSpec) -> specs.EnvironmentSpec:
         return spec._replace(observation=self._standardizer(spec).output_spec())

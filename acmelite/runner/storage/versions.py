@@ -53,6 +53,9 @@ def _hyperparameters_from_format_1(stored: dict[str, Any], encoding: str) -> dic
         upgraded["inner"] = _hyperparameters_from_format_1(stored["inner"], encoding)
     if "torso" in stored:  # Any agent's.
         upgraded.setdefault("observation_encoding", encoding)
+        for name in ("error_buffer", "replay_size"):
+            if stored.get(name, 0) is None:  # Format 1 wrote "automatic" as None, where 2 has 0.
+                upgraded[name] = 0
     if "priority_exponent" in stored:
         upgraded.setdefault("priority_period", 1)
     if "vtrace_lambda" in stored:  # IMPALA's earliest runs had neither of these.

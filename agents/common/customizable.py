@@ -1,0 +1,226 @@
+"""What lets a user change an agent without copying it: `network`, `optimizer` and `extra_loss`."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import jax.numpy as jnp
+
+from acmelite.agents import base
+from acmelite.agents.common import previous_step
+from acmelite.builder import Feed, Learner, Metrics, Policy
+from acmelite.config import name_of
+from acmelite.errors import ConfigError
+from acmelite.experience import Array, Batch
+from acmelite.networks import pure
+from acmelite.specs import EnvironmentSpec
+from acmelite.trees import Tree
+
+if TYPE_CHECKING:
+    import optax
+    from typing_extensions import Self
+
+NetworkFactory = Callable[[EnvironmentSpec], Any]
+"""Makes a `pure.Module`, or for SAC and D4PG a pair of them."""
+
+ExtraLoss = Callable[[Tree, Tree, Batch], Array | tuple[Array, Metrics]]
+"""`(params, outputs, batch) -> loss`, or `(loss, metrics)`. The loss is a mean over items."""
+
+_EXTRA_LOSS = "extra_loss"  # Its name among the metrics.
+_RULE_SETTINGS = ("optimizer", "optimizer_epsilon")
+_RATE_SETTINGS = ("learning_rate", "decay_steps", "settle_steps")
+
+ConfigT = TypeVar("ConfigT", bound=base.AgentConfig)
+
+
+@dataclasses.dataclass(frozen=True)
+class CustomizableBuilder(base.AgentBuilder[ConfigT]):
+    """The base of every built-in agent. docs/recipes.md shows each argument in use.
+
+    Args:
+      config: the hyperparameters.
+      encoder: makes the part of the built-in network that reads observations.
+      network: a function from the `EnvironmentSpec` to a Haiku or Flax module, in place of the
+        whole built-in network.
+      optimizer: an optax optimiser such as `optax.lion(1e-4)`, or a function of the learning rate
+        such as `optax.lion`. Gradients are first clipped to `max_gradient_norm`.
+      extra_loss: `(params, outputs, batch) -> (loss, metrics)`. The loss is added to the agent's,
+        and the metrics are logged. `outputs` are the network's on `batch.data.observation`.
+    """
+
+    _: dataclasses.KW_ONLY
+    network: NetworkFactory | None = None
+    optimizer: "optax.GradientTransformation | Callable[..., Any] | None" = None
+    extra_loss: ExtraLoss | None = None
+
+    @property
+    def own_network(self) -> NetworkFactory | None:
+        """The `network` that the user gave."""
+        return self.network
+
+    def make_network(self, spec: EnvironmentSpec) -> pure.Network[Any]:
+        """The user's network, or else the built-in one."""
+        raise ConfigError(f"{type(self).__name__} has no make_network, so it takes no network=.")
+
+    def _networks(self, spec: EnvironmentSpec) -> Sequence[pure.Network[Any]]:
+        return [self.make_network(spec)]
+
+    def network_spec(self, spec: EnvironmentSpec) -> EnvironmentSpec:
+        """The spec that a network is made for."""
+        if spec.frame_stack > 1:  # Stacked frames are bytes, which are read in one way only.
+            return spec
+        return spec._replace(observation=self.encoder_spec(spec))
+
+    def network_from(
+        self,
+        built_in: Callable[[], pure.Module] | None,
+        interface: pure.Interface[pure.OutputsT],
+    ) -> pure.Network[pure.OutputsT]:
+        """For `make_network`: the user's module if there is one, or else `built_in()`."""
+        own = self.own_network
+        if own is None:
+            assert built_in is not None
+            return pure.Network(built_in, interface)
+        if pure.is_flax(own):  # Unlike Haiku's, a Flax module can be made beforehand.
+            return pure.Network(lambda: own, interface)
+        return pure.Network(functools.partial(own, interface.spec), interface)
+
+    def _takes_previous_step(self, spec: EnvironmentSpec) -> bool:
+        if self.own_network is None:
+            return False
+        return any(network.takes_previous_step for network in self._networks(spec))
+
+    def feeds_for_network(self, spec: EnvironmentSpec, *feeds: Feed) -> list[Feed]:
+        """The feeds, with the last action and reward if the network takes them."""
+        if self._takes_previous_step(spec):
+            return [previous_step.feed(feed) for feed in feeds]
+        return list(feeds)
+
+    def policy_for_network(self, spec: EnvironmentSpec, policy: Policy) -> Policy:
+        """The policy, which sees the last action and reward if the network takes them."""
+        if self._takes_previous_step(spec):
+            return previous_step.policy(policy, spec.action)
+        return policy
+
+    def _has_rate_of_its_own(self) -> bool:
+        return self.optimizer is not None and not callable(self.optimizer)
+
+    def default_settings(self, spec: EnvironmentSpec) -> base.Defaults:
+        defaults = dict(super().default_settings(spec))
+        if self._has_rate_of_its_own():
+            defaults |= dict.fromkeys(_RATE_SETTINGS, 0)  # The record then claims no other rate.
+        return defaults
+
+    def resuming(self, hyperparameters: Mapping[str, Any]) -> "Self":
+        has_changed_optimizer = hyperparameters.get("own_optimizer") != name_of(self.optimizer)
+        if has_changed_optimizer:  # The stored rate was meant for the other optimiser.
+            hyperparameters = {k: v for k, v in hyperparameters.items() if k not in _RATE_SETTINGS}
+        return super().resuming(hyperparameters)
+
+    def configure(self, spec: EnvironmentSpec) -> "Self":
+        for name, code in (("network", self.own_network), ("extra_loss", self.extra_loss)):
+            if code is not None and not callable(code):
+                raise ConfigError(f"{name} must be a function, not a {type(code).__name__}.")
+        builder = super().configure(spec)
+        if builder.optimizer is not None:
+            builder._check_own_optimizer()
+        if builder.own_network is not None:
+            for network in builder._networks(spec):
+                network.check()
+        return builder
+
+    def _check_own_optimizer(self) -> None:
+        """Refuses settings that would be ignored, as a sweep over them would vary nothing."""
+        config = self.config
+        if not callable(self.optimizer) and not hasattr(self.optimizer, "update"):
+            raise ConfigError(
+                f"optimizer={self.optimizer!r} is not an optax optimiser. Give one such as "
+                "optax.lion(1e-4), or put the name of a built-in one in the config."
+            )
+        for field in dataclasses.fields(config):
+            value = getattr(config, field.name)
+            if field.name in _RULE_SETTINGS and value != field.default:
+                raise ConfigError(
+                    f"{field.name}={value!r} has no effect on an optimiser of your own. Leave it "
+                    f"at {field.default!r}."
+                )
+            if field.name in _RATE_SETTINGS and value and self._has_rate_of_its_own():
+                raise ConfigError(
+                    f"{field.name}={value!r} has no effect on an optimiser that has its own rate. "
+                    "Leave it out, or give the optimiser as a function of the rate: "
+                    "optimizer=optax.lion in place of optax.lion(1e-4)."
+                )
+
+    def make_update_rule(
+        self, learning_rate: "optax.ScalarOrSchedule"
+    ) -> "optax.GradientTransformation":
+        if self.optimizer is None:
+            return super().make_update_rule(learning_rate)
+        if callable(self.optimizer):
+            return self.optimizer(learning_rate)
+        return self.optimizer
+
+    def _fields_beside_config(self) -> dict[str, Any]:
+        fields = super()._fields_beside_config()
+        del fields["optimizer"]  # The config has a setting of that name.
+        return fields | {"network": self.own_network, "own_optimizer": name_of(self.optimizer)}
+
+    def describe_inputs(self, spec: EnvironmentSpec) -> list[str]:
+        if self.own_network is not None:
+            return [f"observation goes to your network, {name_of(self.own_network)}"]
+        return super().describe_inputs(spec)
+
+    def with_extra_loss(
+        self, loss: base.Loss, params: Tree, outputs: Tree, batch: Batch
+    ) -> base.Loss:
+        """The agent's loss, plus the user's `extra_loss` if there is one."""
+        if self.extra_loss is None:
+            return loss
+        total, (priorities, metrics) = loss
+        batch = previous_step.map_observations(previous_step.plain, batch)
+        extra, added = _checked_extra_loss(self.extra_loss(params, outputs, batch))
+        taken = added.keys() & {"loss", _EXTRA_LOSS, *metrics, *self.config.scheduled_settings()}
+        if taken:
+            raise ConfigError(
+                f"extra_loss returns a metric named {min(taken)}, which {self.name} logs already. "
+                "Give it another name."
+            )
+        return base.Loss.of(total + extra, {**metrics, _EXTRA_LOSS: extra, **added}, priorities)
+
+    def descend(
+        self,
+        init: Callable[[Array], tuple[Tree, Tree]],
+        objective: base.Objective,
+        follow: base.Follow = lambda state, metrics: state.target,
+        policy_params: Callable[[Tree], Tree] = lambda params: params,
+    ) -> Learner:
+        def checked_objective(params: Tree, target: Tree, batch: Batch) -> base.Loss:
+            loss = objective(params, target, batch)
+            _, (_, metrics) = loss
+            if self.extra_loss is not None and _EXTRA_LOSS not in metrics:
+                raise ConfigError(
+                    f"The objective of {type(self).__name__} leaves extra_loss out. Let it return "
+                    "self.with_extra_loss(loss, params, outputs, batch)."
+                )
+            return loss
+
+        return super().descend(init, checked_objective, follow, policy_params)
+
+
+def _checked_extra_loss(returned: Tree) -> tuple[Array, Metrics]:
+    is_pair = isinstance(returned, tuple) and len(returned) == 2
+    loss, metrics = returned if is_pair else (returned, {})
+    is_number = isinstance(loss, (int, float)) or hasattr(loss, "shape")
+    if not is_number or not isinstance(metrics, Mapping):
+        raise ConfigError(
+            "extra_loss must return a scalar, or a scalar and a dict of scalar metrics, but it "
+            f"returned a {type(returned).__name__} that is neither."
+        )
+    for name, value in [("its loss", loss), *metrics.items()]:
+        if jnp.shape(value):
+            raise ConfigError(
+                f"extra_loss must return scalars, of shape [], but {name} has the shape "
+                f"{list(jnp.shape(value))}. Take the mean over the batch."
+            )
+    return jnp.float32(loss), {name: jnp.float32(value) for name, value in metrics.items()}
