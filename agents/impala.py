@@ -90,8 +90,9 @@ def loss(
     import rlax
 
     config = config.with_defaults(_PAPER_ALGORITHM)  # A caller may pass a bare IMPALAConfig().
-    chex.assert_shape(values, data.first.shape)
-    chex.assert_shape(logits, (*data.first.shape, None))
+    B, T = data.reward.shape
+    chex.assert_shape(values, (B, T + 1))
+    chex.assert_shape(logits, (B, T + 1, None))
 
     log_pi_tm1 = jax.nn.log_softmax(logits[:, :-1])
     log_pi_a_tm1 = networks.pick(log_pi_tm1, data.action)

@@ -223,7 +223,8 @@ class IQLBuilder(q_learning.QBuilder[TeamConfig]):
         config = self.config.at(batch)
         data = batch.data
         q = outputs["q"]
-        chex.assert_shape([q, target_q], (*data.first.shape, None, None))
+        B, T = data.reward.shape
+        chex.assert_shape([q, target_q], (B, T + 1, None, None))
 
         legal = allowed(data.observation, q.shape[2])
         best_t = self.combine(pick(target_q, _best(q, legal)))[:, 1:]

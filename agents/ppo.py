@@ -85,8 +85,9 @@ def loss(
     import chex
     import rlax
 
-    chex.assert_shape([log_pi_tm1, entropy_tm1], data.reward.shape)
-    chex.assert_shape(values, data.first.shape)
+    B, T = data.reward.shape
+    chex.assert_shape([log_pi_tm1, entropy_tm1], (B, T))
+    chex.assert_shape(values, (B, T + 1))
 
     log_ratio_tm1 = jnp.where(data.mask, log_pi_tm1 - data.extras["log_prob"], 0)
     ratio_tm1 = jnp.exp(jnp.minimum(log_ratio_tm1, 20))

@@ -134,7 +134,8 @@ def loss(config: R2D2Config, q: Array, target_q: Array, batch: Batch) -> base.Lo
     import chex
 
     data = batch.data
-    chex.assert_shape([q, target_q], (*data.first.shape, None))
+    B, T = data.reward.shape
+    chex.assert_shape([q, target_q], (B, T + 1, None))
 
     best_t = jnp.take_along_axis(target_q, q.argmax(axis=-1)[..., None], -1)[:, 1:, 0]
     returns_tm1 = n_step_returns(config, data, stretch(best_t))

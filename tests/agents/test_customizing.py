@@ -1,6 +1,7 @@
 """`network=`, `optimizer=` and `extra_loss=`, for every agent."""
 
 import dataclasses
+import os
 import pickle
 import re
 
@@ -292,3 +293,27 @@ def test_flax_modules_of_either_kind_work_or_say_how():
         dqn.DQNBuilder(network=lambda _: nnx.Linear(4, 2, rngs=nnx.Rngs(0))).configure(spec)
     with pytest.raises(ConfigError, match=r"batch_stats.*Use LayerNorm"):
         dqn.DQNBuilder(network=Normalised()).configure(spec)
+
+
+CHECK_ALONE = """
+import jax, jax.numpy as jnp
+from acmelite import environments
+from acmelite.agents import dqn
+from acmelite.runner.planning import limits
+from acmelite.runner.settings import RunSettings
+
+def network(spec):
+    weights = jax.random.normal(jax.random.key(0), (4, 2)) + jnp.asarray([1.0, 2.0])
+    print("It was called.")
+    return lambda observation: observation @ weights
+
+spec = environments.make("CartPole-v1").read_spec()
+limits.check_run(dqn.DQNBuilder(network=network), spec, RunSettings())
+"""
+
+
+@pytest.mark.slow
+def test_a_network_is_checked_without_opening_a_device(command):
+    """The launching process checks it, and must leave the GPU to the learner."""
+    without_backend = os.environ | {"JAX_PLATFORMS": "absent"}
+    assert "It was called." in command("-c", CHECK_ALONE, env=without_backend).finish()

@@ -3,7 +3,6 @@ import re
 import pytest
 
 from acmelite import agents
-from acmelite.agents import impala
 from acmelite.builder import Rollout
 from acmelite.errors import ConfigError
 from acmelite.runner.planning import limits, network_sizes
@@ -86,12 +85,6 @@ def test_a_builder_of_the_users_own_is_told_no_flag_of_an_agent():
     with pytest.raises(ConfigError, match=r"lower the builder's .*group_size") as error:
         limits.check_run(builder, spec_of("CartPole-v1"), RunSettings())
     assert flags_in(str(error.value)) == {"nocheck_resources"}
-
-
-def test_a_users_network_is_not_called_in_the_launching_process(monkeypatch):
-    monkeypatch.setattr(host, "available_memory", lambda: 2**20)
-    builder = impala.IMPALABuilder(network=lambda spec: pytest.fail("It was called."))
-    limits.check_run(builder, spec_of("CartPole-v1"), RunSettings())
 
 
 @pytest.mark.parametrize("agent", agents.NAMES)
