@@ -7,29 +7,56 @@ if TYPE_CHECKING:
     from acmelite.errors import AcmeliteError, Interrupted
     from acmelite.results.evaluation import evaluate
     from acmelite.runner.evaluation.trained_policy import load_policy
+    from acmelite.runner.monitoring.events import RunMetrics
     from acmelite.runner.monitoring.meters import Summary
+    from acmelite.runner.own_loop.agent import Agent
+    from acmelite.runner.own_loop.environment_loop import EnvironmentLoop
     from acmelite.runner.run import run
 
-__all__ = ["AcmeliteError", "Interrupted", "Summary", "evaluate", "load_policy", "run"]
+__all__ = [
+    "AcmeliteError",
+    "Agent",
+    "EnvironmentLoop",
+    "Interrupted",
+    "RunMetrics",
+    "Summary",
+    "evaluate",
+    "load_policy",
+    "run",
+]
 
-# Loaded on first use, so that `from acmelite import replay` imports no JAX.
-_HOMES = {
+# Names and modules are loaded on first use, so that `from acmelite import replay` imports no JAX.
+_MODULE_OF_NAME = {
     "AcmeliteError": "errors",
+    "Agent": "runner.own_loop.agent",
+    "EnvironmentLoop": "runner.own_loop.environment_loop",
     "Interrupted": "errors",
+    "RunMetrics": "runner.monitoring.events",
     "Summary": "runner.monitoring.meters",
     "evaluate": "results.evaluation",
     "load_policy": "runner.evaluation.trained_policy",
     "run": "runner.run",
 }
 _MODULES = (
-    *("adders", "agents", "builder", "cli", "config", "environments", "errors", "experience"),
-    *("launch", "loggers", "networks", "replay", "specs"),
+    "adders",
+    "agents",
+    "builder",
+    "cli",
+    "config",
+    "environments",
+    "errors",
+    "experience",
+    "launch",
+    "loggers",
+    "networks",
+    "replay",
+    "specs",
 )
 
 
 def __getattr__(name: str) -> Any:
     if name in _MODULES:
         return importlib.import_module(f"acmelite.{name}")
-    if name not in _HOMES:
+    if name not in _MODULE_OF_NAME:
         raise AttributeError(f"module 'acmelite' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"acmelite.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"acmelite.{_MODULE_OF_NAME[name]}"), name)

@@ -32,7 +32,7 @@ def test_the_readmes_example_trains_and_plays(command, tmp_path):
         "docs/replay.md",
         *(
             pytest.param(f"docs/{name}.md", marks=pytest.mark.slow)
-            for name in ("agents", "results")
+            for name in ("agents", "own_loop", "results", "runs")
         ),
     ],
 )

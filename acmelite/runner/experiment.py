@@ -17,6 +17,8 @@ from acmelite.system import host
 
 @dataclasses.dataclass(frozen=True)
 class Experiment:
+    """What is trained, on what, and how. The builder is configured."""
+
     builder: Builder
     environment: EnvironmentFactory
     spec: EnvironmentSpec
@@ -27,7 +29,7 @@ class Experiment:
     available_cluster_cores: int | None = None  # What it has free, whether the run uses it or not.
 
     def cores(self) -> int:
-        return self.cluster_cores or host.cores()
+        return host.cores() if self.cluster_cores is None else self.cluster_cores
 
 
 class Peers(NamedTuple):
@@ -45,3 +47,4 @@ class Start(NamedTuple):
     run_dir: Path
     checkpoint: Checkpoint | None
     changes: list[str]  # How the settings differ from the checkpoint's.
+    callback_steps: int | None = None  # Actor steps between calls of the callbacks, if any.

@@ -2,29 +2,28 @@
 
 import contextlib
 import dataclasses
-import difflib
-import os
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from acmelite import environments, errors, launch, turns
+from acmelite import errors, launch, turns
 from acmelite.builder import Builder
+from acmelite.environments import EnvironmentFactory
 from acmelite.errors import ConfigError
 from acmelite.launch.supervision import watchdog
 from acmelite.loggers import Logger
-from acmelite.replay import reverb_tables
-from acmelite.runner import jax_setup, program
+from acmelite.runner import arguments, jax_setup, program
 from acmelite.runner.experiment import Experiment, Start
+from acmelite.runner.monitoring import events, logger_threads
+from acmelite.runner.monitoring.callbacks import Callback, Callbacks
 from acmelite.runner.monitoring.console import Display
-from acmelite.runner.monitoring.logger_threads import Logbook
 from acmelite.runner.monitoring.meters import Summary
 from acmelite.runner.planning import limits
 from acmelite.runner.settings import RunSettings
 from acmelite.runner.storage import atomic, identity, run_directory
 from acmelite.specs import EnvironmentSpec
-from acmelite.system import extras, interrupts
+from acmelite.system import interrupts
 
 _SLOW_SECONDS = 10.0
 
@@ -33,9 +32,11 @@ _running = threading.RLock()
 
 def run(
     builder: Builder,
-    environment: environments.EnvironmentFactory | str,
+    environment: EnvironmentFactory | str,
     *,
     loggers: Sequence[Logger] = (),
+    callbacks: Sequence[Callback] = (),
+    callback_steps: int | None = None,
     **settings: Any,
 ) -> Summary:
     """Trains an agent, or goes on training it if `run_dir` holds a checkpoint.
@@ -44,49 +45,101 @@ def run(
       builder: the agent, such as `IMPALABuilder()`.
       environment: a name that `environments.make` accepts, or a factory from that module.
       loggers: further services to log to. They stay in this process.
+      callbacks: functions that are given a `RunMetrics` while training waits. One that returns True
+        stops the run, which is saved and can be resumed. They stay in this process.
+      callback_steps: actor steps between calls of the callbacks. By default it is a hundredth of
+        `num_steps`.
       **settings: the flags of `acmelite train` that are not the agent's, such as `seed`,
         `num_steps`, `run_distributed` and `run_dir`.
 
     Raises:
       AcmeliteError: with the cause and the cure.
       Interrupted: after Ctrl-C or SIGTERM, once the run is saved.
+      Exception: whatever a callback raised, once the run is saved.
     """
-    known = [field.name for field in dataclasses.fields(RunSettings)]
-    for name in settings.keys() - known:
-        nearest = "".join(f"Did you mean {n}? " for n in difflib.get_close_matches(name, known, 1))
-        raise ConfigError(
-            f"run() has no setting {name!r}. {nearest}Hyperparameters go in the builder's config."
-        )
-    if isinstance(settings.get("run_dir"), os.PathLike):
-        settings["run_dir"] = os.fspath(settings["run_dir"])
-    if not isinstance(builder, Builder):
-        raise ConfigError(f"run() needs a builder first, such as IMPALABuilder(), not {builder!r}.")
-    if isinstance(environment, str):
-        environment = environments.make(environment)
-    if not isinstance(environment, environments.EnvironmentFactory):
-        raise ConfigError(
-            f"run() needs an environment's name or a factory, not {environment!r}. Make one with "
-            "acmelite.environments.from_gymnasium or from_dm_env."
-        )
-    chosen = RunSettings.completed(settings)
-    limits.check_settings(builder, chosen)
-    limits.check_environment(environment)
-    if chosen.replay == "reverb":
-        extras.require_reverb("reverb", reverb_tables.USER)
-    if chosen.launcher == "launchpad":
-        extras.require_reverb("launchpad", "--launcher=launchpad")
+    arguments.check_builder(builder, "run()")
+    chosen = arguments.run_settings(builder, settings)
+    factory = arguments.environment_factory(environment)
+    all_callbacks = Callbacks(callbacks, callback_steps, chosen.num_steps)
+    with _alone_in_this_process(), contextlib.ExitStack() as stack:
+        all_loggers = logger_threads.chosen_loggers(loggers, chosen)
+        display = Display(chosen.num_steps, chosen.run_distributed)
+        stack.callback(display.close)
+        # Reading the spec builds an environment, which may hang as it would on an actor.
+        with watchdog.watching(lambda: "actor/0", _supervision(chosen, display)):
+            plan = _set_up(builder, factory, chosen, display, stack)
+        _announce(plan, display)
+        summary = _launch(plan, display, all_loggers, all_callbacks)
+        display.finish(summary)
+        return summary
+
+
+@contextlib.contextmanager
+def _alone_in_this_process() -> Iterator[None]:
     if not _running.acquire(blocking=False):
         raise ConfigError(
             "Another thread of this process is in acmelite.run, and runs would share its signals "
             "and JAX's settings. Start each run in a process of its own, or use `acmelite sweep`."
         )
     try:
-        return _carry_out(builder, environment, chosen, loggers)
+        yield
     finally:
         _running.release()
 
 
-def _read_spec(environment: environments.EnvironmentFactory) -> EnvironmentSpec:
+def _supervision(settings: RunSettings, display: Display) -> launch.Supervision:
+    return launch.Supervision(
+        slow_seconds=min(_SLOW_SECONDS, settings.timeout_seconds / 4),
+        timeout_seconds=settings.timeout_seconds,
+        max_restarts=settings.max_restarts,
+        on_notice=display.say,
+        on_traffic=display.traffic,
+    )
+
+
+class _Plan(NamedTuple):
+    """A run that has passed its checks, and holds its directory."""
+
+    experiment: Experiment
+    start: Start
+    site: program.Site
+    run_dir: Path  # As the user spelled it.
+
+    @property
+    def actor_steps_done(self) -> int:
+        checkpoint = self.start.checkpoint
+        return 0 if checkpoint is None else checkpoint.manifest["actor_steps"]
+
+
+def _set_up(
+    builder: Builder,
+    environment: EnvironmentFactory,
+    settings: RunSettings,
+    display: Display,
+    stack: contextlib.ExitStack,
+) -> _Plan:
+    """`stack` lets go of the run directory and of the cluster."""
+    environment = identity.environment_as_stored(environment, settings.run_dir)
+    spec = _read_spec(environment)
+    builder = identity.as_stored(builder, settings.run_dir)
+    builder = limits.check_run(builder, spec, settings)
+    compute = jax_setup.choose(settings, display.say)
+    config = identity.describe(builder, environment, spec, settings, compute)
+    if settings.run_dir is None:
+        run_dir = run_directory.new_path(builder.name, environment.name, settings.seed)
+    else:
+        run_dir = Path(settings.run_dir).expanduser()
+    stack.enter_context(run_directory.claimed(run_dir))
+    checkpoint, changes = run_directory.resumable(
+        run_dir.absolute(), config, settings.allow_changes, display.say
+    )
+    site = stack.enter_context(program.site(settings, builder.make_rollout().num_groups))
+    interrupts.check()
+    experiment = Experiment(builder, environment, spec, settings, compute, config)
+    return _Plan(experiment, Start(run_dir.absolute(), checkpoint, changes), site, run_dir)
+
+
+def _read_spec(environment: EnvironmentFactory) -> EnvironmentSpec:
     try:
         with interrupts.interruptible():
             return environment.read_spec()
@@ -96,65 +149,56 @@ def _read_spec(environment: environments.EnvironmentFactory) -> EnvironmentSpec:
         raise errors.blame("actor/0", error) from error
 
 
-def _carry_out(
-    builder: Builder,
-    environment: environments.EnvironmentFactory,
-    settings: RunSettings,
-    loggers: Sequence[Logger],
-) -> Summary:
-    display = Display(settings.num_steps, settings.run_distributed)
-    logbook = Logbook(loggers, settings, display.say)
+def _announce(plan: _Plan, display: Display) -> None:
+    experiment = plan.experiment
+    settings = experiment.settings
+    display.favours_episodes = turns.is_turn_based(experiment.spec)
+    text = (
+        f"{experiment.builder.name} on {experiment.environment.name}, seed {settings.seed}, "
+        f"{settings.schedule} schedule, in {plan.run_dir}"
+    )
+    if plan.start.checkpoint is not None:
+        text += f", resuming at {plan.actor_steps_done:,} steps"
+    display.say(f"{text}.")
+    if plan.actor_steps_done >= settings.num_steps:
+        display.say("It has taken its steps already. Raise --num_steps to go on.")
 
-    def on_report(message: tuple[Any, ...]) -> None:
-        display.report(message)
-        logbook.report(message)
+
+def _launch(
+    plan: _Plan, display: Display, loggers: Sequence[Logger], callbacks: Callbacks
+) -> Summary:
+    """Runs the program to its end, and passes on what its nodes report."""
+    run_dir = plan.start.run_dir
+    start = plan.start._replace(callback_steps=callbacks.period_steps)
+    graph = program.build(plan.experiment, start, plan.site, display.say)
+    run_start = logger_threads.RunStart(plan.run_dir, plan.experiment.config, plan.actor_steps_done)
+    logging = logger_threads.LoggerThreads(loggers, run_start, display.say)
+
+    def on_report(message: tuple[object, ...]) -> None:
+        event = events.received(message)
+        display.show(event)
+        logging.log(event)
+        if isinstance(event, events.RunMetrics):
+            callbacks.answer(run_dir, event)
 
     def on_processes(processes: Mapping[str, int]) -> None:
-        replay = {"replay": processes["learner"]} if "learner" in processes else {}
-        atomic.replace_json(run_dir / run_directory.NODES, {**processes, **replay})
+        listed = dict(processes)
+        if "learner" in processes:
+            listed["replay"] = processes["learner"]
+        atomic.replace_json(run_dir / run_directory.NODES, listed)
         display.processes(processes)
 
-    supervision = launch.Supervision(
-        slow_seconds=min(_SLOW_SECONDS, settings.timeout_seconds / 4),
-        timeout_seconds=settings.timeout_seconds,
-        max_restarts=settings.max_restarts,
+    supervision = dataclasses.replace(
+        _supervision(plan.experiment.settings, display),
         on_report=on_report,
-        on_notice=display.say,
         on_processes=on_processes,
-        on_traffic=display.traffic,
     )
-    with contextlib.ExitStack() as stack:
-        stack.callback(display.close)
-        with watchdog.watching(lambda: "actor/0", supervision):
-            environment = identity.environment_as_stored(environment, settings.run_dir)
-            spec = _read_spec(environment)
-            builder = identity.as_stored(builder, settings.run_dir)
-            builder = limits.check_run(builder, spec, settings)
-            display.favours_episodes = turns.is_turn_based(spec)
-            how = jax_setup.choose(settings, display.say)
-            config = identity.describe(builder, environment, spec, settings, how)
-            run_dir = (
-                Path(settings.run_dir).expanduser()
-                if settings.run_dir
-                else run_directory.new_path(builder.name, environment.name, settings.seed)
-            )
-            stack.enter_context(run_directory.claimed(run_dir))
-            checkpoint, changes = run_directory.resumable(
-                run_dir.absolute(), config, settings.allow_changes, display.say
-            )
-            site = stack.enter_context(program.site(settings, builder.make_rollout().num_groups))
-            interrupts.check()
-        steps = checkpoint.manifest["actor_steps"] if checkpoint else 0
-        display.say(
-            f"{builder.name} on {environment.name}, seed {settings.seed}, {settings.schedule} "
-            f"schedule, in {run_dir}" + (f", resuming at {steps:,} steps." if checkpoint else ".")
-        )
-        if checkpoint and steps >= settings.num_steps:
-            display.say("It has taken its steps already. Raise --num_steps to go on.")
-        experiment = Experiment(builder, environment, spec, settings, how, config)
-        start = Start(run_dir.absolute(), checkpoint, changes)
-        graph = program.build(experiment, start, site, display.say)
-        with logbook.opened(run_dir, config, steps):
-            summary = Summary(**site.launch(graph, supervision)["learner"])
-        display.finish(summary)
-        return summary
+    try:
+        with logging:
+            summary = Summary(**plan.site.launch(graph, supervision)["learner"])
+    finally:
+        callbacks.close(run_dir)
+    if callbacks.error is not None:
+        display.show(events.StoppedAndSaved(summary.actor_steps, summary.run_dir))
+        raise callbacks.error
+    return summary

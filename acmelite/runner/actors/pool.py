@@ -35,11 +35,8 @@ class ActorPool:
         self._openings: dict[int, launch.Call] = {}
         self._requests: list[collections.deque[_Request]] = [collections.deque() for _ in journals]
 
-    def seat(self, group: int) -> tuple[int, int]:
-        return self.placement.seat(group)
-
     def _call(self, group: int, method: str, *arguments: Any) -> launch.Call:
-        actor, lane = self.seat(group)
+        actor, lane = self.placement.seat(group)
         if actor not in self._clients:
             self._clients[actor] = self._handles[actor].connect()
         return self._clients[actor].call(method, group, *arguments, lane=lane)
@@ -73,7 +70,7 @@ class ActorPool:
         time.sleep(interrupts.POLL_SECONDS)
         interrupts.check()
         del self._clients[actor]
-        for group in [g for g in self._openings if self.seat(g)[0] == actor]:
+        for group in [g for g in self._openings if self.placement.seat(g)[0] == actor]:
             del self._openings[group]
             self.open(group)
             for request in self._requests[group]:
@@ -81,7 +78,7 @@ class ActorPool:
 
     def peek(self, group: int) -> Unroll:
         """Waits for the group's next unroll."""
-        actor = self.seat(group)[0]
+        actor = self.placement.seat(group)[0]
         waiting = f"waiting for an unroll of group {group} from {self._handles[actor].label}"
         with activity.doing(waiting, waiting=True), interrupts.interruptible():
             while True:

@@ -11,8 +11,8 @@ import jax
 from acmelite import launch
 from acmelite.environments import normalizers
 from acmelite.runner.actors.journal import pooled_statistics
-from acmelite.runner.monitoring import csv_logs
-from acmelite.runner.monitoring.reporter import notify
+from acmelite.runner.evaluation.evaluator import Played
+from acmelite.runner.monitoring import csv_logs, events
 from acmelite.runner.settings import RunSettings
 from acmelite.runner.training.trainer import Trainer
 from acmelite.system import activity, interrupts
@@ -53,99 +53,119 @@ class Evaluations:
 
     def __init__(
         self,
-        handle: launch.Handle | None,
+        evaluator: launch.Handle | None,
         trainer: Trainer,
         settings: RunSettings,
         unfinished: Unfinished | None,
     ) -> None:
-        self._handle, self._trainer, self._settings = handle, trainer, settings
+        self._evaluator = evaluator
+        self._trainer = trainer
+        self._settings = settings
         self._client: launch.Client | None = None
         self._log: csv_logs.Log | None = None
-        self._has_waited = False
-        if unfinished is None or handle is None:
+        self._has_warned_of_waiting = False
+        if unfinished is None or evaluator is None:
             unfinished = Unfinished(trainer.progress.actor_steps, [])
         self._requested_up_to = unfinished.requested_up_to
         self._pending = collections.deque(_Pending(request) for request in unfinished.requests)
+        self.latest_mean_return: float | None = None
 
     def open_log(self, run_dir: Path) -> None:
         """Cuts the log back to the whole evaluations that the checkpoint knows of."""
         path = run_dir / csv_logs.EVALUATIONS
-        if not (self._handle or path.exists()):
+        if self._evaluator is None and not path.exists():
             return
         while self._pending and _is_logged(path, self._pending[0].request):
             self._pending.popleft()
-        steps = self._pending[0].request.actor_steps - 1 if self._pending else self._requested_up_to
-        rows = csv_logs.rows_up_to(path, steps)
+        logged_up_to = self._requested_up_to
+        if self._pending:
+            logged_up_to = self._pending[0].request.actor_steps - 1
+        rows = csv_logs.rows_up_to(path, logged_up_to)
         self._log = csv_logs.Log(path, csv_logs.EVALUATION_COLUMNS, rows)
 
     def close(self) -> None:
-        if self._log:
+        if self._log is not None:
             self._log.close()
 
     def unfinished(self) -> Unfinished:
         return Unfinished(self._requested_up_to, [pending.request for pending in self._pending])
 
-    def is_waiting(self) -> bool:
-        return bool(self._pending)
-
     def _new_request(self) -> Request:
-        trainer, progress = self._trainer, self._trainer.progress
-        while trainer.advance():  # The parameters are those after every batch so far.
+        pipeline = self._trainer.pipeline
+        progress = self._trainer.progress
+        while pipeline.advance():  # The parameters are those after every batch drawn so far.
             interrupts.check()
         return Request(
-            progress.actor_steps,
-            progress.learner_steps,
-            round(progress.seconds, 3),
-            self._settings.eval_episodes,
-            jax.device_get(trainer.snapshot().params),
-            pooled_statistics(trainer.journals),
+            actor_steps=progress.actor_steps,
+            learner_steps=progress.learner_steps,
+            seconds=round(progress.seconds, 3),
+            episodes=self._settings.eval_episodes,
+            params=jax.device_get(pipeline.snapshot().params),
+            statistics=pooled_statistics(self._trainer.journals),
         )
 
     def request_if_due(self) -> None:
-        """Follows each unroll's arrival, and a resume."""
-        steps, period = self._trainer.progress.actor_steps, self._settings.eval_steps
-        if not period or self._requested_up_to // period == steps // period:
-            self._requested_up_to = steps
+        """Call it after each unroll's arrival, and after a resume."""
+        actor_steps = self._trainer.progress.actor_steps
+        period = self._settings.eval_steps
+        if not period or self._requested_up_to // period == actor_steps // period:
+            self._requested_up_to = actor_steps
             return
         self._pending.append(_Pending(self._new_request()))
-        self._requested_up_to = steps
-        if len(self._pending) > _MOST_PENDING and not self._has_waited:
-            self._has_waited = True
-            notify(
+        self._requested_up_to = actor_steps
+        if len(self._pending) > _MOST_PENDING and not self._has_warned_of_waiting:
+            self._has_warned_of_waiting = True
+            events.notify(
                 "Training waits for the evaluator: raise --eval_steps, or lower --eval_episodes."
             )
-        self.collect(leave=_MOST_PENDING)
+        self.collect()
 
-    def _send(self, request: Request) -> launch.Call:
-        assert self._handle
-        self._client = self._client or self._handle.connect()
-        params = launch.share(request.params)
-        return self._client.call(
-            "evaluate", request.actor_steps, params, request.statistics, request.episodes
-        )
+    def _send_unsent(self) -> None:
+        assert self._evaluator is not None
+        if self._client is None:
+            self._client = self._evaluator.connect()
+        for pending in self._pending:
+            if pending.call is None:
+                request = pending.request
+                params = launch.share(request.params)
+                pending.call = self._client.call(
+                    "evaluate", request.actor_steps, params, request.statistics, request.episodes
+                )
+
+    def _forget_lost_evaluator(self) -> None:
+        """Its successor is then sent every request again."""
+        time.sleep(interrupts.POLL_SECONDS)
+        self._client = None
+        for pending in self._pending:
+            pending.call = None
 
     def collect(self, leave: int = _MOST_PENDING) -> None:
         """Logs the evaluations that have come, and waits until at most `leave` have not."""
         if not self._settings.run_distributed:
             leave = 0  # In one process, an evaluation runs only when it is waited for.
         while self._pending:
-            for pending in self._pending:
-                pending.call = pending.call or self._send(pending.request)
-            request, call = self._pending[0].request, self._pending[0].call
-            assert call and self._log
+            self._send_unsent()
+            call = self._pending[0].call
+            assert call is not None
             if len(self._pending) <= leave and not call.done():
                 return
             try:
                 with activity.doing("waiting for the evaluator", True), interrupts.interruptible():
                     episodes = call.result()
             except launch.NodeLostError:
-                time.sleep(interrupts.POLL_SECONDS)
-                self._client = None
-                for pending in self._pending:
-                    pending.call = None
-                continue
-            when = request.actor_steps, request.learner_steps, request.seconds
-            self._log.append((*when, score, length) for score, length, _ in episodes)
-            self._log.sync()
-            self._pending.popleft()
-            launch.report(("evaluation", request.actor_steps, [score for score, *_ in episodes]))
+                self._forget_lost_evaluator()
+            else:
+                self._log_earliest(episodes)
+
+    def _log_earliest(self, episodes: list[Played]) -> None:
+        assert self._log is not None
+        request = self._pending[0].request
+        self._log.append(
+            (request.actor_steps, request.learner_steps, request.seconds, each.score, each.length)
+            for each in episodes
+        )
+        self._log.sync()
+        self._pending.popleft()
+        evaluated = events.Evaluated(request.actor_steps, [each.score for each in episodes])
+        self.latest_mean_return = evaluated.mean_return
+        events.report(evaluated)

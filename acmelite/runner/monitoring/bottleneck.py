@@ -1,8 +1,9 @@
 """From where the time went to one sentence: who limits the run, and what to change."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from acmelite.runner.monitoring.events import Diagnosis
 from acmelite.runner.monitoring.levers import Levers
 from acmelite.runner.planning import agent_flags
 
@@ -21,6 +22,8 @@ _ON_ACTORS = ("environment", "policy")
 
 
 class Setup(NamedTuple):
+    """How a run is laid out, as far as the advice depends on it."""
+
     distributed: bool
     schedule: str
     cores: int
@@ -31,13 +34,18 @@ class Setup(NamedTuple):
     levers: Levers = Levers()
 
 
-class Diagnosis(NamedTuple):
-    limited_by: str  # A key of `_SUBJECTS`, "limiter" or "policy_lag".
-    sentence: str
+class _Shares(dict[str, float]):
+    """Shares of some time, by what it went to. What was never timed has none."""
+
+    def __missing__(self, key: str) -> float:
+        return 0.0
+
+    def largest(self, keys: Iterable[str]) -> str:
+        return max(keys, key=lambda key: self[key])
 
 
 class _Cures(NamedTuple):
-    harmless: list[str]
+    harmless: list[str]  # These leave the result as it is.
     decisive: list[str]  # These change the result.
 
 
@@ -63,7 +71,8 @@ def _for_replay(levers: Levers, has_idle_cores: bool) -> _Cures:
 
 
 def _for_learner(setup: Setup, has_idle_cores: bool) -> _Cures:
-    cures, levers = _Cures([], []), setup.levers
+    cures = _Cures([], [])
+    levers = setup.levers
     if not setup.learner_on_cpu:
         cures.decisive.append(f"raise {levers.spell('batch_size')}")
     else:
@@ -85,7 +94,8 @@ def _for_central_inference(levers: Levers) -> _Cures:
 
 
 def _for_actors(part: str, setup: Setup, has_idle_cores: bool) -> _Cures:
-    cures, levers = _Cures([], []), setup.levers
+    cures = _Cures([], [])
+    levers = setup.levers
     if not setup.distributed:
         cures.harmless.append("use more cores, with --run_distributed")
     elif setup.actors < setup.groups:
@@ -115,54 +125,71 @@ def _cures(part: str, setup: Setup, has_idle_cores: bool) -> _Cures:
 def _taking_turns(evidence: str, setup: Setup) -> Diagnosis:
     levers = setup.levers
     if setup.schedule == "free":
-        cause, subject = "limiter", "a tight limiter"
+        cause = "limiter"
+        subject = "a tight limiter"
         cure = f"raise {levers.spell('error_buffer')} above {levers.error_buffer:.0f}"
     else:
-        cause, subject = "policy_lag", "taking turns"
+        cause = "policy_lag"
+        subject = "taking turns"
         cure = f"raise {levers.spell('policy_lag')}"
     return Diagnosis(cause, f"Limited by {subject} ({evidence}): {agent_flags.advice([], [cure])}.")
-
-
-def diagnose(seconds: Mapping[str, float], setup: Setup) -> Diagnosis:
-    """`seconds` are the totals of a `Meter` over some time."""
-
-    def share(key: str) -> float:
-        return seconds.get(key, 0) / max(seconds["wall"], 1e-9)
-
-    if not setup.distributed:
-        part = max(_SUBJECTS, key=share)
-        evidence = f"{share(part):.0%} of this one process's time"
-        has_idle_cores = setup.cores > 1 and share("cpu/learner") < _CORES_FULL * setup.cores
-        if has_idle_cores and (part in _ON_ACTORS or share(part) < _MOST_OF_THE_TIME):
-            return _named(part, evidence, _Cures(["add --run_distributed"], []))
-        return _named(part, evidence, _cures(part, setup, has_idle_cores))
-
-    on_learner, on_actors = max(_ON_LEARNER, key=share), max(_ON_ACTORS, key=share)
-    cpu = share("cpu/learner") + share("cpu/actors")
-    if cpu >= _CORES_FULL * setup.cores:
-        portions = {
-            part: share(f"cpu/{side}") / cpu * share(part) / max(sum(map(share, parts)), 1e-9)
-            for side, parts in (("learner", _ON_LEARNER), ("actors", _ON_ACTORS))
-            for part in parts
-        }
-        part = max(portions, key=portions.__getitem__)
-        cores = "the one core is" if setup.cores == 1 else f"all {setup.cores} cores are"
-        evidence = f"{cores} busy, and the largest share, {portions[part]:.0%}, goes there"
-        return _named(part, evidence, _cures(part, setup, has_idle_cores=False))
-
-    lane = max((key for key in seconds if key.startswith("lane/")), key=share, default="lane/0/0")
-    waiting, idle = share("waiting"), max(1 - share(lane), 0)
-    if min(waiting, idle) > _MUCH_WAITING:
-        evidence = f"the learner waits {waiting:.0%} of the time, and the actors {idle:.0%}"
-        return _taking_turns(evidence, setup)
-    if waiting > idle:
-        node = "the inference node" if setup.central else f"actor/{lane.split('/')[1]}"
-        evidence = f"the learner waits {waiting:.0%} of the time for {node}"
-        return _named(on_actors, evidence, _cures(on_actors, setup, has_idle_cores=True))
-    evidence = f"the actors wait {idle:.0%} of the time"
-    return _named(on_learner, evidence, _cures(on_learner, setup, has_idle_cores=True))
 
 
 def _named(part: str, evidence: str, cures: _Cures) -> Diagnosis:
     advice = agent_flags.advice(cures.harmless, cures.decisive)
     return Diagnosis(part, f"Limited by {_SUBJECTS[part]} ({evidence}): {advice}.")
+
+
+def _in_one_process(shares: _Shares, setup: Setup) -> Diagnosis:
+    part = shares.largest(_SUBJECTS)
+    evidence = f"{shares[part]:.0%} of this one process's time"
+    has_idle_cores = setup.cores > 1 and shares["cpu/learner"] < _CORES_FULL * setup.cores
+    if has_idle_cores and (part in _ON_ACTORS or shares[part] < _MOST_OF_THE_TIME):
+        return _named(part, evidence, _Cures(["add --run_distributed"], []))
+    return _named(part, evidence, _cures(part, setup, has_idle_cores))
+
+
+def _with_every_core_busy(shares: _Shares, setup: Setup) -> Diagnosis:
+    """Each side's CPU time is divided among its parts, in proportion to the time that they took."""
+    busy_cores = shares["cpu/learner"] + shares["cpu/actors"]
+    cpu_shares = _Shares()
+    for side, parts in (("learner", _ON_LEARNER), ("actors", _ON_ACTORS)):
+        side_total = max(sum(shares[part] for part in parts), 1e-9)
+        for part in parts:
+            cpu_shares[part] = shares[f"cpu/{side}"] / busy_cores * shares[part] / side_total
+    part = cpu_shares.largest(cpu_shares)
+    cores = "the one core is" if setup.cores == 1 else f"all {setup.cores} cores are"
+    evidence = f"{cores} busy, and the largest share, {cpu_shares[part]:.0%}, goes there"
+    return _named(part, evidence, _cures(part, setup, has_idle_cores=False))
+
+
+def _with_idle_cores(shares: _Shares, setup: Setup) -> Diagnosis:
+    """The side that waits less is the one that limits the run."""
+    threads = [key for key in shares if key.startswith("lane/")]  # As lane/ACTOR/THREAD.
+    busiest_thread = shares.largest(threads) if threads else "lane/0/0"
+    learner_waits = shares["waiting"]
+    actors_wait = max(1 - shares[busiest_thread], 0)
+    if min(learner_waits, actors_wait) > _MUCH_WAITING:
+        evidence = (
+            f"the learner waits {learner_waits:.0%} of the time, and the actors {actors_wait:.0%}"
+        )
+        return _taking_turns(evidence, setup)
+    if learner_waits > actors_wait:
+        part = shares.largest(_ON_ACTORS)
+        node = "the inference node" if setup.central else f"actor/{busiest_thread.split('/')[1]}"
+        evidence = f"the learner waits {learner_waits:.0%} of the time for {node}"
+    else:
+        part = shares.largest(_ON_LEARNER)
+        evidence = f"the actors wait {actors_wait:.0%} of the time"
+    return _named(part, evidence, _cures(part, setup, has_idle_cores=True))
+
+
+def diagnose(seconds: Mapping[str, float], setup: Setup) -> Diagnosis:
+    """`seconds` are the totals of a `Meter` over some time."""
+    wall_seconds = max(seconds["wall"], 1e-9)
+    shares = _Shares({key: total / wall_seconds for key, total in seconds.items()})
+    if not setup.distributed:
+        return _in_one_process(shares, setup)
+    if shares["cpu/learner"] + shares["cpu/actors"] >= _CORES_FULL * setup.cores:
+        return _with_every_core_busy(shares, setup)
+    return _with_idle_cores(shares, setup)

@@ -5,14 +5,16 @@ import os
 import sys
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import NamedTuple
 
 import tqdm
 
+from acmelite.runner.monitoring import events
 from acmelite.runner.monitoring.meters import Summary
 from acmelite.system import host, streams
 
 _REPEAT_DIAGNOSIS_SECONDS = 600
+_BAR_FORMAT = "{percentage:3.0f}%|{bar}| {desc}"
 
 
 def _number(value: float | None, form: str) -> str:
@@ -20,21 +22,86 @@ def _number(value: float | None, form: str) -> str:
 
 
 def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def _process(process_id: int) -> str:
+    remark = " (this one)" if process_id == os.getpid() else ""
+    return f"process {process_id}{remark}"
+
+
+def _ignoring_broken_output() -> contextlib.AbstractContextManager[None]:
+    """A closed pipe or a full disk behind the output must not end a run."""
+    return contextlib.suppress(OSError, ValueError)
+
+
+class _Phrases(NamedTuple):
+    """What a line and the bar both say."""
+
+    step_rate: str
+    time_left: str
+    mean_return: str
+    episode_rate: str
+    learner_rate: str
+
+
+def _phrases(status: events.Status) -> _Phrases:
+    seconds_left = status.seconds_left
+    time_left = "-" if seconds_left is None else tqdm.tqdm.format_interval(seconds_left)
+    return _Phrases(
+        step_rate=f"{status.steps_per_second:,.0f} steps/s",
+        time_left=f"{time_left} left",
+        mean_return=f"return {_number(status.mean_return, '.2f')}",
+        episode_rate=f"{status.episodes_per_second:,.1f} episodes/s",
+        learner_rate=f"{status.learner_steps_per_second:,.1f} learner steps/s",
+    )
+
+
+def _line(status: events.Status, num_steps: int) -> str:
+    phrases = _phrases(status)
+    parts = [
+        f"{status.actor_steps:,}/{num_steps:,} steps",
+        phrases.step_rate,
+        phrases.time_left,
+        phrases.mean_return,
+        f"samples/insert {_number(status.samples_per_insert, '.2f')}",
+        f"policy lag {_number(status.policy_lag, '.1f')}",
+        phrases.episode_rate,
+        phrases.learner_rate,
+    ]
+    return " | ".join(parts)
+
+
+def _bar_text(status: events.Status, favours_episodes: bool) -> str:
+    phrases = _phrases(status)
+    steps = f"{status.actor_steps:,} steps"
+    ratio = f"spi {_number(status.samples_per_insert, '.2f')}"
+    outlook = f"{phrases.time_left}, {phrases.mean_return}, {ratio}"
+    if favours_episodes:
+        return f"{steps}, {phrases.episode_rate}, {phrases.learner_rate}, {outlook}"
+    return f"{steps}, {phrases.step_rate}, {outlook}, lag {_number(status.policy_lag, '.1f')}"
+
+
+def _new_bar(total: int) -> tqdm.tqdm:
+    if os.get_terminal_size(sys.stdout.fileno()).columns > 0:
+        return tqdm.tqdm(total=total, file=sys.stdout, bar_format=_BAR_FORMAT, dynamic_ncols=True)
+    # A terminal that does not know its size would get an empty bar.
+    return tqdm.tqdm(total=total, file=sys.stdout, bar_format=_BAR_FORMAT, ncols=100, nrows=24)
 
 
 class Display:
     def __init__(self, num_steps: int, distributed: bool) -> None:
         streams.replace_closed()
-        self._num_steps, self._distributed = num_steps, distributed
+        self._num_steps = num_steps
+        self._distributed = distributed
         self.favours_episodes = False  # The bar has no room for every rate.
-        self._bar: Any = None
+        self._bar: tqdm.tqdm | None = None
         self._processes: Mapping[str, int] = {}
-        self._diagnosis, self._diagnosed_at = "", 0.0
+        self._limited_by = ""
+        self._diagnosed_at = 0.0
 
     def say(self, text: str) -> None:
-        # A closed pipe or a full disk behind the output must not end a run.
-        with contextlib.suppress(OSError, ValueError):
+        with _ignoring_broken_output():
             if self._bar is None:
                 print(text.strip())
             else:
@@ -42,114 +109,93 @@ class Display:
             sys.stdout.flush()
 
     def close(self) -> None:
-        with contextlib.suppress(OSError, ValueError):
-            if self._bar is not None:
+        if self._bar is not None:
+            with _ignoring_broken_output():
                 self._bar.close()
         self._bar = None
 
     def processes(self, processes: Mapping[str, int]) -> None:
-        for label, pid in processes.items():
-            if label.startswith("actor/") and self._processes.get(label) != pid:
-                where = f"process {pid}" + (" (this one)" if pid == os.getpid() else "")
-                self.say(f"{label}: {where}, CPU only")
+        """Names the actors that have started since the last call."""
+        for label, process_id in processes.items():
+            if label.startswith("actor/") and self._processes.get(label) != process_id:
+                self.say(f"{label}: {_process(process_id)}, CPU only")
         self._processes = processes
 
     def traffic(self, nodes: Sequence[tuple[str, Mapping[str, int]]]) -> None:
+        """Says what crossed the network, from each node's label and counts of bytes."""
         actors = [counts for label, counts in nodes if label.startswith("actor/")]
-        raw, sent = (sum(c.get(key, 0) for c in actors) for key in ("raw_bytes", "sent_bytes"))
-        published = sum(counts.get("published_bytes", 0) for _, counts in nodes)
-        if raw:
+        raw_bytes = sum(counts.get("raw_bytes", 0) for counts in actors)
+        sent_bytes = sum(counts.get("sent_bytes", 0) for counts in actors)
+        published_bytes = sum(counts.get("published_bytes", 0) for _, counts in nodes)
+        if raw_bytes:
             self.say(
-                f"The actors sent {host.format_bytes(sent)} ({host.format_bytes(raw)} before "
-                f"compression). Each host fetched up to {host.format_bytes(published)} of "
-                "parameters."
+                f"The actors sent {host.format_bytes(sent_bytes)} ({host.format_bytes(raw_bytes)} "
+                f"before compression). Each host fetched up to "
+                f"{host.format_bytes(published_bytes)} of parameters."
             )
 
-    def report(self, message: tuple[Any, ...]) -> None:
-        """Takes what the learner node reports."""
-        getattr(self, f"_on_{message[0]}")(*message[1:])
+    def show(self, event: events.Event) -> None:
+        match event:
+            case events.Notice(text):
+                self.say(text)
+            case events.LearnerBuilt():
+                self._show_learner(event)
+            case events.ActorsPlaced() if self._distributed:
+                self._show_placement(event)
+            case events.FirstStepTaken():
+                self.say("The learner has taken its first step.")
+            case events.ProgressLogged(status) | events.ProgressMade(status) if sys.stdout.isatty():
+                self._move_bar(status)
+            case events.ProgressLogged(status):
+                self.say(_line(status, self._num_steps))
+            case events.Diagnosis():
+                self._show_diagnosis(event)
+            case events.Evaluated(actor_steps, returns):
+                self.say(
+                    f"Evaluation at {actor_steps:,} steps: mean return {event.mean_return:.2f} "
+                    f"over {_count(len(returns), 'episode')}."
+                )
+            case events.StoppedAndSaved(actor_steps, run_dir):
+                self._show_stop(actor_steps, run_dir)
 
-    def _on_notice(self, text: str) -> None:
-        self.say(text)
-
-    def _on_learner(self, device: str, pid: int, frames: str) -> None:
-        own = " (this one)" if pid == os.getpid() else ""
-        kept = "on the device" if frames == "device" else frames
-        self.say(f"learner: process {pid}{own}, on {device}; replay shares its process")
+    def _show_learner(self, learner: events.LearnerBuilt) -> None:
+        process = _process(learner.process_id)
+        self.say(f"learner: {process}, on {learner.device}; replay shares its process")
+        kept = "on the device" if learner.frame_storage == "device" else learner.frame_storage
         self.say(f"replay: observations are kept {kept}")
 
-    def _on_placement(self, actors: int, lanes: int, groups: int, central: bool) -> None:
-        if self._distributed:
-            threads = f" of {_count(lanes, 'thread')}" if lanes > 1 else ""
-            how = ", with central inference" if central else threads
-            self.say(f"{_count(groups, 'group')} on {_count(actors, 'actor')}{how}.")
+    def _show_placement(self, placed: events.ActorsPlaced) -> None:
+        text = f"{_count(placed.groups, 'group')} on {_count(placed.actors, 'actor')}"
+        if placed.central_inference:
+            text += ", with central inference"
+        elif placed.threads_per_actor > 1:
+            text += f" of {placed.threads_per_actor} threads"
+        self.say(f"{text}.")
 
-    def _on_evaluation(self, steps: int, returns: list[float]) -> None:
-        mean, episodes = sum(returns) / len(returns), _count(len(returns), "episode")
-        self.say(f"Evaluation at {steps:,} steps: mean return {mean:.2f} over {episodes}.")
-
-    def _on_learning(self) -> None:
-        self.say("The learner has taken its first step.")
-
-    def _on_stopped(self, steps: int, run_dir: str) -> None:
-        self.close()
-        self.say(f"Stopped and saved at {steps:,} steps. To go on, use --run_dir={run_dir}")
-
-    def _on_diagnosis(self, diagnosis: tuple[str, str]) -> None:
-        kind, sentence = diagnosis
+    def _show_diagnosis(self, diagnosis: events.Diagnosis) -> None:
         is_due = time.monotonic() - self._diagnosed_at > _REPEAT_DIAGNOSIS_SECONDS
-        if kind != self._diagnosis or is_due:
-            self.say(sentence)
-            self._diagnosis, self._diagnosed_at = kind, time.monotonic()
+        if diagnosis.limited_by != self._limited_by or is_due:
+            self.say(diagnosis.sentence)
+            self._limited_by = diagnosis.limited_by
+            self._diagnosed_at = time.monotonic()
 
-    def _fields(self, status: Mapping[str, Any]) -> list[str]:
-        steps, rate = status["actor_steps"], status["steps_per_second"]
-        seconds_left = status["seconds_left"]
-        left = "-" if seconds_left is None else tqdm.tqdm.format_interval(seconds_left)
-        return [
-            f"{steps:,}/{self._num_steps:,} steps",
-            f"{rate:,.0f} steps/s",
-            f"{left} left",
-            f"return {_number(status['mean_return'], '.2f')}",
-            f"samples/insert {_number(status['samples_per_insert'], '.2f')}",
-            f"policy lag {_number(status['policy_lag'], '.1f')}",
-            f"{status['episodes_per_second']:,.1f} episodes/s",
-            f"{status['learner_steps_per_second']:,.1f} learner steps/s",
-        ]
+    def _show_stop(self, actor_steps: int, run_dir: str) -> None:
+        self.close()
+        self.say(f"Stopped and saved at {actor_steps:,} steps. To go on, use --run_dir={run_dir}")
 
-    def _on_bar(self, status: Mapping[str, Any]) -> None:
-        if not sys.stdout.isatty():
-            return
-        steps, rate, left, score, ratio, lag, episodes, learning = self._fields(status)
-        ratio, lag = ratio.replace("samples/insert", "spi"), lag.removeprefix("policy ")
-        with contextlib.suppress(OSError, ValueError):
+    def _move_bar(self, status: events.Status) -> None:
+        with _ignoring_broken_output():
             if self._bar is None:
-                has_size = os.get_terminal_size(sys.stdout.fileno()).columns > 0
-                size: Any = {"dynamic_ncols": True} if has_size else {"ncols": 100, "nrows": 24}
-                self._bar = tqdm.tqdm(
-                    total=self._num_steps,
-                    file=sys.stdout,
-                    **size,
-                    bar_format="{percentage:3.0f}%|{bar}| {desc}",
-                )
-            self._bar.n = min(status["actor_steps"], self._num_steps)
-            done = f"{steps.partition('/')[0]} steps"
-            fields = [done, rate, left, score, ratio, lag]
-            if self.favours_episodes:
-                fields = [done, episodes, learning, left, score, ratio]
-            self._bar.set_description_str(", ".join(fields))
-
-    def _on_line(self, status: Mapping[str, Any]) -> None:
-        if sys.stdout.isatty():
-            self._on_bar(status)
-        else:
-            self.say(" | ".join(self._fields(status)))
+                self._bar = _new_bar(self._num_steps)
+            self._bar.n = min(status.actor_steps, self._num_steps)
+            self._bar.set_description_str(_bar_text(status, self.favours_episodes))
 
     def finish(self, summary: Summary) -> None:
         self.close()
+        outcome = "Stopped by a callback" if summary.stopped_by_callback else "Finished"
         rate = _number(summary.steps_per_second, ",.0f")
         self.say(
-            f"Finished: {summary.actor_steps:,} steps at {rate} "
+            f"{outcome}: {summary.actor_steps:,} steps at {rate} "
             f"steps/s, mean return {_number(summary.mean_return, '.2f')}, params_sha256 "
             f"{summary.params_sha256[:16]}. Stored in {summary.run_dir}."
         )

@@ -10,20 +10,39 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from acmelite.errors import ConfigError
+from acmelite.runner.monitoring import events
 from acmelite.runner.storage import atomic
 
 EPISODES = "episodes.csv"
 PROGRESS = "progress.csv"
-EPISODE_COLUMNS = ("actor_steps", "seconds", "return", "length")
 EVALUATIONS = "evaluations.csv"
-EVALUATION_COLUMNS = ("actor_steps", "learner_steps", "seconds", "return", "length")
 NAMES = (EPISODES, PROGRESS, EVALUATIONS)
-SHARES = ("environment", "policy", "learner", "replay", "checkpoints", "waiting")
 
-_LAST_OF_FIRST_RELEASE = "metrics"  # Of the columns of progress.csv.
+SHARES = ("environment", "policy", "learner", "replay", "checkpoints", "waiting")  # Of the time.
+EPISODE_COLUMNS = ("actor_steps", "seconds", "return", "length")
+EVALUATION_COLUMNS = ("actor_steps", "learner_steps", "seconds", "return", "length")
+PROGRESS_COLUMNS = (
+    "actor_steps",
+    "seconds",
+    "learner_steps",
+    "inserts",
+    "samples",
+    "steps_per_second",
+    "mean_return",
+    "samples_per_insert",
+    "policy_lag",
+    *(f"{part}_share" for part in SHARES),
+    "metrics",
+    "episodes_per_second",
+    "learner_steps_per_second",
+)
+
+Cell = int | float | str | None
+
+_LAST_REQUIRED_COLUMN = "metrics"  # A progress.csv may end with it.
 _CURE = "Put the original back, or move it away to start a new log."
 _OTHER_SEPARATORS = {";": "semicolons", "\t": "tabs", "|": "bars"}
 _GROUPED = re.compile(r"\d{1,3}([,. '\u00a0\u202f])\d{3}(\1\d{3})*")
@@ -42,6 +61,20 @@ class _Line(NamedTuple):
 
     def is_closed(self) -> bool:
         return self.text.endswith(("\n", "\r"))
+
+
+def metric_name(name: str) -> str:
+    """Without the spaces and commas that would break a row of progress.csv."""
+    return "_".join(name.replace(",", " ").split())
+
+
+def progress_row(status: events.Status) -> list[Cell]:
+    cells = status._asdict()
+    for part, share in status.time_shares.items():
+        cells[f"{part}_share"] = share
+    metrics = [f"{metric_name(name)}={x:.6g}" for name, x in status.learner_metrics.items()]
+    cells["metrics"] = " ".join(metrics)
+    return [cells[column] for column in PROGRESS_COLUMNS]
 
 
 def column_name(title: str) -> str:
@@ -123,7 +156,8 @@ def rows_up_to(path: Path, actor_steps: int) -> int:
     if previous is None or not previous.is_closed():
         return 0
     _titles(path, previous)
-    count = previous_step = 0
+    count = 0
+    previous_step = 0
     for line in lines:
         is_torn = not line.is_closed() and len(line.cells()) < len(previous.cells())
         if is_torn or "\0" in line.text:
@@ -138,7 +172,8 @@ def rows_up_to(path: Path, actor_steps: int) -> int:
                 f"Line {line.number} of {path} is not in the order of actor_steps. Were the rows "
                 f"sorted? {_CURE}"
             )
-        previous, previous_step = line, step
+        previous = line
+        previous_step = step
         if step <= actor_steps:
             count += 1
     return count
@@ -150,14 +185,16 @@ def _width(path: Path, header: _Line, columns: Sequence[str]) -> int:
     for width, column in enumerate(columns):
         if titles[width : width + 1] == [column]:
             continue
-        if columns[width - 1] == _LAST_OF_FIRST_RELEASE:
+        if columns[width - 1] == _LAST_REQUIRED_COLUMN:
             return width
         raise ConfigError(f"Column {width + 1} of {path} is not {column}. {_CURE}")
     return len(columns)
 
 
-def _cell(value: Any) -> str:
-    return "" if value is None else repr(value) if isinstance(value, float) else str(value)
+def _cell(value: Cell) -> str:
+    if value is None:
+        return ""
+    return repr(value) if isinstance(value, float) else str(value)
 
 
 class Log:
@@ -167,9 +204,11 @@ class Log:
     """
 
     def __init__(self, path: Path, columns: Sequence[str], rows: int) -> None:
-        self.path, self.rows = path, 0
+        self.path = path
+        self.rows = 0
         lines = _lines(path)
-        header, last = ",".join(columns), next(lines, None)
+        header = ",".join(columns)
+        last = next(lines, None)  # The last line that is kept.
         if last and header.startswith(last.text):  # A full disk tore it.
             last = None
         self._width = _width(path, last, columns) if last else len(columns)
@@ -185,7 +224,7 @@ class Log:
                 self._file.write(b"\n")
             self._file.flush()
 
-    def append(self, rows: Iterable[Sequence[Any]]) -> None:
+    def append(self, rows: Iterable[Sequence[Cell]]) -> None:
         lines = [",".join(map(_cell, row[: self._width])) + "\n" for row in rows]
         if lines:
             with atomic.writing(self.path):

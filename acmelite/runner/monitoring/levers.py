@@ -27,6 +27,7 @@ class Levers(NamedTuple):
     inference_groups: bool = False
 
     def spell(self, *settings: str) -> str:
+        """The settings as this agent's user would change them, joined by "or"."""
         return agent_flags.either(agent_flags.spell(name, self.flags) for name in settings)
 
 
@@ -39,8 +40,10 @@ def find(
     learner_on_cpu: bool,
 ) -> Levers:
     """The builder must be configured. `frame_storage` is the one in use, and never auto."""
-    feeds, values = builder.make_feeds(spec), agent_flags.values(builder)
-    limiter, groups = feeds[0].table.rate_limiter, builder.make_rollout().num_groups
+    feeds = builder.make_feeds(spec)
+    values = agent_flags.values(builder)
+    limiter = feeds[0].table.rate_limiter
+    groups = builder.make_rollout().num_groups
     reuse = None
     if feeds[0].table.max_times_sampled != 1:  # Otherwise each item is learned from just once.
         reuse = "passes" if "passes" in values else "samples_per_insert"
@@ -48,7 +51,7 @@ def find(
     raw_bytes = sum(map(steps_held, feeds)) * trees.nbytes(specs.zeros(spec.observation))
     raw_fits = raw_bytes <= _SHARE_OF_MEMORY * host.available_memory()
     convolves = values.get("torso") not in (None, "mlp")
-    # On a CPU, only oneDNN's kernels gain by it. Which GPUs do is not known here.
+    # On a CPU, only oneDNN's kernels are faster in bfloat16. Which GPUs are is not known here.
     has_fast_bfloat16 = learner_on_cpu and settings.kernels != "xla" and host.has_bfloat16()
     is_embedded = settings.replay == "embedded"
     return Levers(

@@ -7,16 +7,17 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from acmelite.errors import ConfigError
 from acmelite.loggers import Logger, TensorBoard
+from acmelite.runner.monitoring import csv_logs, events
 from acmelite.runner.settings import RunSettings
 from acmelite.system import interrupts
 
 _CLOSING_SECONDS = 30.0
 _HURRIED_SECONDS = 0.5  # After a signal or an error.
-_PROGRESS = ("mean_return", "learner_steps", "samples_per_insert", "policy_lag")
+_SILENT_SECONDS = 2.0  # A logger that takes longer to close is named.
 
 
 @contextlib.contextmanager
@@ -36,80 +37,105 @@ def check_name(name: str) -> None:
         pkgutil.resolve_name(name)
 
 
-def _named(name: str) -> Logger:
-    with _making(name):
-        return pkgutil.resolve_name(name)()
+def chosen_loggers(given: Sequence[Logger] | Logger, settings: RunSettings) -> list[Logger]:
+    """The given loggers, and those that the settings ask for."""
+    loggers = [given] if isinstance(given, Logger) else list(given)
+    if settings.logger:
+        with _making(settings.logger):
+            loggers.append(pkgutil.resolve_name(settings.logger)())
+    for logger in loggers:
+        if not isinstance(logger, Logger):
+            raise ConfigError(f"{logger!r} is no logger. Subclass acmelite.loggers.Logger.")
+    if settings.tensorboard:
+        loggers.append(TensorBoard())
+    return loggers
 
 
-def _values(status: Mapping[str, Any]) -> dict[str, float]:
-    values = {f"train/{name}": status[name] for name in _PROGRESS}
-    values |= {f"speed/{n}": x for n, x in status.items() if n.endswith(("_per_second", "_share"))}
-    metrics = (pair.rpartition("=") for pair in status["metrics"].split())
-    values |= {f"learner/{name}": value for name, _, value in metrics}
+def _values(status: events.Status) -> dict[str, float]:
+    values = {
+        "train/mean_return": status.mean_return,
+        "train/learner_steps": status.learner_steps,
+        "train/samples_per_insert": status.samples_per_insert,
+        "train/policy_lag": status.policy_lag,
+        "speed/steps_per_second": status.steps_per_second,
+        "speed/episodes_per_second": status.episodes_per_second,
+        "speed/learner_steps_per_second": status.learner_steps_per_second,
+    }
+    for part, share in status.time_shares.items():
+        values[f"speed/{part}_share"] = share
+    for name, value in status.learner_metrics.items():
+        values[f"learner/{csv_logs.metric_name(name)}"] = value
     return {name: float(value) for name, value in values.items() if value is not None}
 
 
-class _Lane(threading.Thread):
-    def __init__(self, logger: Logger, say: Callable[[str], None]) -> None:
+class RunStart(NamedTuple):
+    """The arguments of `Logger.start`."""
+
+    run_dir: Path
+    config: Mapping[str, Any]
+    actor_steps: int
+
+
+class _Entry(NamedTuple):
+    """The arguments of `Logger.write`."""
+
+    actor_steps: int
+    values: Mapping[str, float]
+
+
+class _LoggerThread(threading.Thread):
+    def __init__(self, logger: Logger, run_start: RunStart, say: Callable[[str], None]) -> None:
         super().__init__(daemon=True, name=type(logger).__name__)
-        self._logger, self._say = logger, say
-        self.calls: queue.SimpleQueue[tuple[Any, ...]] = queue.SimpleQueue()
+        self._logger = logger
+        self._run_start = run_start
+        self._say = say
+        self.entries: queue.SimpleQueue[_Entry | None] = queue.SimpleQueue()  # None ends them.
 
     def run(self) -> None:
-        method = None
         try:
-            while method != "close":
-                method, *arguments = self.calls.get()
-                getattr(self._logger, method)(*arguments)
+            self._logger.start(*self._run_start)
+            while (entry := self.entries.get()) is not None:
+                self._logger.write(entry.actor_steps, entry.values)
+            self._logger.close()
         except Exception as error:
             self._say(f"The logger {self.name} failed, and the run goes on without it: {error!r}")
 
 
-class Logbook:
+class LoggerThreads:
+    """A context manager. A logger starts with its first entry, so a refused run leaves nothing."""
+
     def __init__(
-        self, loggers: Sequence[Logger], settings: RunSettings, say: Callable[[str], None]
+        self, loggers: Sequence[Logger], run_start: RunStart, say: Callable[[str], None]
     ) -> None:
-        loggers = [loggers] if isinstance(loggers, Logger) else list(loggers)
-        loggers += [_named(settings.logger)] if settings.logger else []
-        for logger in loggers:
-            if not isinstance(logger, Logger):
-                raise ConfigError(f"{logger!r} is no logger. Subclass acmelite.loggers.Logger.")
-        if settings.tensorboard:
-            loggers.append(TensorBoard())
-        self._lanes, self._say = [_Lane(logger, say) for logger in loggers], say
-        self._start: tuple[Any, ...] = ()
+        self._threads = [_LoggerThread(logger, run_start, say) for logger in loggers]
+        self._say = say
 
-    def _send(self, *call: Any) -> None:
-        for lane in self._lanes:
-            if lane.ident is None:  # Only now, so that a run that is refused leaves nothing.
-                lane.calls.put(("start", *self._start))
-                lane.start()
-            if lane.is_alive():
-                lane.calls.put(call)
+    def log(self, event: events.Event) -> None:
+        match event:
+            case events.ProgressLogged(status):
+                self._send(_Entry(status.actor_steps, _values(status)))
+            case events.Evaluated(actor_steps):
+                self._send(_Entry(actor_steps, {"evaluation/mean_return": event.mean_return}))
 
-    def report(self, message: tuple[Any, ...]) -> None:
-        kind, *content = message
-        if kind == "line":
-            self._send("write", content[0]["actor_steps"], _values(content[0]))
-        elif kind == "evaluation":
-            steps, returns = content
-            self._send("write", steps, {"evaluation/mean_return": sum(returns) / len(returns)})
+    def _send(self, entry: _Entry) -> None:
+        for thread in self._threads:
+            if thread.ident is None:
+                thread.start()
+            if thread.is_alive():
+                thread.entries.put(entry)
 
-    @contextlib.contextmanager
-    def opened(self, run_dir: Path, config: Mapping[str, Any], actor_steps: int) -> Iterator[None]:
-        self._start, patience = (run_dir, config, actor_steps), _HURRIED_SECONDS
-        try:
-            yield
-            patience = _CLOSING_SECONDS
-        finally:
-            self._close(time.monotonic() + patience)
+    def __enter__(self) -> "LoggerThreads":
+        return self
 
-    def _close(self, deadline: float) -> None:
-        live = [lane for lane in self._lanes if lane.is_alive()]
-        for lane in live:
-            lane.calls.put(("close",))
-        for lane in live:
-            lane.join(max(min(deadline - time.monotonic(), 2), interrupts.POLL_SECONDS))
-            if lane.is_alive() and deadline > time.monotonic():
-                self._say(f"Waiting for the logger {lane.name} to close.")
-                lane.join(max(deadline - time.monotonic(), 0))
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        patience_seconds = _CLOSING_SECONDS if error_type is None else _HURRIED_SECONDS
+        deadline = time.monotonic() + patience_seconds
+        live = [thread for thread in self._threads if thread.is_alive()]
+        for thread in live:
+            thread.entries.put(None)
+        for thread in live:
+            silent_seconds = min(deadline - time.monotonic(), _SILENT_SECONDS)
+            thread.join(max(silent_seconds, interrupts.POLL_SECONDS))
+            if thread.is_alive() and deadline > time.monotonic():
+                self._say(f"Waiting for the logger {thread.name} to close.")
+                thread.join(max(deadline - time.monotonic(), 0))

@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import TypedDict
 
 from acmelite.runner.actors.actor import Effort
 
@@ -14,15 +14,34 @@ RECENT_EPISODES = 100
 
 @dataclasses.dataclass(frozen=True)
 class Summary:
-    """What `run` returns, and summary.json holds."""
+    """What `run` returns, and summary.json holds.
+
+    Attributes:
+      actor_steps: steps taken, summed over all environments.
+      learner_steps: steps that the learner has taken.
+      episodes: episodes that have ended.
+      samples_per_insert: how often an item was learned from, as measured.
+      params_sha256: a hash of the policy's parameters.
+      steps_per_second: actor steps per second after the warm-up, since the run last started.
+      mean_return: of the last 100 episodes.
+      reproducible: whether the same seed would give the same bits again.
+      not_reproducible_because: the reasons, if it would not.
+      finished: whether the run has reached `num_steps`.
+      seconds: the time spent training, before a resume too.
+      limited_by: the part of the run that limits its speed.
+      bottleneck: the same in a sentence, with what to change.
+      time_shares: the share of the time that each part took.
+      run_dir: where the run is stored.
+      stopped_by_callback: whether a callback ended the run before `num_steps`.
+    """
 
     actor_steps: int
     learner_steps: int
     episodes: int
     samples_per_insert: float | None
     params_sha256: str
-    steps_per_second: float | None  # After warm-up, since the run last started.
-    mean_return: float | None  # Of the last 100 episodes.
+    steps_per_second: float | None
+    mean_return: float | None
     reproducible: bool
     not_reproducible_because: list[str]
     finished: bool
@@ -31,20 +50,33 @@ class Summary:
     bottleneck: str | None
     time_shares: dict[str, float]
     run_dir: str
+    stopped_by_callback: bool = False
+
+
+class Speed(TypedDict, total=False):
+    """The summary's figures of speed. It is empty until an unroll has come."""
+
+    steps_per_second: float
+    limited_by: str | None
+    bottleneck: str
+    time_shares: dict[str, float]
 
 
 @dataclasses.dataclass
 class Progress:
+    """A run's counts since its very beginning."""
+
     actor_steps: int = 0
     learner_steps: int = 0
     unrolls: int = 0
     episodes: int = 0
-    inserts: int = 0  # These two outlive a table that was not saved.
+    # The table counts these two as well, but a checkpoint may leave the table out.
+    inserts: int = 0
     samples: int = 0
     seconds: float = 0.0
     recent_returns: list[float] = dataclasses.field(default_factory=list)
     not_reproducible_because: list[str] = dataclasses.field(default_factory=list)
-    speed: dict[str, Any] = dataclasses.field(default_factory=dict)  # Part of the summary.
+    speed: Speed = dataclasses.field(default_factory=lambda: Speed())
 
     @property
     def mean_return(self) -> float | None:
@@ -56,6 +88,7 @@ class Progress:
 
 
 Totals = dict[str, float]
+"""Seconds and counts, by what was timed or counted."""
 
 
 class Meter:
@@ -63,7 +96,7 @@ class Meter:
 
     def __init__(self) -> None:
         self._totals: collections.defaultdict[str, float] = collections.defaultdict(float)
-        self._actor_cpu: dict[tuple[int, int], float] = {}
+        self._cpu_seconds_by_process: dict[tuple[int, int], float] = {}
 
     def add(self, key: str, amount: float) -> None:
         self._totals[key] += amount
@@ -76,14 +109,16 @@ class Meter:
         finally:
             self._totals[key] += time.perf_counter() - start
 
-    def add_effort(self, actor: int, lane: int, effort: Effort) -> None:
+    def add_effort(self, actor: int, thread: int, effort: Effort) -> None:
+        """Adds what an unroll cost on that thread of that actor."""
         self.add("environment", effort.environment)
         self.add("policy", effort.policy)
-        self.add(f"lane/{actor}/{lane}", effort.environment + effort.policy)
-        process = actor, effort.process
-        known = self._actor_cpu.get(process, effort.total_cpu)  # Lanes report out of order.
-        self.add("cpu/actors", max(effort.total_cpu - known, 0))
-        self._actor_cpu[process] = max(known, effort.total_cpu)
+        self.add(f"lane/{actor}/{thread}", effort.environment + effort.policy)
+        # The threads of an actor report out of order, so its total may seem to go back.
+        process = (actor, effort.process)
+        known_seconds = self._cpu_seconds_by_process.get(process, effort.total_cpu)
+        self.add("cpu/actors", max(effort.total_cpu - known_seconds, 0))
+        self._cpu_seconds_by_process[process] = max(known_seconds, effort.total_cpu)
 
     def read(self) -> Totals:
         return {**self._totals, "wall": time.perf_counter(), "cpu/learner": time.process_time()}

@@ -1,163 +1,201 @@
 """Tells the user, and the logs, how a run is going."""
 
-import dataclasses
 import time
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-from acmelite import launch
 from acmelite.runner.actors.actor import Unroll
-from acmelite.runner.monitoring import bottleneck, csv_logs
+from acmelite.runner.monitoring import bottleneck, csv_logs, events
 from acmelite.runner.monitoring.csv_logs import SHARES
-from acmelite.runner.monitoring.meters import Summary, Totals
+from acmelite.runner.monitoring.meters import Speed, Summary, Totals
 from acmelite.runner.settings import RunSettings
 from acmelite.runner.training.trainer import Trainer
 
 _BAR_SECONDS = 0.5
-_TOO_SHORT = "The run ended within its warm-up: raise --num_steps to see its real speed."
 _LINES_PER_DIAGNOSIS = 3
-_COUNTS = ("episodes", "learner_steps")
-_PROGRESS_COLUMNS = (
-    "actor_steps",
-    "seconds",
-    "learner_steps",
-    "inserts",
-    "samples",
-    "steps_per_second",
-    "mean_return",
-    "samples_per_insert",
-    "policy_lag",
-    *(f"{share}_share" for share in SHARES),
-    "metrics",
-    *(f"{count}_per_second" for count in _COUNTS),
-)
+_MOST_WARM_UP_ROUNDS = 8
+_TOO_SHORT = "The run ended within its warm-up: raise --num_steps to see its real speed."
 
 
-def notify(text: str) -> None:
-    launch.report(("notice", text))
+def _time_shares(period: Totals) -> dict[str, float]:
+    return {part: period.get(part, 0) / period["wall"] for part in SHARES}
+
+
+def _per_second(period: Totals, key: str) -> float:
+    return round(period.get(key, 0) / period["wall"], 2)
 
 
 class Reporter:
+    """`saved_rows` says how many rows each log had when the checkpoint was written."""
+
     def __init__(
         self,
         trainer: Trainer,
         settings: RunSettings,
         setup: bottleneck.Setup,
         run_dir: Path,
-        rows: dict[str, int],
+        saved_rows: Mapping[str, int],
     ) -> None:
-        self._trainer, self._settings, self._setup = trainer, settings, setup
-        self._run_dir, self._rows, self._logs = run_dir, rows, dict[str, csv_logs.Log]()
-        self._start = self._line = self._diagnosed = trainer.meter.read()
-        self._earlier_seconds, self._shown = trainer.progress.seconds, time.perf_counter()
-        self._warm: Totals | None = None
-        self._previous_line = self._line
-        self._unrolls, self._lines = [0] * setup.groups, 0
+        self._trainer = trainer
+        self._settings = settings
+        self._setup = setup
+        self._run_dir = run_dir
+        self._saved_rows = saved_rows
+        self._logs: dict[str, csv_logs.Log] = {}
+        self._seconds_before_start = trainer.progress.seconds
+        self._unrolls_by_group = [0] * setup.groups
+        self._lines_since_warm_up = 0
+        self._bar_moved_at = time.perf_counter()
+        # Each of these is what the meter read at that moment.
+        self._at_start = trainer.meter.read()
+        self._at_end_of_warm_up: Totals | None = None
+        self._at_last_line = self._at_start
+        self._at_line_before = self._at_start
+        self._at_last_diagnosis = self._at_start
 
     def open_logs(self) -> None:
-        columns = {
-            csv_logs.EPISODES: csv_logs.EPISODE_COLUMNS,
-            csv_logs.PROGRESS: _PROGRESS_COLUMNS,
-        }
-        for name in columns:
-            path, written = self._run_dir / name, self._rows.get(name, 0)
-            rows = csv_logs.rows_up_to(path, self._trainer.progress.actor_steps)
-            self._logs[name] = csv_logs.Log(path, columns[name], rows)
-            if rows < written:
-                notify(f"{path} has {rows:,} of its {written:,} rows. It goes on after them.")
+        """Cuts the logs back to the run's step, so that no row repeats after a resume."""
+        self._open_log(csv_logs.EPISODES, csv_logs.EPISODE_COLUMNS)
+        self._open_log(csv_logs.PROGRESS, csv_logs.PROGRESS_COLUMNS)
+
+    def _open_log(self, name: str, columns: tuple[str, ...]) -> None:
+        path = self._run_dir / name
+        rows = csv_logs.rows_up_to(path, self._trainer.progress.actor_steps)
+        self._logs[name] = csv_logs.Log(path, columns, rows)
+        written = self._saved_rows.get(name, 0)
+        if rows < written:
+            events.notify(f"{path} has {rows:,} of its {written:,} rows. It goes on after them.")
 
     def sync_logs(self) -> dict[str, int]:
-        """Returns the rows that are now safely on disk."""
-        for log in self._logs.values():
+        """Returns how many rows of each log are now safely on disk."""
+        rows = dict(self._saved_rows)
+        for name, log in self._logs.items():
             log.sync()
-        return self._rows | {name: log.rows for name, log in self._logs.items()}
+            rows[name] = log.rows
+        return rows
 
     def close(self) -> None:
         for log in self._logs.values():
             log.close()
 
-    def _seconds(self) -> float:
-        progress = self._trainer.progress
-        progress.seconds = self._earlier_seconds + time.perf_counter() - self._start["wall"]
-        return round(progress.seconds, 3)
+    def read_clock(self) -> float:
+        """Brings the run's count of seconds up to date, and returns it."""
+        elapsed = time.perf_counter() - self._at_start["wall"]
+        self._trainer.progress.seconds = self._seconds_before_start + elapsed
+        return round(self._trainer.progress.seconds, 3)
 
     def record(self, group: int, unroll: Unroll) -> None:
-        """Follows `Trainer.accept`."""
-        trainer = self._trainer
-        when = trainer.progress.actor_steps, self._seconds()
-        episodes = zip(*(column.tolist() for column in unroll.episodes), strict=True)
-        self._logs[csv_logs.EPISODES].append((*when, *episode) for episode in episodes)
-        self._unrolls[group] += 1
-        # By then every environment is built, and what the actors had made ahead is used up.
-        if not self._warm and min(self._unrolls) > min(trainer.rollout.policy_lag, 8):
-            totals = trainer.meter.read()
-            if totals.get("learner_steps"):
-                self._warm = self._line = self._previous_line = self._diagnosed = totals
+        """Logs the episodes of an unroll that the trainer has just accepted."""
+        actor_steps = self._trainer.progress.actor_steps
+        seconds = self.read_clock()
+        scores, lengths = unroll.episodes
+        self._logs[csv_logs.EPISODES].append(
+            (actor_steps, seconds, score, length)
+            for score, length in zip(scores.tolist(), lengths.tolist(), strict=True)
+        )
+        self._unrolls_by_group[group] += 1
+        if self._at_end_of_warm_up is None:
+            self._end_warm_up_if_over()
+
+    def _end_warm_up_if_over(self) -> None:
+        """It is over once the learner steps, and the unrolls that were made ahead are used up."""
+        rounds_ahead = min(self._trainer.rollout.policy_lag, _MOST_WARM_UP_ROUNDS)
+        if min(self._unrolls_by_group) <= rounds_ahead:
+            return
+        totals = self._trainer.meter.read()
+        if totals.get("learner_steps"):
+            self._at_end_of_warm_up = totals
+            self._at_last_line = totals
+            self._at_line_before = totals
+            self._at_last_diagnosis = totals
+
+    def _since_warm_up(self) -> Totals | None:
+        """None until an unroll has come after the warm-up, whose own speed says little."""
+        if self._at_end_of_warm_up is None:
+            return None
+        period = self._trainer.meter.since(self._at_end_of_warm_up)
+        return period if period.get("steps") else None
 
     def _seconds_left(self) -> float | None:
-        """At the speed since the warm-up, whose own speed says nothing about the rest."""
-        steady = self._trainer.meter.since(self._warm) if self._warm else {}
-        if not steady.get("steps"):
+        steady = self._since_warm_up()
+        if steady is None:
             return None
-        steps = max(self._settings.num_steps - self._trainer.progress.actor_steps, 0)
-        return steps * steady["wall"] / steady["steps"]
+        steps_left = max(self._settings.num_steps - self._trainer.progress.actor_steps, 0)
+        return steps_left * steady["wall"] / steady["steps"]
 
-    def _status(self, period: Totals) -> dict[str, Any]:
-        progress, unrolls = self._trainer.progress, period.get("unrolls", 0)
-        metrics = self._trainer.pipeline.metrics.items()
-        return {
-            "actor_steps": progress.actor_steps,
-            "seconds": self._seconds(),
-            "seconds_left": self._seconds_left(),
-            "learner_steps": progress.learner_steps,
-            "inserts": progress.inserts,
-            "samples": progress.samples,
-            "steps_per_second": round(period.get("steps", 0) / period["wall"], 2),
-            **{f"{n}_per_second": round(period.get(n, 0) / period["wall"], 2) for n in _COUNTS},
-            "mean_return": progress.mean_return,
-            "samples_per_insert": progress.samples_per_insert,
-            "policy_lag": round(period["lag"] / unrolls, 2) if unrolls else None,
-            **{f"{key}_share": round(period.get(key, 0) / period["wall"], 4) for key in SHARES},
-            "metrics": " ".join(
-                f"{'_'.join(name.replace(',', ' ').split())}={x:.6g}" for name, x in metrics
-            ),
-        }
+    def _status_since(self, reading: Totals) -> events.Status:
+        period = self._trainer.meter.since(reading)
+        progress = self._trainer.progress
+        unrolls = period.get("unrolls", 0)
+        return events.Status(
+            actor_steps=progress.actor_steps,
+            seconds=self.read_clock(),
+            seconds_left=self._seconds_left(),
+            learner_steps=progress.learner_steps,
+            inserts=progress.inserts,
+            samples=progress.samples,
+            steps_per_second=_per_second(period, "steps"),
+            episodes_per_second=_per_second(period, "episodes"),
+            learner_steps_per_second=_per_second(period, "learner_steps"),
+            mean_return=progress.mean_return,
+            samples_per_insert=progress.samples_per_insert,
+            policy_lag=round(period["lag"] / unrolls, 2) if unrolls else None,
+            time_shares={part: round(share, 4) for part, share in _time_shares(period).items()},
+            learner_metrics=dict(self._trainer.pipeline.metrics),
+        )
 
-    def update(self, final: bool = False) -> None:
-        meter, now = self._trainer.meter, time.perf_counter()
-        if final or now - self._line["wall"] >= self._settings.log_seconds:
-            status = self._status(meter.since(self._previous_line if final else self._line))
-            self._logs[csv_logs.PROGRESS].append([[status[name] for name in _PROGRESS_COLUMNS]])
-            launch.report(("line", status))
-            self._previous_line, self._line, self._shown = self._line, meter.read(), now
-            self._lines += self._warm is not None
-            if self._lines % _LINES_PER_DIAGNOSIS == 1 and not final:
-                diagnosis = bottleneck.diagnose(meter.since(self._diagnosed), self._setup)
-                launch.report(("diagnosis", diagnosis))
-                self._diagnosed = self._line
-        elif now - self._shown >= _BAR_SECONDS:
-            launch.report(("bar", self._status(meter.since(self._previous_line))))
-            self._shown = now
+    def update(self) -> None:
+        """Logs a progress line, or moves the bar, if either is due."""
+        now = time.perf_counter()
+        if now - self._at_last_line["wall"] >= self._settings.log_seconds:
+            self._log_line(self._status_since(self._at_last_line))
+            self._diagnose_if_due()
+        elif now - self._bar_moved_at >= _BAR_SECONDS:
+            events.report(events.ProgressMade(self._status_since(self._at_line_before)))
+            self._bar_moved_at = now
+
+    def log_last_line(self) -> None:
+        """Its rates reach back one line further, as the last period may be very short."""
+        self._log_line(self._status_since(self._at_line_before))
+
+    def _log_line(self, status: events.Status) -> None:
+        self._logs[csv_logs.PROGRESS].append([csv_logs.progress_row(status)])
+        events.report(events.ProgressLogged(status))
+        self._at_line_before = self._at_last_line
+        self._at_last_line = self._trainer.meter.read()
+        self._bar_moved_at = time.perf_counter()
+
+    def _diagnose_if_due(self) -> None:
+        if self._at_end_of_warm_up is None:
+            return
+        if self._lines_since_warm_up % _LINES_PER_DIAGNOSIS == 0:
+            period = self._trainer.meter.since(self._at_last_diagnosis)
+            events.report(bottleneck.diagnose(period, self._setup))
+            self._at_last_diagnosis = self._at_last_line
+        self._lines_since_warm_up += 1
 
     def measure_speed(self) -> None:
-        """Puts the figures since warm-up in the progress, which otherwise keeps the stored ones."""
-        self._seconds()
-        period = self._trainer.meter.since(self._warm or self._start)
-        is_warm = bool(self._warm and period.get("steps"))
-        if not is_warm:
-            period = self._trainer.meter.since(self._start)
+        """Notes the speed in the run's progress. Until an unroll comes, the stored one stays."""
+        self.read_clock()
+        period = self._since_warm_up()
+        if period is not None:
+            limited_by, sentence = bottleneck.diagnose(period, self._setup)
+        else:
+            period = self._trainer.meter.since(self._at_start)
+            limited_by = None
+            sentence = _TOO_SHORT
         if period.get("steps"):
-            diagnosis = bottleneck.diagnose(period, self._setup)
-            self._trainer.progress.speed = {
-                "steps_per_second": period["steps"] / period["wall"],
-                "limited_by": diagnosis.limited_by if is_warm else None,
-                "bottleneck": diagnosis.sentence if is_warm else _TOO_SHORT,
-                "time_shares": {key: period.get(key, 0) / period["wall"] for key in SHARES},
-            }
+            self._trainer.progress.speed = Speed(
+                steps_per_second=period["steps"] / period["wall"],
+                limited_by=limited_by,
+                bottleneck=sentence,
+                time_shares=_time_shares(period),
+            )
 
-    def summary(self, params_sha256: str, finished: bool) -> dict[str, Any]:
+    def summary(self, params_sha256: str) -> Summary:
+        """Of a run that is still going."""
         progress = self._trainer.progress
-        summary = Summary(
+        return Summary(
             actor_steps=progress.actor_steps,
             learner_steps=progress.learner_steps,
             episodes=progress.episodes,
@@ -167,11 +205,10 @@ class Reporter:
             mean_return=progress.mean_return,
             reproducible=not progress.not_reproducible_because,
             not_reproducible_because=progress.not_reproducible_because,
-            finished=finished,
+            finished=False,
             seconds=progress.seconds,
             limited_by=progress.speed.get("limited_by"),
             bottleneck=progress.speed.get("bottleneck"),
             time_shares=progress.speed.get("time_shares", {}),
             run_dir=str(self._run_dir),
         )
-        return dataclasses.asdict(summary)

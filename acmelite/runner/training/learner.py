@@ -10,13 +10,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from acmelite import launch, seeding
+from acmelite import seeding
 from acmelite.builder import LearnerOutput, SlicedStep
 from acmelite.errors import ConfigError
 from acmelite.experience import Array, Batch
 from acmelite.replay import columns
 from acmelite.runner import jax_setup, plain_trees
 from acmelite.runner.experiment import Experiment
+from acmelite.runner.monitoring import events
 from acmelite.runner.planning import placement
 from acmelite.runner.storage import own_code
 from acmelite.runner.training import slices, steps
@@ -213,7 +214,7 @@ class Learning:
                 "The loss is no mean over items: slices of a batch give another gradient than the "
                 "whole. The learner takes each batch whole, as on a GPU, and so uses one core."
             )
-            launch.report(("notice", notice))
+            events.notify(notice)
 
     def save(self) -> dict[str, np.ndarray]:
         """The state's arrays by their paths."""

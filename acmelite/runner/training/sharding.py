@@ -21,6 +21,7 @@ from acmelite.experience import Batch
 from acmelite.launch import context
 from acmelite.runner import jax_setup
 from acmelite.runner.experiment import Experiment
+from acmelite.runner.monitoring import events
 from acmelite.runner.training import slices, steps
 from acmelite.runner.training.learner import Learning
 from acmelite.runner.training.steps import Outcome
@@ -217,5 +218,5 @@ def start_learning(
     if clients or len(_devices(wanted)) > 1:
         return ShardedLearning(experiment, batch_size, clients)
     if wanted == 1 and (count := jax.local_device_count()) > 1:
-        launch.report(("notice", f"The learner uses 1 of {count} devices: see --learner_devices."))
+        events.notify(f"The learner uses 1 of {count} devices: see --learner_devices.")
     return Learning(experiment, batch_size)

@@ -1,0 +1,54 @@
+"""Checks the arguments of `acmelite.run`, before anything is built or written."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+
+from acmelite import environments, errors
+from acmelite.builder import Builder
+from acmelite.errors import ConfigError
+from acmelite.replay import reverb_tables
+from acmelite.runner.planning import limits
+from acmelite.runner.settings import RunSettings
+from acmelite.system import extras
+
+
+def check_builder(builder: object, caller: str) -> None:
+    if not isinstance(builder, Builder):
+        raise ConfigError(
+            f"{caller} needs a builder first, such as IMPALABuilder(), not {builder!r}."
+        )
+
+
+def environment_factory(
+    environment: environments.EnvironmentFactory | str,
+) -> environments.EnvironmentFactory:
+    if isinstance(environment, str):
+        environment = environments.make(environment)
+    if not isinstance(environment, environments.EnvironmentFactory):
+        raise ConfigError(
+            f"run() needs an environment's name or a factory, not {environment!r}. Make one with "
+            "acmelite.environments.from_gymnasium or from_dm_env."
+        )
+    limits.check_environment(environment)
+    return environment
+
+
+def run_settings(builder: Builder, given: Mapping[str, object]) -> RunSettings:
+    known = [field.name for field in dataclasses.fields(RunSettings)]
+    for name in given:
+        if name not in known:
+            hint = errors.did_you_mean(name, [*known, "loggers", "callbacks", "callback_steps"])
+            raise ConfigError(
+                f"run() has no setting {name!r}. {hint}Hyperparameters go in the builder's config."
+            )
+    run_dir = given.get("run_dir")
+    if isinstance(run_dir, os.PathLike):
+        given = {**given, "run_dir": os.fspath(run_dir)}
+    settings = RunSettings.completed(given)
+    limits.check_settings(builder, settings)
+    if settings.replay == "reverb":
+        extras.require_reverb("reverb", reverb_tables.USER)
+    if settings.launcher == "launchpad":
+        extras.require_reverb("launchpad", "--launcher=launchpad")
+    return settings

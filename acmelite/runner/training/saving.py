@@ -1,0 +1,68 @@
+"""Writes a run's checkpoints and its summary."""
+
+import dataclasses
+import time
+
+from acmelite.runner.evaluation.requests import Evaluations
+from acmelite.runner.experiment import Experiment, Start
+from acmelite.runner.monitoring.meters import Summary
+from acmelite.runner.monitoring.reporter import Reporter
+from acmelite.runner.planning import placement
+from acmelite.runner.storage import atomic, checkpoints, contents, run_directory
+from acmelite.runner.training.trainer import Trainer
+from acmelite.system import activity
+
+
+class Saver:
+    def __init__(
+        self,
+        experiment: Experiment,
+        start: Start,
+        trainer: Trainer,
+        reporter: Reporter,
+        evaluations: Evaluations,
+        costs: placement.Costs,
+    ) -> None:
+        self._experiment = experiment
+        self._run_dir = start.run_dir
+        self._trainer = trainer
+        self._reporter = reporter
+        self._evaluations = evaluations
+        self._costs = costs
+        keep = experiment.settings.keep_checkpoints
+        self._writer = checkpoints.Writer(start.run_dir, keep, start.checkpoint)
+        self._saved_at = time.monotonic()
+        self._saved_counts = trainer.counts()
+
+    def write_checkpoint(self) -> None:
+        """The learner must be standing still."""
+        with activity.doing("saving a checkpoint"):
+            beside_training = {
+                "log_rows": self._reporter.sync_logs(),
+                "costs": self._costs,
+                "evaluations": self._evaluations.unfinished(),
+            }
+            actor_steps = self._trainer.progress.actor_steps
+            facts = {"actor_steps": actor_steps, "config": self._experiment.config}
+            parts = contents.parts(self._experiment, self._trainer, beside_training)
+            self._writer.write(facts, parts)
+        self._saved_counts = self._trainer.counts()
+
+    def write_summary(self, summary: Summary) -> None:
+        atomic.replace_json(self._run_dir / run_directory.SUMMARY, dataclasses.asdict(summary))
+
+    def save(self) -> Summary:
+        """Writes a checkpoint, unless nothing has happened since the last one, and the summary."""
+        trainer = self._trainer
+        with trainer.pipeline.standing_still(), trainer.meter.timing("checkpoints"):
+            self._reporter.measure_speed()
+            if trainer.counts() != self._saved_counts:
+                self.write_checkpoint()
+            summary = self._reporter.summary(contents.params_sha256(trainer.learning.params()))
+            self.write_summary(summary)
+        self._saved_at = time.monotonic()
+        return summary
+
+    def save_if_due(self) -> None:
+        if time.monotonic() - self._saved_at >= self._experiment.settings.checkpoint_seconds:
+            self.save()

@@ -1,0 +1,87 @@
+"""What happens beside training, and changes no result: logs, saving, evaluation, callbacks."""
+
+from acmelite.runner.actors.actor import Unroll
+from acmelite.runner.evaluation.requests import Evaluations
+from acmelite.runner.experiment import Start
+from acmelite.runner.monitoring import callbacks, events
+from acmelite.runner.monitoring.reporter import Reporter
+from acmelite.runner.training.saving import Saver
+from acmelite.runner.training.trainer import Trainer
+from acmelite.system import interrupts
+
+
+class Upkeep:
+    def __init__(
+        self,
+        trainer: Trainer,
+        reporter: Reporter,
+        evaluations: Evaluations,
+        saver: Saver,
+        start: Start,
+        num_steps: int,
+    ) -> None:
+        self._trainer = trainer
+        self._reporter = reporter
+        self._evaluations = evaluations
+        self._saver = saver
+        self._start = start
+        self._num_steps = num_steps
+        self._learner_steps_at_start = trainer.progress.learner_steps
+        self._has_announced_first_step = False
+        self._actor_steps_at_last_callback = trainer.progress.actor_steps
+        self.stopped_by_callback = False
+
+    def attend(self) -> None:
+        """Does whatever is due. The loop calls it wherever the state is whole and can be saved."""
+        interrupts.check()
+        has_stepped = self._trainer.progress.learner_steps > self._learner_steps_at_start
+        if has_stepped and not self._has_announced_first_step:
+            self._has_announced_first_step = True
+            events.report(events.FirstStepTaken())
+        self._reporter.update()
+        self._evaluations.collect()
+        self._saver.save_if_due()
+
+    def finish_first_step(self) -> None:
+        """Has the first step announced before a wait for an actor, which may be slow to start."""
+        if not self._has_announced_first_step and self._trainer.pipeline.advance():
+            self.attend()
+
+    def record(self, group: int, unroll: Unroll) -> None:
+        """Logs the episodes of an unroll that was just accepted, and evaluates if that is due."""
+        self._reporter.record(group, unroll)
+        self._evaluations.request_if_due()
+
+    def is_over(self) -> bool:
+        """Whether the run has its steps, or the callbacks stop it. They are called here, if due."""
+        has_its_steps = self._trainer.progress.actor_steps >= self._num_steps
+        if self._are_callbacks_due(has_its_steps):
+            wants_stop = self._call_callbacks()
+            self.stopped_by_callback = wants_stop and not has_its_steps
+        return has_its_steps or self.stopped_by_callback
+
+    def _are_callbacks_due(self, has_its_steps: bool) -> bool:
+        period = self._start.callback_steps
+        now = self._trainer.progress.actor_steps
+        before = self._actor_steps_at_last_callback
+        if period is None or now == before:
+            return False
+        return has_its_steps or now // period > before // period
+
+    def _call_callbacks(self) -> bool:
+        """The learner and the evaluator catch up first, so what callbacks see needs no clock."""
+        progress = self._trainer.progress
+        while self._trainer.pipeline.advance():
+            self.attend()
+        self._evaluations.collect(leave=0)
+        self._actor_steps_at_last_callback = progress.actor_steps
+        metrics = events.RunMetrics(
+            actor_steps=progress.actor_steps,
+            learner_steps=progress.learner_steps,
+            episodes=progress.episodes,
+            seconds=self._reporter.read_clock(),
+            mean_return=progress.mean_return,
+            evaluation_return=self._evaluations.latest_mean_return,
+            learner=dict(self._trainer.pipeline.metrics),
+        )
+        return callbacks.ask_whether_to_stop(self._start.run_dir, metrics)
