@@ -9,15 +9,16 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import jax
 
 from acmelite.errors import ConfigError
+from acmelite.experience import Array
 from acmelite.kernels import choice, self_check
 from acmelite.runner import compile_cache
 from acmelite.runner.settings import RunSettings
 from acmelite.system import accelerators, activity, host, interrupts, variables
+from acmelite.trees import Tree
 
 # Options that a script may have set in code, and that change results.
 _INHERITED = (
@@ -39,43 +40,62 @@ class Compute:
     precision: str
     xla_threads: int
     jit: bool
-    jax_options: dict[str, Any]
+    jax_options: dict[str, bool | str | None]  # The values of `_INHERITED`.
     deterministic_ops: bool = True
     matmul_precision: str = "auto"
     checked_installation: str | None = None  # Where `cpu_kernels` are known to work.
 
 
 def _threads_of_running_jax() -> int | None:
+    """How many CPU threads XLA has in this process, or None if JAX has not started."""
     from jax._src import xla_bridge  # No public function tells without starting JAX.
 
     if not xla_bridge.backends_are_initialized():
         return None
-    given = [os.environ.get(name, "") for name in _THREAD_VARIABLES]
-    default = next((int(text) for text in given if text.isdigit()), host.schedulable_cores())
-    return _threads_in_force or default
+    if _threads_in_force is not None:
+        return _threads_in_force
+    for name in _THREAD_VARIABLES:
+        text = os.environ.get(name, "")
+        if text.isdigit():
+            return int(text)
+    return host.schedulable_cores()
 
 
 def _onednn_problem() -> str | None:
     return choice.onednn_problem() or self_check.remembered_failure(cache_directory(threads=1))
 
 
-def choose(settings: RunSettings, notify: Callable[[str], None]) -> Compute:
-    """Decides once, for all processes, without starting JAX."""
-    problem = None if settings.kernels == "xla" else _onednn_problem()
-    if problem and settings.kernels == "onednn":
+def _choose_kernels(settings: RunSettings, notify: Callable[[str], None]) -> str:
+    if settings.kernels == "xla":
+        return "xla"
+    problem = _onednn_problem()
+    if not problem:
+        return "onednn"
+    if settings.kernels == "onednn":
         raise ConfigError(f"oneDNN cannot be used: {problem}. Use --kernels=xla.")
-    if problem:
-        notify(f"Convolutions on the CPU use XLA, which is slower: {problem}.")
-    kernels = "xla" if problem or settings.kernels == "xla" else "onednn"
-    if _lacks_precision(kernels, settings.precision):
-        notify("This processor has no bfloat16 instructions, so policies act in float32 on it.")
-    threads = _threads_of_running_jax() or settings.xla_threads
+    notify(f"Convolutions on the CPU use XLA, which is slower: {problem}.")
+    return "xla"
+
+
+def _choose_threads(settings: RunSettings, notify: Callable[[str], None]) -> int:
+    threads = _threads_of_running_jax()
+    if not threads:
+        return settings.xla_threads
     if threads != settings.xla_threads:
         notify(
             f"JAX is already running here with {threads} CPU threads, so every node uses that "
             f"many. For the bits of xla_threads={settings.xla_threads}, set "
             f"PJRT_NPROC={settings.xla_threads} before the first JAX call."
         )
+    return threads
+
+
+def choose(settings: RunSettings, notify: Callable[[str], None]) -> Compute:
+    """Decides once, for all processes, without starting JAX."""
+    kernels = _choose_kernels(settings, notify)
+    if _lacks_precision(kernels, settings.precision):
+        notify("This processor has no bfloat16 instructions, so policies act in float32 on it.")
+    threads = _choose_threads(settings, notify)
     compile_cache.remove_torn_entries(cache_directory(threads))
     options = {name: getattr(jax.config, name) for name in _INHERITED}
     return Compute(
@@ -94,11 +114,14 @@ def _lacks_precision(library: str, precision: str) -> bool:
     return library == "onednn" and precision == "bfloat16" and not host.has_bfloat16()
 
 
-def _library(compute: Compute, device: Any) -> str:
+def _library(compute: Compute, device: jax.Device) -> str:
     """What computes convolutions on `device`. Another host of a cluster makes its own check."""
     if device.platform != "cpu" or compute.cpu_kernels == "xla":
         return "xla"
-    if compute.checked_installation != self_check.installation() and (problem := _onednn_problem()):
+    if compute.checked_installation == self_check.installation():
+        return "onednn"
+    problem = _onednn_problem()
+    if problem:
         warnings.warn(
             f"Convolutions on {platform.node()} use XLA, which is slower: {problem}.", stacklevel=1
         )
@@ -106,7 +129,7 @@ def _library(compute: Compute, device: Any) -> str:
     return "onednn"
 
 
-def for_acting(compute: Compute, device: Any) -> Compute:
+def for_acting(compute: Compute, device: jax.Device) -> Compute:
     """How a policy computes. Only the learner's device has to have the run's precision."""
     if _lacks_precision(_library(compute, device), compute.precision):
         return dataclasses.replace(compute, precision="float32")
@@ -139,7 +162,8 @@ def start(compute: Compute) -> None:
     _use_cache(compute.xla_threads)
     if _threads_of_running_jax():
         return
-    if (platforms := jax.config.jax_platforms) and "cpu" not in platforms:
+    platforms = jax.config.jax_platforms
+    if platforms and "cpu" not in platforms:
         jax.config.update("jax_platforms", f"{platforms},cpu")  # Policies run there.
     for name, value in accelerators.MEMORY_ON_DEMAND.items():
         os.environ.setdefault(name, value)
@@ -166,7 +190,7 @@ def cpu_only() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def tracing(compute: Compute, device: Any) -> Iterator[None]:
+def tracing(compute: Compute, device: jax.Device) -> Iterator[None]:
     """Inside, layers use the kernels that suit `device`."""
     library = _library(compute, device)
     if _lacks_precision(library, compute.precision):
@@ -182,7 +206,7 @@ def tracing(compute: Compute, device: Any) -> Iterator[None]:
         yield
 
 
-def compiler_options(compute: Compute, device: Any) -> dict[str, Any]:
+def compiler_options(compute: Compute, device: jax.Device) -> dict[str, bool | int]:
     """What XLA is told when it compiles for `device`."""
     if device.platform == "gpu" and compute.deterministic_ops:
         return {"xla_gpu_deterministic_ops": True}
@@ -199,40 +223,49 @@ class Compiled:
     def __init__(
         self,
         name: str,
-        function: Callable[..., Any],
+        function: Callable[..., Tree],
         compute: Compute,
-        device: Any,
+        device: jax.Device,
         donate: Sequence[int] = (),
         once: bool = False,
-        outputs: Any = None,
+        outputs: jax.sharding.Sharding | None = None,
     ) -> None:
-        self._name, self._function, self._donate = name, function, donate
-        self._compute, self._device = compute, device
+        self._name = name
+        self._function = function
+        self._donated = tuple(donate)
+        self._compute = compute
+        self._device = device
         self._shardings = {"out_shardings": outputs} if outputs else {}
-        self._executable: Callable[..., Any] | None = None if compute.jit else self._interpret
+        self._executable: Callable[..., Tree] | None = None if compute.jit else self._interpret
         self._lock = threading.Lock()
         self._options = compiler_options(compute, device)
         if device.platform == "cpu" and once:
             self._options["xla_backend_optimization_level"] = 0
 
-    def _interpret(self, *arguments: Any) -> Any:
+    def _interpret(self, *arguments: Tree) -> Tree:
         with tracing(self._compute, self._device), jax.disable_jit():
             return self._function(*jax.device_put(arguments, self._device))
 
-    def prepare(self, *arguments: Any) -> Callable[..., Any]:
+    def _lower(self, *arguments: Tree) -> jax.stages.Lowered:
+        with tracing(self._compute, self._device):
+            jitted = jax.jit(self._function, donate_argnums=self._donated, **self._shardings)
+            return jitted.lower(*arguments)
+
+    def prepare(self, *arguments: Tree) -> Callable[..., Tree]:
+        """Compiles for these arguments' shapes, unless that is done, and returns the program."""
         with self._lock, activity.doing(f"compiling {self._name}"), interrupts.interruptible():
             if self._executable is None:
-                with tracing(self._compute, self._device):
-                    donated = tuple(self._donate)
-                    jitted = jax.jit(self._function, donate_argnums=donated, **self._shardings)
-                    lowered = jitted.lower(*arguments)
+                lowered = self._lower(*arguments)
                 self._executable = interrupts.call_aside(lambda: lowered.compile(self._options))
         return self._executable
 
-    def __call__(self, *arguments: Any) -> Any:
-        return (self._executable or self.prepare(*arguments))(*arguments)
+    def __call__(self, *arguments: Tree) -> Tree:
+        executable = self._executable
+        if executable is None:
+            executable = self.prepare(*arguments)
+        return executable(*arguments)
 
 
-def keys_from(data: Any) -> jax.Array:
+def keys_from(data: Array) -> jax.Array:
     """JAX keys from `seeding.key_data`."""
     return jax.random.wrap_key_data(data, impl="threefry2x32")
