@@ -58,6 +58,15 @@ class Command:
         processes = psutil.process_iter(["environ"])
         return [p for p in processes if (p.info["environ"] or {}).get("TEST_MARK") == self._mark]
 
+    def cpu_seconds(self):
+        """How far the command's processes have come, however busy the machine is."""
+        total = 0.0
+        for process in self.survivors():
+            with contextlib.suppress(psutil.Error):
+                times = process.cpu_times()
+                total += times.user + times.system
+        return total
+
     def signal_everything(self, number):
         """As a scheduler does, and in the worst order: the launching process is the last."""
         others = [each for each in self.survivors() if each.pid != self.process.pid]

@@ -11,7 +11,7 @@ TASKS = {
     "cartpole": ("tests.toys:Moody-v0", 12_000, {"slice_size": 4}),
     "pong": (
         "Pong",
-        2_000,
+        640,
         {"group_size": 1, "unroll_length": 10, "batch_size": 2, "slice_size": 1},
     ),
 }

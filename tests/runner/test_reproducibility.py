@@ -1,5 +1,6 @@
 import functools
 import os
+import signal
 import sys
 import time
 
@@ -19,8 +20,9 @@ from tests.toys import mood
 
 
 @pytest.mark.parametrize("actors", [1, 4])
-def test_the_number_of_actors_changes_no_bit(task, actors, run_dir):
-    assert task.run(run_dir, run_distributed=True, num_actors=actors) == task.undisturbed
+def test_the_number_of_actors_changes_no_bit(cartpole, actors, run_dir):
+    """Pong meets these counts in test_signals.py, where a stopped run resumes with them."""
+    assert cartpole.run(run_dir, run_distributed=True, num_actors=actors) == cartpole.undisturbed
 
 
 @pytest.mark.slow
@@ -42,16 +44,20 @@ def test_the_path_for_accelerators_donates_its_state_and_resumes(tmp_path, monke
 
 
 @pytest.mark.slow
-def test_two_actors_of_which_one_keeps_stalling_change_no_bit(task, train, run_dir):
+def test_an_actor_that_keeps_stalling_and_one_that_is_killed_change_no_bit(task, train, run_dir):
     run = train(*task.flags, "--run_distributed", "--num_actors=2", env=mood(step_seconds=0.0001))
     run.wait_for_steps(task.steps // 8)
-    slow = psutil.Process(read_json(run_dir, "nodes")["actor/1"])
-    for _ in range(8):
-        slow.suspend()
-        time.sleep(0.2)
+    nodes = read_json(run_dir, "nodes")
+    slow = psutil.Process(nodes["actor/0"])
+    slow.suspend()
+    for _ in range(5):
+        time.sleep(0.3)
         slow.resume()
         time.sleep(0.02)
-    run.finish()
+        slow.suspend()
+    os.kill(nodes["actor/1"], signal.SIGKILL)
+    slow.resume()
+    assert "Restarting it (1 of 3)" in run.finish()
     assert result(run_dir) == task.undisturbed
 
 

@@ -1,7 +1,6 @@
 import contextlib
 import os
 import signal
-import time
 
 import psutil
 import pytest
@@ -34,17 +33,22 @@ acmelite.run(builder, "CartPole-v1", run_dir=sys.argv[2], run_distributed=distri
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-def test_a_stopped_run_resumes_to_the_same_bits(task, number, train, run_dir):
-    run = train(*task.flags, "--run_distributed", "--checkpoint_seconds=0.3", env=PACED)
-    run.wait_for_steps(task.steps // 4)
+@pytest.mark.parametrize(
+    ("number", "actors_before", "actors_after"), [(signal.SIGINT, 2, 1), (signal.SIGKILL, 1, 4)]
+)
+def test_a_stopped_run_resumes_to_the_same_bits_with_other_actors(
+    task, number, actors_before, actors_after, train, run_dir
+):
+    flags = "--run_distributed", f"--num_actors={actors_before}", "--checkpoint_seconds=0.3"
+    run = train(*task.flags, *flags, env=PACED)
+    run.wait_for_steps(task.steps // 8)
     wait_until(lambda: int(checkpoints.stored(run_dir)[-1].name) > 0)
     run.process.send_signal(number)
     output = run.finish(130 if number == signal.SIGINT else -number, seconds=5)
     stopped_at = checkpoints.latest(run_dir, print).manifest["actor_steps"]
     assert 0 < stopped_at < task.steps and "Traceback" not in output
     assert number == signal.SIGKILL or f"saved at {stopped_at:,} steps" in output
-    assert task.run(run_dir, run_distributed=True, num_actors=2) == task.undisturbed
+    assert task.run(run_dir, run_distributed=True, num_actors=actors_after) == task.undisturbed
 
 
 @pytest.mark.slow
@@ -57,12 +61,13 @@ def test_a_signal_to_every_process_at_once_is_a_clean_stop(cartpole, train, run_
     assert cartpole.run(run_dir) == cartpole.undisturbed
 
 
-def test_a_killed_actor_is_replaced_and_changes_no_bit(task, train, run_dir):
-    run = train(*task.flags, "--run_distributed", "--num_actors=2", env=PACED)
-    run.wait_for_steps(task.steps // 4)
+def test_a_killed_actor_is_replaced_and_changes_no_bit(cartpole, train, run_dir):
+    """test_reproducibility.py kills one of Pong's."""
+    run = train(*cartpole.flags, "--run_distributed", "--num_actors=2", env=PACED)
+    run.wait_for_steps(cartpole.steps // 8)
     os.kill(read_json(run_dir, "nodes")["actor/1"], signal.SIGKILL)
     assert "Restarting it (1 of 3)" in run.finish()
-    assert result(run_dir) == task.undisturbed
+    assert result(run_dir) == cartpole.undisturbed
 
 
 def test_sigterm_saves_a_single_process_too(cartpole, train, run_dir):
@@ -100,10 +105,10 @@ def test_ctrl_c_ends_a_run_that_is_compiling_or_blocked(moment, sign, mode, comm
     assert moment == "compiling" or read_json(run_dir, "summary")["learner_steps"] > 0
 
 
-@pytest.mark.parametrize("seconds", [0.7, 3])
-def test_ctrl_c_during_the_start_is_quiet(seconds, command, run_dir):
+@pytest.mark.parametrize("cpu_seconds", [0.5, 3])
+def test_ctrl_c_during_the_start_is_quiet(cpu_seconds, command, run_dir):
     run = command(ROOT / "examples/run_impala.py", "--run_distributed", f"--run_dir={run_dir}")
-    time.sleep(seconds)
+    wait_until(lambda: run.cpu_seconds() > cpu_seconds or run.process.poll() is not None)
     run.process.send_signal(signal.SIGINT)
     assert "Traceback" not in run.finish(130, seconds=5)
 
