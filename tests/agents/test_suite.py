@@ -79,13 +79,19 @@ def test_the_suite_and_the_examples_cover_every_agent():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
-def test_it_keeps_its_bits_over_two_actors_and_a_resume_and_keeps_its_ratio(case, tmp_path):
+def test_it_keeps_its_bits_over_a_resume_and_keeps_its_ratio(case, tmp_path):
+    """tests/runner/training/test_pipeline.py runs every case with two actors, and kills it."""
+    check_resume_and_ratio(case, tmp_path, learner_threads=1, prefetch=2)
+
+
+def check_resume_and_ratio(case, tmp_path, **first_half):
+    """The first half of the resumed run is placed as `first_half` says."""
     make, environment, ratio = CASES[case]
+    parts = tmp_path / "parts"
     whole = acmelite.run(make(), environment, num_steps=STEPS, run_dir=tmp_path / "whole")
-    settings = {"run_dir": tmp_path / "parts", "num_actors": 2}
-    half = acmelite.run(make(), environment, num_steps=STEPS // 2, run_distributed=True, **settings)
-    acmelite.run(make(), environment, num_steps=STEPS, **settings)
-    assert result(tmp_path / "parts") == result(tmp_path / "whole")
+    half = acmelite.run(make(), environment, num_steps=STEPS // 2, run_dir=parts, **first_half)
+    acmelite.run(make(), environment, num_steps=STEPS, run_dir=parts)
+    assert result(parts) == result(tmp_path / "whole")
     assert half.params_sha256 != whole.params_sha256 and whole.reproducible
     assert whole.samples_per_insert == pytest.approx(ratio, rel=0.12)
     policy, game = acmelite.load_policy(whole.run_dir, make()), environments.make(environment)

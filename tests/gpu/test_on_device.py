@@ -73,9 +73,7 @@ def test_it_learns(name, command, run_dir, tmp_path):
 
 @pytest.mark.parametrize("name", agents.NAMES)
 def test_a_distributed_and_resumed_run_has_the_hash_of_a_plain_one(name, tmp_path):
-    test_suite.test_it_keeps_its_bits_over_two_actors_and_a_resume_and_keeps_its_ratio(
-        name, tmp_path
-    )
+    test_suite.check_resume_and_ratio(name, tmp_path, run_distributed=True, num_actors=2)
 
 
 @pytest.mark.parametrize("case", ["nature", "resnet"])

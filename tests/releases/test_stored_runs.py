@@ -8,6 +8,7 @@ import pytest
 
 import acmelite
 from acmelite import agents, environments
+from acmelite.runner import jax_setup
 from acmelite.runner.storage import identity, versions
 from tests.commands import read_json, result
 from tests.releases.cases import CASES, SWEEP
@@ -30,7 +31,16 @@ def test_every_agent_and_every_format_has_a_stored_run():
     )
 
 
+@pytest.fixture
+def _unoptimised(monkeypatch):
+    """For a few steps whose bits are compared with nothing, XLA's optimiser takes the most time."""
+    monkeypatch.setattr(
+        jax_setup, "compiler_options", lambda compute, device: {"xla_backend_optimization_level": 0}
+    )
+
+
 @pytest.mark.slow
+@pytest.mark.usefixtures("_unoptimised")
 @pytest.mark.parametrize(("folder", "name"), TRAINED, ids=named)
 def test_a_stored_run_opens_is_evaluated_and_resumes(folder, name, run_dir):
     shutil.copytree(folder / name, run_dir)
