@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import os
 import platform
@@ -235,7 +236,7 @@ class Compiled:
         self._donated = tuple(donate)
         self._compute = compute
         self._device = device
-        self._shardings = {"out_shardings": outputs} if outputs else {}
+        self._outputs = outputs
         self._executable: Callable[..., Tree] | None = None if compute.jit else self._interpret
         self._lock = threading.Lock()
         self._options = compiler_options(compute, device)
@@ -247,8 +248,9 @@ class Compiled:
             return self._function(*jax.device_put(arguments, self._device))
 
     def _lower(self, *arguments: Tree) -> jax.stages.Lowered:
+        jit = functools.partial(jax.jit, self._function, donate_argnums=self._donated)
         with tracing(self._compute, self._device):
-            jitted = jax.jit(self._function, donate_argnums=self._donated, **self._shardings)
+            jitted = jit() if self._outputs is None else jit(out_shardings=self._outputs)
             return jitted.lower(*arguments)
 
     def prepare(self, *arguments: Tree) -> Callable[..., Tree]:
