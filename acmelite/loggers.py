@@ -5,7 +5,10 @@ import time
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tensorboardX.proto.event_pb2 import Event
 
 __all__ = ["Logger"]
 
@@ -23,26 +26,28 @@ class Logger:
         """Names look like `train/mean_return`. Evaluations arrive late, with their own steps."""
 
     def close(self) -> None:
-        pass
+        """The run has ended, and everything has been written."""
 
 
 class TensorBoard(Logger):
     """Event files in the run's `tensorboard` folder."""
 
     def start(self, run_dir: Path, config: Mapping[str, Any], actor_steps: int) -> None:
-        # Not its SummaryWriter, whose queue holds semaphores that a killed run would leave behind.
+        # SummaryWriter is avoided, as a killed run would leave its queue's semaphores behind.
         from tensorboardX import record_writer
         from tensorboardX.proto import event_pb2
 
-        folder, self._event = run_dir.absolute() / "tensorboard", event_pb2.Event
+        self._event = event_pb2.Event
+        folder = run_dir.absolute() / "tensorboard"
         folder.mkdir(exist_ok=True)
         name = f"events.out.tfevents.{time.time():.6f}.{uuid.uuid4().hex[:8]}"
         self._writer = record_writer.RecordWriter(os.fspath(folder / name))
         self._add(self._event(file_version="brain.Event:2"))
+        # TensorBoard then hides what an earlier start logged beyond this step.
         restart = event_pb2.SessionLog(status=event_pb2.SessionLog.START)
         self._add(self._event(step=actor_steps + 1, session_log=restart))
 
-    def _add(self, event: Any) -> None:
+    def _add(self, event: "Event") -> None:
         event.wall_time = time.time()
         self._writer.write(event.SerializeToString())
         self._writer.flush()

@@ -72,8 +72,8 @@ def measure(torso: str, seconds: float) -> tuple[dict[str, float], bool]:
             batches[:] = [(store.assemble(draw), draw.probability, draw.table_size)]
 
     stages = {
-        "environment": sum(effort.environment for effort in efforts) / len(efforts) / steps,
-        "inference": sum(effort.policy for effort in efforts) / len(efforts) / steps,
+        "environment": sum(each.environment_seconds for each in efforts) / len(efforts) / steps,
+        "inference": sum(each.policy_seconds for each in efforts) / len(efforts) / steps,
         "transport": _seconds_per_call(transport_a_round, seconds / 4) / steps / rollout.num_groups,
         "replay": _seconds_per_call(replay_an_unroll, seconds / 4) / steps,
     }

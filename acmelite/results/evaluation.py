@@ -6,7 +6,6 @@ import os
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import tqdm
@@ -17,11 +16,11 @@ from acmelite.config import Config, setting
 from acmelite.errors import ConfigError
 from acmelite.results import statistics
 from acmelite.results import video as videos
-from acmelite.runner import jax_setup
-from acmelite.runner.actors.policy import Acting
 from acmelite.runner.evaluation import evaluator, saved_policy
 
-_SILENT_SECONDS = 5.0
+_SILENT_SECONDS = 5.0  # A quicker evaluation shows no progress bar.
+
+Rule = str | int | float | bool | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,28 +31,37 @@ class EvaluationSettings(Config):
 
 @dataclasses.dataclass(frozen=True)
 class Evaluation:
-    """With one episode, there is no standard error and no interval."""
+    """What `evaluate` returns. With one episode, there is no standard error and no interval.
+
+    Attributes:
+      mean_return: the mean over the episodes.
+      standard_error: of that mean.
+      interval: of 95%, over episodes. It says nothing of runs with other seeds.
+      perfect_share: the share of perfect games, where the environment has a perfect score.
+      returns: of each episode.
+      lengths: of each episode, in steps.
+      protocol: the rules by which they were played.
+    """
 
     mean_return: float
     standard_error: float | None
-    interval: tuple[float, float] | None  # Of 95%, over episodes. It says nothing of other seeds.
-    perfect_share: float | None  # Where the environment has a perfect score.
+    interval: tuple[float, float] | None
+    perfect_share: float | None
     returns: list[float]
     lengths: list[int]
-    protocol: dict[str, Any]
+    protocol: dict[str, Rule]
 
 
 def player(stored: saved_policy.Stored) -> evaluator.Player:
-    builder = stored.builder.for_evaluation()
-    compute = saved_policy.local_compute()
-    jax_setup.start(compute)  # Like a run's evaluator, so that it plays the same episodes.
-    acting = Acting(builder, stored.spec, compute, evaluator.AT_ONCE)
-    count = builder.make_rollout().num_environments
-    return evaluator.Player(acting, stored.params, count, stored.actor_steps)
+    """It plays the same episodes as the run's own evaluator would."""
+    policy = evaluator.EvaluationPolicy(stored.builder, stored.spec, saved_policy.local_compute())
+    return policy.player(stored.params, stored.actor_steps)
 
 
 def check_fit(stored: saved_policy.Stored, environment: environments.EnvironmentFactory) -> None:
-    then, now = (specs.describe(spec[:2]) for spec in (stored.spec, environment.read_spec()))
+    spec = environment.read_spec()
+    then = specs.describe((stored.spec.observation, stored.spec.action))
+    now = specs.describe((spec.observation, spec.action))
     if then != now:
         raise ConfigError(
             f"The policy was trained with the observation and action {then}, but this "
@@ -67,11 +75,21 @@ def summarise(
     environment: environments.EnvironmentFactory,
     settings: EvaluationSettings,
 ) -> Evaluation:
-    waiting = {"desc": "Playing", "unit": "episode", "delay": _SILENT_SECONDS, "leave": False}
-    played = list(tqdm.tqdm(episodes, total=settings.episodes, disable=None, **waiting))
-    returns, perfect = [episode.score for episode in played], environment.perfect_score
+    """Plays `episodes`, which are made as they are asked for, under a progress bar."""
+    with_bar = tqdm.tqdm(
+        episodes,
+        total=settings.episodes,
+        desc="Playing",
+        unit="episode",
+        delay=_SILENT_SECONDS,
+        leave=False,
+        disable=None,
+    )
+    played = list(with_bar)
+    returns = [episode.score for episode in played]
+    perfect = environment.perfect_score
     described = environment.describe()
-    protocol = {
+    protocol: dict[str, Rule] = {
         "agent": stored.config["agent"],
         "actor_steps": stored.actor_steps,
         "environment": described["name"],
@@ -80,17 +98,34 @@ def summarise(
         **dataclasses.asdict(settings),
         **described.get("atari", {}),
     }
-    if cut := sum(episode.cut for episode in played):
-        protocol[f"episodes_cut_at_{evaluator.LONGEST_EPISODE}_steps"] = cut
+    episodes_cut = sum(episode.cut for episode in played)
+    if episodes_cut:
+        protocol[f"episodes_cut_at_{evaluator.LONGEST_EPISODE}_steps"] = episodes_cut
     return Evaluation(
-        float(np.mean(returns)),
-        statistics.standard_error(returns),
-        statistics.mean_interval(returns),
-        None if perfect is None else float(np.mean(np.array(returns) >= perfect)),
-        returns,
-        [episode.length for episode in played],
-        protocol,
+        mean_return=float(np.mean(returns)),
+        standard_error=statistics.standard_error(returns),
+        interval=statistics.mean_interval(returns),
+        perfect_share=None if perfect is None else float(np.mean(np.array(returns) >= perfect)),
+        returns=returns,
+        lengths=[episode.length for episode in played],
+        protocol=protocol,
     )
+
+
+def _film(
+    path: Path,
+    environment: environments.EnvironmentFactory,
+    seed: int,
+    recording: evaluator.Recording,
+) -> None:
+    """Plays the recorded episode again, into a video."""
+    reward = videos.write(path, environment, evaluator.first_episode_seed(seed), recording.actions)
+    if not math.isclose(reward, recording.reward, rel_tol=1e-6, abs_tol=1e-6):
+        warnings.warn(
+            f"The video's episode earned {reward:g}, and the one that it repeats "
+            f"{recording.reward:g}: {environment.name} does not follow from its seed.",
+            stacklevel=4,
+        )
 
 
 def of_stored(
@@ -113,15 +148,7 @@ def of_stored(
     )
     evaluation = summarise(episodes, stored, environment, settings)
     if path:
-        again = videos.write(
-            path, environment, evaluator.first_episode_seed(settings.seed), recording.actions
-        )
-        if not math.isclose(again, recording.reward, rel_tol=1e-6, abs_tol=1e-6):
-            warnings.warn(
-                f"The video's episode earned {again:g}, and the one that it repeats "
-                f"{recording.reward:g}: {environment.name} does not follow from its seed.",
-                stacklevel=3,
-            )
+        _film(path, environment, settings.seed, recording)
     return evaluation
 
 
@@ -144,15 +171,19 @@ def evaluate(
       seed: decides the episodes.
       video: an MP4 file for the first episode.
     """
-    settings, stored = EvaluationSettings(episodes, seed), saved_policy.load(run_dir, builder)
-    if isinstance(environment, str):
+    settings = EvaluationSettings(episodes, seed)
+    stored = saved_policy.load(run_dir, builder)
+    if environment is None:
+        environment = named_environment(stored)
+    elif isinstance(environment, str):
         environment = environments.make(environment)
-    return of_stored(stored, environment or named_environment(stored), settings, video)
+    return of_stored(stored, environment, settings, video)
 
 
 def named_environment(
-    stored: saved_policy.Stored, **changes: Any
+    stored: saved_policy.Stored, **changes: Rule
 ) -> environments.EnvironmentFactory:
+    """The run's environment, made from its name. `changes` are to the Atari protocol."""
     try:
         return saved_policy.environment_of(stored.config, **changes)
     except ConfigError as error:

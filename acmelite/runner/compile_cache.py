@@ -30,11 +30,12 @@ def _is_torn(entry: bytes) -> bool:
 
 def remove_torn_entries(folder: Path) -> None:
     """Reads only the entries that were written since the last call, or just before it."""
-    stamp, settled = folder / _STAMP, time.time() - _UNSYNCED_SECONDS
+    stamp = folder / _STAMP
+    synced_until = time.time() - _UNSYNCED_SECONDS
     with contextlib.suppress(OSError):  # A missing or read-only cache only costs time.
         checked_until = stamp.stat().st_mtime if stamp.exists() else 0.0
         for path in folder.glob("*-cache"):
             if path.stat().st_mtime >= checked_until and _is_torn(path.read_bytes()):
                 path.unlink(missing_ok=True)
         stamp.touch()
-        os.utime(stamp, (settled, settled))
+        os.utime(stamp, (synced_until, synced_until))

@@ -38,7 +38,7 @@ class Peers(NamedTuple):
     unrollers: Sequence[launch.Handle]  # The actors, or the inference node before them.
     followers: Sequence[launch.Handle]  # The learner's further hosts.
     evaluator: launch.Handle | None
-    most_actors: int
+    most_actors: int  # With `num_actors=auto`, the learner may start fewer.
 
 
 class Start(NamedTuple):

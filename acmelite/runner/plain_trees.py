@@ -6,12 +6,11 @@ and the side that needs it finds its structure by tracing the code that makes it
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 
 from acmelite import trees
-from acmelite.builder import Builder, Learner, Policy, SlicedStep
+from acmelite.builder import Builder, Learner, LearnerOutput, Policy, SlicedStep
 from acmelite.experience import Array, Batch, PolicyInput, Trajectory
 from acmelite.specs import EnvironmentSpec
 from acmelite.trees import Tree
@@ -32,6 +31,7 @@ def _restored(tree: Tree, make: Callable[[], Tree]) -> Tree:
 
 
 def policy_of(builder: Builder, spec: EnvironmentSpec) -> Policy:
+    """The builder's policy, with its parameters and its carry as plain trees."""
     policy = builder.make_policy(spec)
 
     def initial_params() -> Tree:
@@ -48,9 +48,12 @@ def policy_of(builder: Builder, spec: EnvironmentSpec) -> Policy:
 
 
 def learner_of(builder: Builder, spec: EnvironmentSpec) -> Learner:
+    """The builder's learner, which takes carries and gives parameters as plain trees."""
     learner = builder.make_learner(spec)
 
-    def with_own_carry(function: Callable[..., Any], state: Tree, batch: Batch) -> Any:
+    def with_own_carry(
+        function: Callable[[Tree, Batch], LearnerOutput], state: Tree, batch: Batch
+    ) -> LearnerOutput:
         if isinstance(batch.data, Trajectory):
             carry = _restored(batch.data.carry, lambda: builder.make_policy(spec).initial_carry(1))
             batch = batch._replace(data=batch.data._replace(carry=carry))

@@ -2,8 +2,8 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from acmelite import launch
 from acmelite.errors import ConfigError
@@ -17,6 +17,7 @@ from acmelite.runner.settings import RunSettings
 from acmelite.runner.training.node import learn
 from acmelite.runner.training.sharding import Follower
 from acmelite.system import accelerators, host
+from acmelite.trees import Tree
 
 Say = Callable[[str], None]
 
@@ -29,7 +30,7 @@ _INFERENCE_SHARE = 0.25
 class Site:
     """Where a run takes place."""
 
-    launch: Callable[[launch.Program, launch.Supervision], dict[str, Any]]
+    launch: Callable[[launch.Program, launch.Supervision], dict[str, Tree]]
     cluster: ray_cluster.Cluster | None = None
 
 
@@ -40,7 +41,7 @@ def site(settings: RunSettings, groups: int) -> Iterator[Site]:
         cpus = max(host.cores(), groups + settings.learner_hosts + 2)
         passed_on = ray_cluster.names_in(settings.ray_variables)
         with ray_cluster.connected(settings.ray_address, cpus, passed_on) as cluster:
-            yield Site(lambda *arguments: ray_launcher.run_on(cluster, *arguments), cluster)
+            yield Site(functools.partial(ray_launcher.run_on, cluster), cluster)
     elif settings.launcher == "launchpad":
         yield Site(launch.run_launchpad)
     else:
@@ -65,8 +66,11 @@ def _gpus_per_learner_host(settings: RunSettings, gpus_by_machine: list[int]) ->
 
 def _local_gpus(settings: RunSettings) -> dict[str, launch.Resources]:
     """Each of the learner's hosts sees GPUs of its own, and inference one that is left over."""
-    labels, central = _learner_labels(settings), settings.inference == "central"
-    nodes = dict.fromkeys([*labels, "inference"] if central else labels, launch.Resources(True))
+    labels = _learner_labels(settings)
+    central = settings.inference == "central"
+    nodes = dict.fromkeys(labels, launch.Resources(accelerator=True))
+    if central:
+        nodes["inference"] = launch.Resources(accelerator=True)
     if len(nodes) == 1 or not settings.run_distributed or not accelerators.jax_may_use_gpus():
         return nodes
     gpus = accelerators.visible_gpus()
@@ -80,13 +84,15 @@ def _local_gpus(settings: RunSettings) -> dict[str, launch.Resources]:
             f"offers {len(gpus)}. Lower --learner_hosts or --learner_devices."
         )
     for label, share in zip(labels, accelerators.shares(gpus, count), strict=False):
-        nodes[label] = launch.Resources(True, variables=accelerators.only(share))
+        nodes[label] = launch.Resources(accelerator=True, variables=accelerators.only(share))
     if central:
-        nodes["inference"] = launch.Resources(True, variables=accelerators.only(gpus[-1:]))
-        if needed == len(gpus):
+        nodes["inference"] = launch.Resources(
+            accelerator=True, variables=accelerators.only(gpus[-1:])
+        )
+        if needed == len(gpus):  # None is left over, so it shares the last host's.
             for label in (labels[-1], "inference"):
                 shared = {**nodes[label].variables, **accelerators.MEMORY_ON_DEMAND}
-                nodes[label] = launch.Resources(True, variables=shared)
+                nodes[label] = launch.Resources(accelerator=True, variables=shared)
     return nodes
 
 
@@ -96,13 +102,13 @@ def _cluster_gpus(
     """What Ray sets aside of its GPUs for the learner's hosts and for inference."""
     gpus = [int(each.gpus) for each in cluster.hosts()]
     count = _gpus_per_learner_host(settings, gpus)
-    nodes = dict.fromkeys(_learner_labels(settings), launch.Resources(True, gpus=count))
+    nodes = dict.fromkeys(_learner_labels(settings), launch.Resources(accelerator=True, gpus=count))
     if settings.inference != "central":
         return nodes
     if sum(gpus) > count * settings.learner_hosts:
-        nodes["inference"] = launch.Resources(True, gpus=1)
+        nodes["inference"] = launch.Resources(accelerator=True, gpus=1)
     elif count == 1:
-        shared = launch.Resources(True, variables=accelerators.MEMORY_ON_DEMAND)
+        shared = launch.Resources(accelerator=True, variables=accelerators.MEMORY_ON_DEMAND)
         nodes["learner"] = dataclasses.replace(shared, gpus=1 - _INFERENCE_SHARE)
         nodes["inference"] = dataclasses.replace(shared, gpus=_INFERENCE_SHARE)
     else:
@@ -128,6 +134,20 @@ def _resources(settings: RunSettings, site: Site, say: Say) -> dict[str, launch.
     return nodes
 
 
+def _actors_that_fit(
+    settings: RunSettings,
+    groups: int,
+    cluster: ray_cluster.Cluster,
+    others: dict[str, launch.Resources],
+) -> int:
+    """How many find both a host and free CPUs beside the other nodes, and at least one."""
+    actors = {str(index): launch.Resources(cpus=settings.actor_cpus) for index in range(groups)}
+    hosts = cluster.seats(others | actors)
+    with_a_host = sum(1 for label in actors if hosts[label])
+    free_cpus = cluster.free()[0] - sum(resources.cpus for resources in others.values())
+    return max(min(with_a_host, int(free_cpus / settings.actor_cpus)), 1)
+
+
 def _count_actors(
     settings: RunSettings, groups: int, site: Site, others: dict[str, launch.Resources], say: Say
 ) -> int:
@@ -145,45 +165,54 @@ def _count_actors(
             )
         return min(wanted, groups)
     if site.cluster and settings.ray_address:
-        actors = {str(i): launch.Resources(cpus=settings.actor_cpus) for i in range(groups)}
-        seats = site.cluster.seats(others | actors)
-        free = site.cluster.free()[0] - sum(resources.cpus for resources in others.values())
-        return max(min(sum(bool(seats[i]) for i in actors), int(free / settings.actor_cpus)), 1)
+        return _actors_that_fit(settings, groups, site.cluster, others)
     return min(groups, host.cores()) if settings.inference == "central" else groups
 
 
+def _add_actors(graph: launch.Program, experiment: Experiment, count: int) -> list[launch.Handle]:
+    settings = experiment.settings
+    services = []
+    for index in range(count):
+        if settings.inference == "central":
+            services.append(launch.Service(Stepper, experiment.environment, restartable=True))
+        else:
+            # With auto, the learner measures the first actor, and starts only those that it needs.
+            on_demand = settings.num_actors == "auto" and index > 0
+            services.append(
+                launch.Service(Actor, experiment, restartable=True, on_demand=on_demand)
+            )
+    return list(graph.add_group("actor", services, launch.Resources(cpus=settings.actor_cpus)))
+
+
 def build(experiment: Experiment, start: Start, site: Site, say: Say) -> launch.Program:
-    settings, groups = experiment.settings, experiment.builder.make_rollout().num_groups
+    """The graph of a run: the actors, any further nodes, and the learner that calls them all."""
+    settings = experiment.settings
+    groups = experiment.builder.make_rollout().num_groups
     resources = _resources(settings, site, say)
-    count = _count_actors(settings, groups, site, resources, say)
+    actor_count = _count_actors(settings, groups, site, resources, say)
     if site.cluster and settings.ray_address:
-        cpus = sum(each.cpus for each in resources.values()) + count * settings.actor_cpus
+        cpus = sum(each.cpus for each in resources.values()) + actor_count * settings.actor_cpus
         experiment = dataclasses.replace(
             experiment,
             cluster_cores=max(round(cpus), 1),
             available_cluster_cores=round(site.cluster.free()[0]),
         )
-    graph, central = launch.Program(), settings.inference == "central"
-    code = (Stepper, experiment.environment) if central else (Actor, experiment)
-    later = settings.num_actors == "auto" and not central
-    actors = graph.add_group(
-        "actor",
-        [launch.Service(*code, restartable=True, on_demand=later and i > 0) for i in range(count)],
-        launch.Resources(cpus=settings.actor_cpus),
-    )
+    graph = launch.Program()
 
-    def add(label: str, *code: Any, restartable: bool = True) -> launch.Handle:
-        service = launch.Service(*code, restartable=restartable)
-        return graph.add_node(label, service, resources[label])
+    def add(label: str, node: launch.Service | launch.Worker) -> launch.Handle:
+        return graph.add_node(label, node, resources[label])
 
-    peers = Peers(
-        [add("inference", Inference, experiment, actors)] if central else actors,
-        [
-            add(f"learner_host/{index}", Follower, experiment, restartable=False)
-            for index in range(1, settings.learner_hosts)
-        ],
-        add("evaluator", Evaluator, experiment) if settings.eval_steps else None,
-        count,
-    )
-    graph.add_node("learner", launch.Worker(learn, experiment, peers, start), resources["learner"])
+    unrollers = _add_actors(graph, experiment, actor_count)
+    if settings.inference == "central":
+        inference = launch.Service(Inference, experiment, unrollers, restartable=True)
+        unrollers = [add("inference", inference)]
+    followers = [
+        add(label, launch.Service(Follower, experiment, restartable=False))
+        for label in _learner_labels(settings)[1:]
+    ]
+    evaluator = None
+    if settings.eval_steps:
+        evaluator = add("evaluator", launch.Service(Evaluator, experiment, restartable=True))
+    peers = Peers(unrollers, followers, evaluator, actor_count)
+    add("learner", launch.Worker(learn, experiment, peers, start))
     return graph

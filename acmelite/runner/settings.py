@@ -1,6 +1,7 @@
 """How a run is carried out, whichever agent it trains."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +11,8 @@ from acmelite.errors import ConfigError
 
 @dataclasses.dataclass(frozen=True)
 class RunSettings(Config):
+    """Each field is a flag of `acmelite train`, and a keyword of `acmelite.run`."""
+
     seed: int = setting(0, "Decides every random draw.", minimum=0, maximum=2**63 - 1)
     num_steps: int = setting(
         5_000_000,
@@ -118,57 +121,55 @@ class RunSettings(Config):
         super().__post_init__()
         if self.run_dir is not None and not self.run_dir.strip():
             raise ConfigError("run_dir is empty. Name a folder, or leave it out for a new one.")
-        for holds, problem in self._conflicts():
-            if holds:
-                raise ConfigError(problem)
+        self._check_combinations()
 
-    def _conflicts(self) -> list[tuple[bool, str]]:
-        reverb, spread = self.replay == "reverb", self.launcher != "local" or self.learner_hosts > 1
-        return [
-            (
-                spread and not self.run_distributed,
-                "--launcher and --learner_hosts need processes. Leave out --norun_distributed.",
-            ),
-            (
-                self.ray_address is not None and self.launcher != "ray",
-                "--ray_address has no effect without --launcher=ray. Add that, or leave it out.",
-            ),
-            (
-                self.ray_variables is not None and self.launcher != "ray",
+    def _check_combinations(self) -> None:
+        needs_processes = self.launcher != "local" or self.learner_hosts > 1
+        if needs_processes and not self.run_distributed:
+            raise ConfigError(
+                "--launcher and --learner_hosts need processes. Leave out --norun_distributed."
+            )
+        if self.ray_address is not None and self.launcher != "ray":
+            raise ConfigError(
+                "--ray_address has no effect without --launcher=ray. Add that, or leave it out."
+            )
+        if self.ray_variables is not None and self.launcher != "ray":
+            raise ConfigError(
                 "--ray_variables has no effect without --launcher=ray, as local nodes get every "
-                "variable. Add that, or leave it out.",
-            ),
-            (
-                reverb and self.schedule != "free",
+                "variable. Add that, or leave it out."
+            )
+        if self.replay == "reverb" and self.schedule != "free":
+            raise ConfigError(
                 "Reverb's draws take no seed, so they cannot be reproduced. Use --schedule=free, "
-                "or --replay=embedded.",
-            ),
-            (
-                reverb and self.checkpoint_replay == "always",
+                "or --replay=embedded."
+            )
+        if self.replay == "reverb" and self.checkpoint_replay == "always":
+            raise ConfigError(
                 "Checkpoints cannot hold Reverb's tables. Leave out --checkpoint_replay=always, or "
-                "use --replay=embedded.",
-            ),
-            (
-                self.inference_groups != "auto" and self.inference != "central",
-                "--inference_groups has no effect without --inference=central. Add that.",
-            ),
-            (
-                not self.jit and (self.learner_devices != 1 or self.learner_hosts > 1),
-                "--nojit runs on one device. Leave out --learner_devices and --learner_hosts.",
-            ),
-        ]
+                "use --replay=embedded."
+            )
+        if self.inference_groups != "auto" and self.inference != "central":
+            raise ConfigError(
+                "--inference_groups has no effect without --inference=central. Add that."
+            )
+        if not self.jit and (self.learner_devices != 1 or self.learner_hosts > 1):
+            raise ConfigError(
+                "--nojit runs on one device. Leave out --learner_devices and --learner_hosts."
+            )
 
     @classmethod
-    def completed(cls, given: Mapping[str, Any]) -> "RunSettings":
+    def completed(cls, given: Mapping[str, object]) -> "RunSettings":
         """The given settings, and those that follow from them."""
-        implied: dict[str, Any] = {}
+        implied: dict[str, object] = {}
         if given.get("launcher", "local") != "local" or given.get("learner_hosts", 1) != 1:
             implied["run_distributed"] = True
         if given.get("replay") == "reverb":
             implied["schedule"] = "free"
-        return cls(**implied | dict(given))
+        values: dict[str, Any] = implied | dict(given)  # The constructor checks their types.
+        return cls(**values)
 
     def groups_per_inference(self, groups: int) -> int:
         """With two batches, one half of the environments steps while the other infers."""
-        wanted = self.inference_groups
-        return -(-groups // 2) if isinstance(wanted, str) else min(wanted, groups)
+        if isinstance(self.inference_groups, str):
+            return math.ceil(groups / 2)
+        return min(self.inference_groups, groups)

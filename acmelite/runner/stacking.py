@@ -16,8 +16,9 @@ def stack(frames: Sequence[Array], episode_step: Array) -> Array:
     frames = [jnp.where(step >= age, frame, 0) for age, frame in zip(ages, frames, strict=True)]
     if len(frames) != 4 or frames[0].dtype != jnp.uint8:
         return jnp.stack(frames, axis=-1)
-    # Four bytes in a word vectorise; a stack along the last axis is copied byte by byte.
-    word = sum(frame.astype(jnp.uint32) << 8 * place for place, frame in enumerate(frames))
+    # XLA would copy a stack along the last axis byte by byte. Packing four bytes into a word is
+    # vectorised.
+    word = sum(frame.astype(jnp.uint32) << (8 * place) for place, frame in enumerate(frames))
     return jax.lax.bitcast_convert_type(word, jnp.uint8)
 
 

@@ -5,8 +5,7 @@ import dataclasses
 import functools
 import os
 import time
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import psutil
@@ -17,10 +16,10 @@ from acmelite.errors import RunError
 from acmelite.experience import Records
 from acmelite.replay import frames, pages
 from acmelite.runner import jax_setup
+from acmelite.runner.actors import policy
 from acmelite.runner.actors.group import Endings, Group, restarted
 from acmelite.runner.actors.journal import Bookmark, Cursor
-from acmelite.runner.actors.policy import Acting
-from acmelite.runner.actors.stepper import RemoteFactory
+from acmelite.runner.actors.policy import Act, Acting
 from acmelite.runner.experiment import Experiment
 from acmelite.runner.storage import identity
 from acmelite.system import activity, host
@@ -35,156 +34,226 @@ class Episodes(NamedTuple):
 
 
 class Effort(NamedTuple):
-    """What an unroll cost. Times are in seconds."""
+    """What an unroll cost."""
 
-    environment: float
-    policy: float
-    cpu: float  # Of the whole process, during the unroll.
-    total_cpu: float  # Of the whole process, since it started.
-    process: int
+    environment_seconds: float
+    policy_seconds: float
+    cpu_seconds: float  # Of the whole process, during the unroll.
+    total_cpu_seconds: float  # Of the whole process, since it started.
+    process_id: int
     environment_bytes: int  # What the process grew by when the group was built.
 
 
 class Unroll(NamedTuple):
+    """A group's `unroll_length` ticks, as an actor sends them to the learner node."""
+
     records: Records  # [environments, ticks]. The observations may be `frames.Compressed`.
     fresh: bool  # The records start with new episodes, and are one tick longer.
     problem: str | None  # Why the group could not go on from its bookmark.
-    cursor: Cursor
+    cursor: Cursor  # Where the group stands afterwards.
     episodes: Episodes
     version: int  # The learner steps behind the parameters.
     effort: Effort
-    foreign: str | None = None  # How this host differs from the launching one, if it does.
+    host_difference: str | None = None  # How this host differs from the launching one.
     findings: probe.Findings | None = None  # With the first unroll after group 0 was built.
 
 
+class _Opening(NamedTuple):
+    """What came of building a group. Its first unroll reports it."""
+
+    fresh: bool = False
+    problem: str | None = None
+    findings: probe.Findings | None = None
+
+
 @dataclasses.dataclass
-class _Playing:
+class _OpenGroup:
     group: Group
     carry: Tree
-    fresh: bool
-    problem: str | None
-    memory: int
-    findings: probe.Findings | None = None
-    warm: bool = False
+    environment_bytes: int
+    opening: _Opening | None  # None after the first unroll.
+
+
+class _Played(NamedTuple):
+    """A group's ticks, one list entry for each."""
+
+    records: list[Records]
+    endings: list[Endings]
+    carry: Tree  # After the last.
+    policy_seconds: float
 
 
 class Actor:
     def __init__(self, experiment: Experiment) -> None:
         jax_setup.start(experiment.compute)
-        self._experiment, self._rollout = experiment, experiment.builder.make_rollout()
+        self._experiment = experiment
+        self._rollout = experiment.builder.make_rollout()
         self._acting = Acting(
             experiment.builder, experiment.spec, experiment.compute, self._rollout.group_size
         )
-        self._groups: dict[int, _Playing] = {}
-        self._newest: tuple[int, Tree] = (-1, None)
-        self._foreign = identity.foreign(experiment.config) if experiment.cluster_cores else None
+        self._groups: dict[int, _OpenGroup] = {}
+        # The version and the parameters are one value, as another thread may replace them.
+        self._offered: tuple[int, Tree] = (-1, None)
+        is_on_cluster = experiment.cluster_cores is not None
+        self._host_difference = identity.foreign(experiment.config) if is_on_cluster else None
+
+    # The inference node overrides the next four methods.
 
     def _environments(self, index: int) -> EnvironmentFactory:
         return self._experiment.environment
 
+    def _examine(self, index: int) -> probe.Findings:
+        """Tests whether the environment follows from its seed."""
+        return probe.examine(self._experiment.environment)
+
     def _policy(
         self, index: int, version: int, params: Tree
-    ) -> contextlib.AbstractContextManager[Callable[..., Any]]:
-        """Gives `Acting` with its parameters, for one unroll."""
+    ) -> contextlib.AbstractContextManager[Act]:
+        """Gives the policy with these parameters, for one unroll."""
         return contextlib.nullcontext(functools.partial(self._acting, self._acting.load(params)))
 
     def _cpu_seconds(self) -> float:
         return time.process_time()
 
     def close(self) -> None:
-        for playing in list(self._groups.values()):
-            playing.group.close()
+        for opened in list(self._groups.values()):
+            opened.group.close()
+
+    def _build_group(self, index: int) -> Group:
+        settings = self._experiment.settings
+        groups_at_once = self._rollout.num_groups if settings.run_distributed else 1
+        threads = max(host.cores() // groups_at_once, 1)
+        indices = self._rollout.environments(index)
+        return Group(self._environments(index), indices, settings.seed, threads)
 
     def open(self, index: int, bookmark: Bookmark) -> None:
-        """Builds a group, and brings it to its bookmark if it can."""
-        settings, process = self._experiment.settings, psutil.Process()
-        at_once = self._rollout.num_groups if settings.run_distributed else 1
-        threads, before = max(host.cores() // at_once, 1), process.memory_info().rss
-        indices, factory = self._rollout.environments(index), self._environments(index)
-        findings = _examine(factory) if index == 0 else None
-        group = Group(factory, indices, settings.seed, threads)
-        memory = max(process.memory_info().rss - before, 0)
-        problem = group.restore(bookmark) if bookmark.cursor else None
-        if bookmark.cursor and not problem:
-            carry, fresh = bookmark.cursor.carry, False
-        else:
-            if problem:
-                group.close()
-                group = Group(factory, indices, settings.seed, threads)
-            group.begin_anew(bookmark)
-            carry, fresh = self._acting.initial_carry, True
-        self._groups[index] = _Playing(group, carry, fresh, problem, memory, findings)
+        """Builds a group, and brings it to its bookmark. If it cannot, new episodes begin."""
+        process = psutil.Process()
+        bytes_before = process.memory_info().rss
+        findings = self._examine(index) if index == 0 else None
+        group = self._build_group(index)
+        environment_bytes = max(process.memory_info().rss - bytes_before, 0)
+        problem = None
+        if bookmark.cursor is not None:
+            problem = group.restore(bookmark)
+            if problem is None:
+                opening = _Opening(fresh=False, findings=findings)
+                carry = bookmark.cursor.carry
+                self._groups[index] = _OpenGroup(group, carry, environment_bytes, opening)
+                return
+            group.close()  # The attempt may have left the environments in any state.
+            group = self._build_group(index)
+        group.begin_anew(bookmark)
+        opening = _Opening(fresh=True, problem=problem, findings=findings)
+        carry = self._acting.initial_carry
+        self._groups[index] = _OpenGroup(group, carry, environment_bytes, opening)
 
     def offer(self, version: int, params: Tree) -> None:
         """Newer parameters for the unrolls that have not started. Only the free schedule does."""
-        self._newest = version, params
-
-    def _numbers(self, group: Group) -> np.ndarray:
-        """The policy's `numbers` for each tick of an unroll, without the episode's step."""
-        length, seed = self._rollout.unroll_length, self._experiment.settings.seed
-        index, tick = np.array(group.indices), group.tick + np.arange(length)[:, None]
-        numbers = np.zeros((length, len(index), 5), np.uint32)
-        numbers[..., 1], numbers[..., 2] = index, tick - 1
-        numbers[..., 3:] = seeding.key_data(seed, seeding.Purpose.POLICY, index, tick)
-        return numbers
+        self._offered = (version, params)
 
     def unroll(self, index: int, version: int, params: Tree, compress: bool = False) -> Unroll:
-        version, params = max((version, params), self._newest, key=lambda pair: pair[0])
+        """Plays the group's next `unroll_length` ticks."""
+        offered_version, offered_params = self._offered
+        if offered_version > version:
+            version = offered_version
+            params = offered_params
         with self._policy(index, version, params) as act:
-            unroll = self._unroll(index, version, act)
+            unroll = self._unroll(self._groups[index], version, act)
         if not compress:
             return unroll
         leaves = pages.paginated(unroll.records.observation, self._rollout.unroll_length)
         return unroll._replace(records=unroll.records._replace(observation=frames.compress(leaves)))
 
-    def _unroll(self, index: int, version: int, act: Callable[..., Any]) -> Unroll:
-        playing = self._groups[index]
-        group, carry, kept = playing.group, playing.carry, self._acting.recorded
-        ticks, endings, numbers = [], [], self._numbers(group)
-        if not playing.warm:  # Compiles outside the time that placement goes by.
-            _, extras, _ = act(carry, group.observations, numbers[0], group.reward)
-            if playing.fresh:
-                ticks.append(_record(group, kept(carry), group.no_action, _zeroed(extras)))
-        policy_seconds, start, start_cpu = 0.0, time.perf_counter(), self._cpu_seconds()
+    def _counters(self, group: Group) -> np.ndarray:
+        """The policy's counters for each tick of an unroll. The episode's step is still 0."""
+        indices = np.array(group.indices)
+        ticks = group.tick + np.arange(self._rollout.unroll_length)[:, None]
+        seed = self._experiment.settings.seed
+        keys = seeding.key_data(seed, seeding.Purpose.POLICY, indices, ticks)
+        return policy.pack_counters(0, indices, ticks - 1, keys)
+
+    def _unroll(self, opened: _OpenGroup, version: int, act: Act) -> Unroll:
+        group = opened.group
+        counters = self._counters(group)
+        opening = _Opening() if opened.opening is None else opened.opening
+        first_records = []
+        if opened.opening is not None:
+            # This call compiles the policy, outside the time that placement goes by.
+            decision = act(opened.carry, group.observations, counters[0], group.reward)
+            if opening.fresh:
+                no_extras = trees.map_leaves(np.zeros_like, decision.extras)
+                first_records.append(self._record(group, opened.carry, group.no_action, no_extras))
+
+        start = time.perf_counter()
+        cpu_seconds_before = self._cpu_seconds()
         with activity.doing("choosing actions"):
-            for row in numbers:
-                row[:, 0], before = group.episode_step, time.perf_counter()
-                action, extras, new_carry = act(carry, group.observations, row, group.reward)
-                policy_seconds += time.perf_counter() - before
-                restarting = group.last
-                group.step(action)
-                ticks.append(_record(group, kept(carry), action, extras))
-                carry = new_carry
-                if restarting.any():
-                    carry = restarted(self._acting.initial_carry, carry, restarting)
-                endings.append(group.endings)
-            records = trees.map_leaves(lambda *x: np.stack(x, axis=1), *ticks)
+            played = self._play(group, opened.carry, counters, act)
+            ticks = first_records + played.records
+            records = trees.map_leaves(lambda *leaves: np.stack(leaves, axis=1), *ticks)
             _check_rewards(group, records.reward)
-            episodes = _episodes(endings)
-            cursor = group.cursor(carry)
-        stepping, cpu = time.perf_counter() - start - policy_seconds, self._cpu_seconds()
-        effort = Effort(stepping, policy_seconds, cpu - start_cpu, cpu, os.getpid(), playing.memory)
-        self._groups[index] = _Playing(group, carry, False, None, playing.memory, warm=True)
-        facts = playing.fresh, playing.problem, cursor, episodes, version, effort, self._foreign
-        return Unroll(records, *facts, playing.findings)
+            episodes = _episodes(played.endings)
+            cursor = group.cursor(played.carry)
+        total_cpu_seconds = self._cpu_seconds()
+        effort = Effort(
+            environment_seconds=time.perf_counter() - start - played.policy_seconds,
+            policy_seconds=played.policy_seconds,
+            cpu_seconds=total_cpu_seconds - cpu_seconds_before,
+            total_cpu_seconds=total_cpu_seconds,
+            process_id=os.getpid(),
+            environment_bytes=opened.environment_bytes,
+        )
+        opened.carry = played.carry
+        opened.opening = None
+        return Unroll(
+            records=records,
+            fresh=opening.fresh,
+            problem=opening.problem,
+            cursor=cursor,
+            episodes=episodes,
+            version=version,
+            effort=effort,
+            host_difference=self._host_difference,
+            findings=opening.findings,
+        )
 
+    def _play(self, group: Group, carry: Tree, counters_by_tick: np.ndarray, act: Act) -> _Played:
+        records = []
+        endings = []
+        policy_seconds = 0.0
+        for counters in counters_by_tick:
+            counters[:, policy.EPISODE_STEP] = group.episode_step
+            start = time.perf_counter()
+            action, extras, next_carry = act(carry, group.observations, counters, group.reward)
+            policy_seconds += time.perf_counter() - start
+            restarting = group.last  # These ignore the action, and begin a new episode.
+            group.step(action)
+            records.append(self._record(group, carry, action, extras))
+            endings.append(group.endings)
+            carry = next_carry
+            if restarting.any():
+                carry = restarted(self._acting.initial_carry, carry, restarting)
+        return _Played(records, endings, carry, policy_seconds)
 
-def _examine(factory: EnvironmentFactory) -> probe.Findings:
-    return factory.examine() if isinstance(factory, RemoteFactory) else probe.examine(factory)
+    def _record(self, group: Group, carry: Tree, action: Tree, extras: Tree) -> Records:
+        """The group's latest tick, with the choice that led to it."""
+        return Records(
+            carry=self._acting.recorded(carry),
+            action=action,
+            extras=extras,
+            observation=group.observations[-1],
+            reward=group.reward,
+            discount=group.discount,
+            episode_step=group.episode_step,
+            last=group.last,
+        )
 
 
 def _episodes(endings: list[Endings]) -> Episodes:
-    ended, scores, lengths = (np.array(column) for column in zip(*endings, strict=True))
+    ended = np.array([tick.ended for tick in endings])
+    scores = np.array([tick.score for tick in endings])
+    lengths = np.array([tick.length for tick in endings])
     return Episodes(scores[ended], lengths[ended])
-
-
-def _zeroed(tree: Tree) -> Tree:
-    return trees.map_leaves(np.zeros_like, tree)
-
-
-def _record(group: Group, carry: Tree, action: Tree, extras: Tree) -> Records:
-    outcome = group.observations[-1], group.reward, group.discount, group.episode_step, group.last
-    return Records(carry, action, extras, *outcome)
 
 
 def _check_rewards(group: Group, rewards: np.ndarray) -> None:

@@ -3,7 +3,7 @@
 import collections
 import zlib
 from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,7 @@ class Endings(NamedTuple):
     length: np.ndarray
 
     def corrected(self, outcomes: Mapping[int, true_returns.Outcome | None]) -> "Endings":
+        """With the figures that environments reported. None means that only a life ended."""
         endings = Endings(self.ended.copy(), self.score.copy(), self.length.copy())
         for row, outcome in outcomes.items():
             endings.ended[row] = outcome is not None
@@ -40,21 +41,35 @@ def restarted(initial_carry: Tree, carry: Tree, first: np.ndarray) -> Tree:
     return trees.map_leaves(choose, initial_carry, carry)
 
 
+def _at_tick(actions: Tree, tick: int) -> Tree:
+    return trees.map_leaves(lambda leaf: leaf[:, tick].copy(), actions)
+
+
 class Group:
-    """Every environment takes one step, or starts an episode, per tick."""
+    """In a tick, every environment takes one step, or starts an episode if it has ended one.
+
+    The public arrays describe the latest tick, and have a row per environment. Each tick replaces
+    them, so a record may keep them.
+    """
 
     def __init__(
         self, factory: base.EnvironmentFactory, indices: range, seed: int, threads: int
     ) -> None:
-        self.indices, self._seed, self._period = indices, seed, factory.reseed_period
+        self.indices = indices
+        self._seed = seed
+        self._reseed_period = factory.reseed_period
         self._environments = factory.create(indices, threads)
-        spec, size = self._environments.spec, len(indices)
+        spec = self._environments.spec
+        size = len(indices)
         self.no_action = specs.zeros(spec.action, size)
         blank = [specs.zeros(spec.observation, size)] * spec.frame_stack
         self.observations = collections.deque(blank, spec.frame_stack)
-        self.tick, self._anchors = 0, np.zeros(size, np.int64)
-        self.reward, self.discount = np.zeros(size, np.float32), np.ones(size, np.float32)
-        self.episode_step, self.episode_return = np.zeros(size, np.int32), np.zeros(size)
+        self.tick = 0
+        self._seeded_at = np.zeros(size, np.int64)  # The tick of each one's latest seeded reset.
+        self.reward = np.zeros(size, np.float32)
+        self.discount = np.ones(size, np.float32)
+        self.episode_step = np.zeros(size, np.int32)
+        self.episode_return = np.zeros(size)
         self.last = np.zeros(size, bool)
         self.endings = Endings(self.last, self.episode_return, self.episode_step)
         self._has_normalizers = self._environments.save_normalizers() is not None
@@ -62,8 +77,9 @@ class Group:
     def close(self) -> None:
         self._environments.close()
 
-    def _seeded(self, row: int) -> int:
-        self._anchors[row] = self.tick
+    def _take_seed(self, row: int) -> int:
+        """The seed for a reset at this tick, from which a replay of the actions can start."""
+        self._seeded_at[row] = self.tick
         purpose = seeding.Purpose.ENVIRONMENT
         return seeding.integer(self._seed, purpose, self.indices[row], self.tick)
 
@@ -73,11 +89,13 @@ class Group:
 
     def _observe(self, step: base.VectorStep, resets: Collection[int]) -> None:
         self.observations.append(step.observation)
-        self.reward, self.discount = step.reward.astype(np.float32), step.discount
+        self.reward = step.reward.astype(np.float32)
+        self.discount = step.discount
         self.episode_step = self.episode_step + np.int32(1)
         self.episode_return = self.episode_return + step.reward
         for row in resets:
-            self.episode_step[row] = self.episode_return[row] = 0
+            self.episode_step[row] = 0
+            self.episode_return[row] = 0
         self.last = step.last
         self.endings = Endings(self.last, self.episode_return, self.episode_step)
         if step.outcomes:
@@ -87,7 +105,8 @@ class Group:
     def begin(self, tick: int) -> None:
         """Starts a new episode in every environment."""
         self.tick = tick
-        self._advance(self.no_action, {row: self._seeded(row) for row in range(len(self.indices))})
+        seeds = {row: self._take_seed(row) for row in range(len(self.indices))}
+        self._advance(self.no_action, seeds)
 
     def begin_anew(self, bookmark: Bookmark) -> None:
         """Starts new episodes at the bookmark's tick. Normalisers keep what they have seen."""
@@ -97,41 +116,61 @@ class Group:
             self._environments.adopt_statistics(bookmark.statistics)
         self.begin(bookmark.tick)
 
+    def _is_due_for_seed(self, row: int) -> bool:
+        period = self._reseed_period
+        if not period:
+            return False
+        return self.tick // period > self._seeded_at[row] // period
+
     def step(self, actions: Tree) -> None:
+        """Takes one tick. Environments whose episode has ended are reset instead of stepped."""
         resets: dict[int, int | None] = {}
         for row in self.last.nonzero()[0].tolist():
-            due = self._period and self.tick // self._period > self._anchors[row] // self._period
-            resets[row] = self._seeded(row) if due else None
+            resets[row] = self._take_seed(row) if self._is_due_for_seed(row) else None
         self._advance(actions, resets)
 
     def _fingerprints(self) -> np.ndarray:
-        sums = [0] * len(self.indices)
+        """A checksum of each environment's observation."""
+        checksums = [0] * len(self.indices)
         for leaf in trees.leaves(self.observations[-1]):
-            sums = [zlib.crc32(codec.raw_bytes(x), s) for x, s in zip(leaf, sums, strict=True)]
-        return np.array(sums, np.uint32)
+            for row, array in enumerate(leaf):
+                checksums[row] = zlib.crc32(codec.raw_bytes(array), checksums[row])
+        return np.array(checksums, np.uint32)
 
     def cursor(self, carry: Tree) -> Cursor:
-        counters = self.reward, self.episode_step, self.episode_return, self.last
-        states = self._environments.save_states()
-        normalizers = self._environments.save_normalizers() if self._has_normalizers else None
-        anchors, fingerprints = self._anchors.copy(), self._fingerprints()
-        return Cursor(self.tick, anchors, carry, *counters, fingerprints, states, normalizers)
+        return Cursor(
+            tick=self.tick,
+            anchors=self._seeded_at.copy(),
+            carry=carry,
+            reward=self.reward,
+            episode_step=self.episode_step,
+            episode_return=self.episode_return,
+            last=self.last,
+            fingerprints=self._fingerprints(),
+            states=self._environments.save_states(),
+            normalizers=self._environments.save_normalizers() if self._has_normalizers else None,
+        )
 
     def _replay(self, cursor: Cursor, actions: Tree) -> str | None:
-        """Returns the error of an environment that rejects an action."""
+        """Plays each environment again from its latest seeded reset, with the same actions.
+
+        Returns the error of an environment that rejects an action.
+        """
         if cursor.normalizers:
             self._environments.restore_normalizers(cursor.normalizers.before_seeded_reset)
-        self.tick, anchors = int(cursor.anchors.min()), cursor.anchors.tolist()
+        seeded_at = cursor.anchors.tolist()
+        self.tick = min(seeded_at)
         while self.tick < cursor.tick:
-            idle = [row for row, anchor in enumerate(anchors) if anchor > self.tick]
+            idle = []
             resets: dict[int, int | None] = {}
-            for row, anchor in enumerate(anchors):
-                if anchor == self.tick:
-                    resets[row] = self._seeded(row)
-                elif anchor < self.tick and self.last[row]:
+            for row, seed_tick in enumerate(seeded_at):
+                if self.tick < seed_tick:
+                    idle.append(row)
+                elif self.tick == seed_tick:
+                    resets[row] = self._take_seed(row)
+                elif self.last[row]:
                     resets[row] = None
-            back = self.tick - cursor.tick
-            action = trees.map_leaves(lambda x, t=back: x[:, t].copy(), actions)
+            action = _at_tick(actions, self.tick - cursor.tick)  # The actions end at the cursor.
             interrupts.check()
             step = self._environments.try_advance(action, resets, idle)
             if isinstance(step, str):
@@ -139,13 +178,16 @@ class Group:
             self._observe(step, resets)
         return None
 
-    def _load(self, cursor: Cursor, states: list[Any]) -> None:
+    def _load(self, cursor: Cursor, states: list[Tree]) -> None:
         self.observations.append(self._environments.restore_states(states))
         if cursor.normalizers:
             self._environments.restore_normalizers(cursor.normalizers.now)
-        self.tick, self._anchors = cursor.tick, cursor.anchors.copy()
-        self.reward, self.last = cursor.reward, cursor.last
-        self.episode_step, self.episode_return = cursor.episode_step, cursor.episode_return
+        self.tick = cursor.tick
+        self._seeded_at = cursor.anchors.copy()
+        self.reward = cursor.reward
+        self.last = cursor.last
+        self.episode_step = cursor.episode_step
+        self.episode_return = cursor.episode_return
 
     def restore(self, bookmark: Bookmark) -> str | None:
         """Goes to the bookmark's cursor. Returns why it could not, or None if it is there.
@@ -161,8 +203,9 @@ class Group:
         elif error := self._replay(cursor, bookmark.actions):
             return f"an environment raised {error} while its actions were replayed"
         wrong = self._fingerprints() != cursor.fingerprints
-        for name in ("episode_step", "episode_return", "last"):
-            wrong |= getattr(self, name) != getattr(cursor, name)
+        wrong |= self.episode_step != cursor.episode_step
+        wrong |= self.episode_return != cursor.episode_return
+        wrong |= self.last != cursor.last
         if not wrong.any():
             return None
         means = "seed and actions" if cursor.states is None else "saved state"

@@ -5,18 +5,18 @@ environments through the real actors.
 """
 
 import contextlib
+import math
 import time
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import jax
 
 from acmelite import launch
-from acmelite.environments import EnvironmentFactory
+from acmelite.environments import EnvironmentFactory, probe
 from acmelite.runner.actors.actor import Actor, Unroll
 from acmelite.runner.actors.batching import Batcher
 from acmelite.runner.actors.journal import Bookmark, Journal
-from acmelite.runner.actors.policy import Acting
+from acmelite.runner.actors.policy import Act, Acting
 from acmelite.runner.actors.stepper import RemoteFactory, Steppers
 from acmelite.runner.experiment import Experiment
 from acmelite.system import interrupts
@@ -26,26 +26,37 @@ from acmelite.trees import Tree
 class Inference(Actor):
     def __init__(self, experiment: Experiment, actors: Sequence[launch.Handle]) -> None:
         super().__init__(experiment)
-        groups, size = self._rollout.num_groups, self._rollout.group_size
-        self._slots = slots = experiment.settings.groups_per_inference(groups)
-        how = experiment.builder, experiment.spec, experiment.compute
-        acting = Acting(*how, slots * size, jax.local_devices()[0])
-        self._batchers = [Batcher(acting, slots, size) for _ in range(0, groups, slots)]
+        groups = self._rollout.num_groups
+        group_size = self._rollout.group_size
+        slots = experiment.settings.groups_per_inference(groups)
+        acting = Acting(
+            experiment.builder,
+            experiment.spec,
+            experiment.compute,
+            size=slots * group_size,
+            device=jax.local_devices()[0],
+        )
+        self._groups_per_batch = slots
+        batches = math.ceil(groups / slots)
+        self._batchers = [Batcher(acting, slots, group_size) for _ in range(batches)]
         self._actors = Steppers(actors, experiment.environment)
-        self._journals: dict[int, Journal] = {}
+        self._journals: dict[int, Journal] = {}  # To bring a group back if its actor is lost.
 
     def _environments(self, index: int) -> EnvironmentFactory:
         experiment = self._experiment
-        return RemoteFactory(experiment.environment, experiment.spec, self._actors.caller(index))
+        return RemoteFactory(experiment.environment, experiment.spec, self._actors.connect(index))
+
+    def _examine(self, index: int) -> probe.Findings:
+        return probe.Findings(*self._actors.connect(index).call("examine"))
 
     def _policy(
         self, index: int, version: int, params: Tree
-    ) -> contextlib.AbstractContextManager[Callable[..., Any]]:
-        batch, slot = divmod(index, self._slots)
+    ) -> contextlib.AbstractContextManager[Act]:
+        batch, slot = divmod(index, self._groups_per_batch)
         return self._batchers[batch].unrolling(slot, version, params)
 
     def _cpu_seconds(self) -> float:
-        return super()._cpu_seconds() + self._actors.cpu_seconds()
+        return super()._cpu_seconds() + sum(self._actors.cpu_seconds)
 
     def _reopen(self, index: int) -> None:
         """The supervisor replaces a lost actor, or ends the program."""

@@ -1,7 +1,11 @@
-"""What it takes to bring a group of environments back, in a new process, to where it stood."""
+"""What it takes to bring a group of environments back, in a new process, to where it stood.
+
+Most environments cannot save their state. They are reset with their latest seed, and then given
+the same actions again. The learner node keeps those actions in a journal for each group.
+"""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,12 +29,12 @@ class Cursor(NamedTuple):
     episode_return: np.ndarray
     last: np.ndarray
     fingerprints: np.ndarray  # Checksums of the observation.
-    states: list[Any] | None  # From environments that can save their own.
+    states: list[Tree] | None  # From environments that can save their own.
     normalizers: NormalizerStates | None = None
 
 
 class Bookmark(NamedTuple):
-    """Without a cursor, the group starts new episodes at `tick`."""
+    """All that an actor needs to open a group. Without a cursor, new episodes start at `tick`."""
 
     tick: int = 0
     cursor: Cursor | None = None
@@ -42,21 +46,26 @@ class Journal:
     """Keeps a group's actions since the earliest of its environments' seeded resets."""
 
     def __init__(self, bookmark: Bookmark) -> None:
-        self._tick, self._cursor = bookmark.tick, bookmark.cursor and Cursor(*bookmark.cursor)
+        self._tick = bookmark.tick
+        # A cursor from an older checkpoint may lack the last fields, which then get their defaults.
+        self._cursor = None if bookmark.cursor is None else Cursor(*bookmark.cursor)
         self._statistics = bookmark.statistics
-        self._blocks = [] if bookmark.actions is None else [bookmark.actions]
-        self._start = self._tick - sum(map(_ticks, self._blocks))
+        self._actions_by_unroll = [] if bookmark.actions is None else [bookmark.actions]
+        self._first_tick = self._tick - sum(map(_ticks, self._actions_by_unroll))
 
     def extend(self, actions: Tree, cursor: Cursor) -> None:
-        self._blocks.append(trees.map_leaves(np.array, actions))
+        """Adds an unroll's actions, and forgets those that a replay no longer needs."""
+        # Both are copied, so that the journal does not keep the unroll's shared memory mapped.
+        self._actions_by_unroll.append(trees.map_leaves(np.array, actions))
         self._tick = cursor.tick
-        # A copy, so that the journal does not keep the whole unroll's shared memory mapped.
         self._cursor = trees.map_leaves(lambda x: x.copy() if hasattr(x, "copy") else x, cursor)
-        needed = max(int(cursor.anchors.min()), cursor.tick - LONGEST_REPLAY_TICKS)
-        if cursor.states is not None:
-            needed = cursor.tick
-        while self._blocks and self._start + _ticks(self._blocks[0]) <= needed:
-            self._start += _ticks(self._blocks.pop(0))
+        if cursor.states is None:
+            first_needed = max(int(cursor.anchors.min()), cursor.tick - LONGEST_REPLAY_TICKS)
+        else:
+            first_needed = cursor.tick
+        kept = self._actions_by_unroll
+        while kept and self._first_tick + _ticks(kept[0]) <= first_needed:
+            self._first_tick += _ticks(kept.pop(0))
 
     def steps_to_replay(self) -> int:
         if not self._cursor or self._cursor.states is not None:
@@ -66,15 +75,20 @@ class Journal:
     def bookmark(self) -> Bookmark:
         if not self._cursor:
             return Bookmark(self._tick, statistics=self._statistics)
-        if not self._blocks or self._start > self._cursor.anchors.min():
+        kept = self._actions_by_unroll
+        if not kept or self._first_tick > self._cursor.anchors.min():
             return Bookmark(self._tick, self._cursor)
-        actions = trees.map_leaves(lambda *x: np.concatenate(x, axis=1), *self._blocks)
+        actions = trees.map_leaves(lambda *leaves: np.concatenate(leaves, axis=1), *kept)
         return Bookmark(self._tick, self._cursor, actions)
 
     def normalizer_states(self) -> list[normalizers.State]:
         if self._cursor:
             return self._cursor.normalizers.now if self._cursor.normalizers else []
-        return [normalizers.State(*each, None) for each in (self._statistics or {}).items()]
+        if self._statistics is None:
+            return []
+        return [
+            normalizers.State(name, moments, None) for name, moments in self._statistics.items()
+        ]
 
 
 def pooled_statistics(journals: Iterable[Journal]) -> normalizers.Statistics:

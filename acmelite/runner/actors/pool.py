@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import time
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from acmelite import launch
 from acmelite.launch import context
@@ -12,11 +12,14 @@ from acmelite.runner.actors.actor import Unroll
 from acmelite.runner.actors.journal import Journal
 from acmelite.runner.planning.placement import Placement
 from acmelite.system import activity, interrupts
+from acmelite.trees import Tree
 
 
 class Published(NamedTuple):
-    version: int  # Learner steps.
-    params: Any  # As `launch.share` returned them.
+    """Parameters that are ready to be sent to actors."""
+
+    version: int  # The learner steps behind them.
+    params: Tree  # As `launch.share` returned them.
 
 
 @dataclasses.dataclass
@@ -27,36 +30,48 @@ class _Request:
 
 class ActorPool:
     def __init__(self, handles: Sequence[launch.Handle], journals: Sequence[Journal]) -> None:
-        self._handles, self._journals = handles, journals
+        self._handles = handles
+        self._journals = journals
         self.compress = False  # Whether the actors compress their observations for replay.
         self.placement = Placement(1, 1)  # It may change while only group 0 is open.
+        # By actor.
         self._clients: dict[int, launch.Client] = {}
         self._offers: dict[int, launch.Call] = {}
+        # By group.
         self._openings: dict[int, launch.Call] = {}
         self._requests: list[collections.deque[_Request]] = [collections.deque() for _ in journals]
 
-    def _call(self, group: int, method: str, *arguments: Any) -> launch.Call:
-        actor, lane = self.placement.seat(group)
+    def _actor_of(self, group: int) -> int:
+        actor, _ = self.placement.seat(group)
+        return actor
+
+    def _call(self, group: int, method: str, *arguments: Tree) -> launch.Call:
+        actor, thread = self.placement.seat(group)
         if actor not in self._clients:
             self._clients[actor] = self._handles[actor].connect()
-        return self._clients[actor].call(method, group, *arguments, lane=lane)
+        return self._clients[actor].call(method, group, *arguments, lane=thread)
 
     def open(self, group: int) -> None:
+        """Has the group's actor build it, unless it has been asked to already."""
         if group not in self._openings:
             self._openings[group] = self._call(group, "open", self._journals[group].bookmark())
 
     def _unroll(self, group: int, published: Published) -> launch.Call:
-        return self._call(group, "unroll", *published, self.compress)
+        return self._call(group, "unroll", published.version, published.params, self.compress)
 
     def request(self, group: int, published: Published) -> None:
+        """Asks for the group's next unroll, after those that are outstanding. It does not wait."""
         self.open(group)
         self._requests[group].append(_Request(published, self._unroll(group, published)))
 
     def offer(self, published: Published) -> None:
+        """Sends newer parameters for the unrolls that were requested and have not started."""
         for actor, client in self._clients.items():
             # Parameters must not pile up before an actor that is paused.
             if actor not in self._offers or self._offers[actor].done():
-                self._offers[actor] = client.call("offer", *published, lane=None)
+                self._offers[actor] = client.call(
+                    "offer", published.version, published.params, lane=None
+                )
 
     def outstanding(self, group: int) -> int:
         return len(self._requests[group])
@@ -70,7 +85,7 @@ class ActorPool:
         time.sleep(interrupts.POLL_SECONDS)
         interrupts.check()
         del self._clients[actor]
-        for group in [g for g in self._openings if self.placement.seat(g)[0] == actor]:
+        for group in [group for group in self._openings if self._actor_of(group) == actor]:
             del self._openings[group]
             self.open(group)
             for request in self._requests[group]:
@@ -78,7 +93,7 @@ class ActorPool:
 
     def peek(self, group: int) -> Unroll:
         """Waits for the group's next unroll."""
-        actor = self.placement.seat(group)[0]
+        actor = self._actor_of(group)
         waiting = f"waiting for an unroll of group {group} from {self._handles[actor].label}"
         with activity.doing(waiting, waiting=True), interrupts.interruptible():
             while True:
@@ -96,8 +111,8 @@ class ActorPool:
     def first_ready(self, groups: Sequence[int], wait: bool) -> int | None:
         """The first of `groups` whose unroll has come, or whose actor is gone."""
         groups = [group for group in groups if self._requests[group]]
+        if not (wait and groups):
+            return next((group for group in groups if self.has_unroll(group)), None)
         calls = [self._requests[group][0].call for group in groups]
-        if not (wait and calls):
-            return next((g for g, call in zip(groups, calls, strict=True) if call.done()), None)
         with activity.doing("waiting for any unroll", waiting=True), interrupts.interruptible():
             return groups[context.current().first_done(calls)]

@@ -1,10 +1,10 @@
 """The actor node under central inference: it only steps environments, and imports no JAX."""
 
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
-from acmelite import launch, trees
+from acmelite import launch
 from acmelite.environments import normalizers, probe
 from acmelite.environments.base import (
     EnvironmentFactory,
@@ -14,14 +14,21 @@ from acmelite.environments.base import (
 )
 from acmelite.specs import EnvironmentSpec
 from acmelite.system import activity, host, interrupts
+from acmelite.trees import Tree
 
-_MOST_LANES = 4
+_MOST_THREADS = 4  # Per actor, for environments that release the interpreter lock.
+
+
+class _Reply(NamedTuple):
+    result: Tree
+    cpu_seconds: float  # Of the actor's whole process so far.
 
 
 class Stepper:
     def __init__(self, factory: EnvironmentFactory) -> None:
         host.keep_freed_memory()
-        self._factory, self._groups = factory, dict[int, VectorEnvironment]()
+        self._factory = factory
+        self._groups: dict[int, VectorEnvironment] = {}
 
     def close(self) -> None:
         for environments in list(self._groups.values()):
@@ -35,84 +42,95 @@ class Stepper:
             self._groups.pop(group).close()
         self._groups[group] = self._factory.create(range(start, stop), threads)
 
-    def call(self, group: int, method: str, *arguments: Any) -> tuple[Any, float]:
-        """Returns what the group's method does, and this process's CPU seconds."""
-        return getattr(self._groups[group], method)(*arguments), time.process_time()
+    def call_environments(self, group: int, method: str, *arguments: Tree) -> _Reply:
+        """Calls a method of the group's `VectorEnvironment`."""
+        result = getattr(self._groups[group], method)(*arguments)
+        return _Reply(result, time.process_time())
 
 
 class Steppers:
     """The inference node's view of the actors."""
 
     def __init__(self, handles: Sequence[launch.Handle], factory: EnvironmentFactory) -> None:
-        self._handles, self._lanes = handles, _MOST_LANES if factory.native else 1
-        self._cpu_seconds = [0.0] * len(handles)
+        self.handles = handles
+        self.threads_per_actor = _MOST_THREADS if factory.native else 1
+        self.cpu_seconds = [0.0] * len(handles)  # What each actor last reported.
 
-    def cpu_seconds(self) -> float:
-        return sum(self._cpu_seconds)
+    def connect(self, group: int) -> "_Connection":
+        """A new connection, which reaches the successor of an actor that was lost."""
+        return _Connection(self, group)
 
-    def caller(self, group: int) -> Callable[..., Any]:
-        """Calls the group's actor, on a new connection. A call raises if that actor is gone."""
-        turn, actor = divmod(group, len(self._handles))
-        handle = self._handles[actor]
-        client = handle.connect()
 
-        def call(method: str, *arguments: Any) -> Any:
-            with activity.doing(f"waiting for {handle.label}", waiting=True):
-                interrupts.check()
-                result = client.call(method, group, *arguments, lane=turn % self._lanes).result()
-            if method == "call":
-                result, self._cpu_seconds[actor] = result
-            return result
+class _Connection:
+    """To the actor of one group. A call raises `NodeLostError` if that actor is gone."""
 
-        return call
+    def __init__(self, steppers: Steppers, group: int) -> None:
+        turn, self._actor = divmod(group, len(steppers.handles))
+        handle = steppers.handles[self._actor]
+        self._steppers = steppers
+        self._group = group
+        self._thread = turn % steppers.threads_per_actor
+        self._label = handle.label
+        self._client = handle.connect()
+
+    def call(self, method: str, *arguments: Tree) -> Tree:
+        """Calls a method of the `Stepper`."""
+        with activity.doing(f"waiting for {self._label}", waiting=True):
+            interrupts.check()
+            return self._client.call(method, self._group, *arguments, lane=self._thread).result()
+
+    def call_environments(self, method: str, *arguments: Tree) -> Tree:
+        result, cpu_seconds = self.call("call_environments", method, *arguments)
+        self._steppers.cpu_seconds[self._actor] = cpu_seconds
+        return result
 
 
 class RemoteFactory(EnvironmentFactory):
     """Makes one group's environments on its actor."""
 
     def __init__(
-        self, factory: EnvironmentFactory, spec: EnvironmentSpec, call: Callable[..., Any]
+        self, factory: EnvironmentFactory, spec: EnvironmentSpec, connection: _Connection
     ) -> None:
-        self.name, self.reseed_period = factory.name, factory.reseed_period
-        self._spec, self._call = spec, call
-
-    def examine(self) -> probe.Findings:
-        return probe.Findings(*self._call("examine"))
+        self.name = factory.name
+        self.reseed_period = factory.reseed_period
+        self._spec = spec
+        self._connection = connection
 
     def create(self, indices: range, threads: int = 1) -> VectorEnvironment:
-        self._call("create", indices.start, indices.stop, threads)
-        return _RemoteEnvironments(self._spec, self._call)
+        self._connection.call("create", indices.start, indices.stop, threads)
+        return _RemoteEnvironments(self._spec, self._connection)
 
 
 class _RemoteEnvironments(VectorEnvironment):
-    def __init__(self, spec: EnvironmentSpec, call: Callable[..., Any]) -> None:
-        self.spec, self._call = spec, call
+    def __init__(self, spec: EnvironmentSpec, connection: _Connection) -> None:
+        self.spec = spec
+        self._call = connection.call_environments
 
     def advance(
-        self, actions: trees.Tree, resets: Mapping[int, int | None], idle: Collection[int] = ()
+        self, actions: Tree, resets: Mapping[int, int | None], idle: Collection[int] = ()
     ) -> VectorStep:
-        return VectorStep(*self._call("call", "advance", actions, dict(resets), list(idle)))
+        return VectorStep(*self._call("advance", actions, dict(resets), list(idle)))
 
     def try_advance(
-        self, actions: trees.Tree, resets: Mapping[int, int | None], idle: Collection[int] = ()
+        self, actions: Tree, resets: Mapping[int, int | None], idle: Collection[int] = ()
     ) -> VectorStep | str:
-        result = self._call("call", "try_advance", actions, dict(resets), list(idle))
+        result = self._call("try_advance", actions, dict(resets), list(idle))
         return result if isinstance(result, str) else VectorStep(*result)
 
-    def save_states(self) -> list[Any] | None:
-        return self._call("call", "save_states")
+    def save_states(self) -> list[Tree] | None:
+        return self._call("save_states")
 
-    def restore_states(self, states: Sequence[Any]) -> trees.Tree:
-        return self._call("call", "restore_states", list(states))
+    def restore_states(self, states: Sequence[Tree]) -> Tree:
+        return self._call("restore_states", list(states))
 
     def save_normalizers(self) -> NormalizerStates | None:
-        return self._call("call", "save_normalizers")
+        return self._call("save_normalizers")
 
     def restore_normalizers(self, states: Sequence[normalizers.State]) -> None:
-        self._call("call", "restore_normalizers", list(states))
+        self._call("restore_normalizers", list(states))
 
     def adopt_statistics(self, statistics: normalizers.Statistics) -> None:
-        self._call("call", "adopt_statistics", dict(statistics))
+        self._call("adopt_statistics", dict(statistics))
 
     def close(self) -> None:
         """The actor closes them when it ends."""

@@ -8,15 +8,17 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from acmelite import seeding, trees
+from acmelite.builder import Builder
 from acmelite.environments import EnvironmentFactory, normalizers
 from acmelite.runner import jax_setup
 from acmelite.runner.actors.group import Group, restarted
-from acmelite.runner.actors.policy import Acting
+from acmelite.runner.actors.policy import Acting, Decision, pack_counters
 from acmelite.runner.experiment import Experiment
+from acmelite.specs import EnvironmentSpec
 from acmelite.system import activity
 from acmelite.trees import Tree
 
-AT_ONCE = 10  # Episodes. It is fixed, as the size of a batch decides its rounding.
+AT_ONCE = 10  # Episodes played together. It is fixed, as the size of a batch decides its rounding.
 LONGEST_EPISODE = 100_000  # Steps, for environments that never end one.
 
 
@@ -43,18 +45,21 @@ class Recording:
 
 
 class Playing(Protocol):
+    """Acts in a group of up to `AT_ONCE` episodes. `start` comes before each such group."""
+
     def start(self) -> None: ...
 
     def act(self, group: Group, seed: int) -> Tree: ...
 
 
 class Player:
-    """A policy and its parameters in one wave of episodes."""
+    """A policy with its parameters. The run had `environments`, and had taken `actor_steps`."""
 
     def __init__(self, acting: Acting, params: Tree, environments: int, actor_steps: int) -> None:
-        self._acting, self._params = acting, acting.load(params)
-        # Ladders of exploration see their last rung, and schedules the point that training is at.
-        self._place = environments - 1, actor_steps // environments
+        self._acting = acting
+        self._params = acting.load(params)
+        self._environment_index = environments - 1  # On a ladder of rates, it explores least.
+        self._environment_step = actor_steps // environments  # Schedules stand where training does.
         self._carry = acting.initial_carry
 
     def start(self) -> None:
@@ -65,26 +70,42 @@ class Player:
 
     def act_on(self, observations: Sequence[Tree], group: Group, seed: int) -> Tree:
         """Acts on these observations in place of the group's."""
-        action, self._carry = self._decide(observations, group, seed)
-        return action
+        decision = self._decide(observations, group, seed)
+        self._carry = decision.carry
+        return decision.action
 
     def consider(self, group: Group, seed: int) -> Tree:
         """What `act` would choose. The policy's state stays as it is."""
-        action, _ = self._decide(tuple(group.observations), group, seed)
-        return action
+        return self._decide(tuple(group.observations), group, seed).action
 
-    def _decide(self, observations: Sequence[Tree], group: Group, seed: int) -> tuple[Tree, Tree]:
-        rows = np.resize(np.arange(len(group.indices)), AT_ONCE)  # A short wave is padded.
-        numbers = np.zeros((AT_ONCE, 5), np.uint32)
-        numbers[:, 0], numbers[:, 1:3] = group.episode_step[rows], self._place
+    def _decide(self, observations: Sequence[Tree], group: Group, seed: int) -> Decision:
+        size = len(group.indices)
+        rows = np.resize(np.arange(size), AT_ONCE)  # A smaller group is repeated to fill the batch.
+        episode_step = group.episode_step[rows]
         episodes = np.array(group.indices)[rows]
-        numbers[:, 3:] = seeding.key_data(seed, seeding.Purpose.POLICY, episodes, group.tick)
-        seen = trees.map_leaves(lambda x: x[rows], observations)
-        carry, first = self._carry, group.episode_step[rows] == 0
+        keys = seeding.key_data(seed, seeding.Purpose.POLICY, episodes, group.tick)
+        counters = pack_counters(
+            episode_step, self._environment_index, self._environment_step, keys
+        )
+        carry = self._carry
+        first = episode_step == 0
         if first.any():  # An episode of several lives starts anew with each, as in training.
             carry = restarted(self._acting.initial_carry, carry, first)
-        action, _, carry = self._acting(self._params, carry, seen, numbers, group.reward[rows])
-        return trees.map_leaves(lambda x: x[: len(group.indices)], action), carry
+        seen = trees.map_leaves(lambda leaf: leaf[rows], observations)
+        decision = self._acting(self._params, carry, seen, counters, group.reward[rows])
+        return decision._replace(action=trees.map_leaves(lambda leaf: leaf[:size], decision.action))
+
+
+class EvaluationPolicy:
+    """Makes the players of one agent, during its run and after it. They share one compilation."""
+
+    def __init__(self, builder: Builder, spec: EnvironmentSpec, compute: jax_setup.Compute) -> None:
+        jax_setup.start(compute)
+        self._acting = Acting(builder.for_evaluation(), spec, compute, AT_ONCE)
+        self._environments = builder.make_rollout().num_environments
+
+    def player(self, params: Tree, actor_steps: int) -> Player:
+        return Player(self._acting, params, self._environments, actor_steps)
 
 
 def _own_seed(seed: int) -> int:
@@ -110,38 +131,44 @@ def play(
     for start in range(0, episodes, AT_ONCE):
         indices = range(start, min(start + AT_ONCE, episodes))
         with contextlib.closing(Group(factory, indices, seed, threads=1)) as group:
-            group.begin(0)
-            player.start()
-            played: dict[int, Played] = {}
-            while len(played) < len(indices):
-                with activity.doing("evaluating"):
-                    action = player.act(group, seed)
-                    group.step(action)
-                if recording is not None and start == 0:
-                    recording.add(action, group)
-                ended, scores, lengths = group.endings
-                is_over = ended | (group.tick > LONGEST_EPISODE)
-                for row in set(is_over.nonzero()[0].tolist()) - played.keys():
-                    played[row] = Played(float(scores[row]), int(lengths[row]), not ended[row])
-        yield from (played[row] for row in range(len(indices)))
+            played = _play_group(player, group, seed, recording if start == 0 else None)
+        yield from played
+
+
+def _play_group(
+    player: Playing, group: Group, seed: int, recording: Recording | None
+) -> list[Played]:
+    """Each environment's first episode. Those that are done play on, and are ignored."""
+    group.begin(0)
+    player.start()
+    played: dict[int, Played] = {}
+    while len(played) < len(group.indices):
+        with activity.doing("evaluating"):
+            action = player.act(group, seed)
+            group.step(action)
+        if recording is not None:
+            recording.add(action, group)
+        ended, scores, lengths = group.endings
+        is_over = ended | (group.tick > LONGEST_EPISODE)
+        for row in is_over.nonzero()[0].tolist():
+            if row not in played:
+                played[row] = Played(float(scores[row]), int(lengths[row]), cut=not ended[row])
+    return [played[row] for row in sorted(played)]
 
 
 class Evaluator:
     """The evaluator node."""
 
     def __init__(self, experiment: Experiment) -> None:
-        jax_setup.start(experiment.compute)
-        self._experiment, builder = experiment, experiment.builder.for_evaluation()
-        self._acting = Acting(builder, experiment.spec, experiment.compute, AT_ONCE)
+        self._experiment = experiment
+        self._policy = EvaluationPolicy(experiment.builder, experiment.spec, experiment.compute)
 
     def evaluate(
         self, actor_steps: int, params: Tree, statistics: normalizers.Statistics, episodes: int
-    ) -> Sequence[Played]:
-        experiment = self._experiment
-        environments = experiment.builder.make_rollout().num_environments
-        player = Player(self._acting, params, environments, actor_steps)
-        factory = experiment.environment.frozen(statistics)
-        return list(play(player, factory, episodes, experiment.settings.seed))
+    ) -> list[Played]:
+        player = self._policy.player(params, actor_steps)
+        factory = self._experiment.environment.frozen(statistics)
+        return list(play(player, factory, episodes, self._experiment.settings.seed))
 
     def close(self) -> None:
-        pass
+        """It holds no environments between evaluations."""

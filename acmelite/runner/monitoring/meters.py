@@ -111,14 +111,14 @@ class Meter:
 
     def add_effort(self, actor: int, thread: int, effort: Effort) -> None:
         """Adds what an unroll cost on that thread of that actor."""
-        self.add("environment", effort.environment)
-        self.add("policy", effort.policy)
-        self.add(f"lane/{actor}/{thread}", effort.environment + effort.policy)
+        self.add("environment", effort.environment_seconds)
+        self.add("policy", effort.policy_seconds)
+        self.add(f"lane/{actor}/{thread}", effort.environment_seconds + effort.policy_seconds)
         # The threads of an actor report out of order, so its total may seem to go back.
-        process = (actor, effort.process)
-        known_seconds = self._cpu_seconds_by_process.get(process, effort.total_cpu)
-        self.add("cpu/actors", max(effort.total_cpu - known_seconds, 0))
-        self._cpu_seconds_by_process[process] = max(known_seconds, effort.total_cpu)
+        process = (actor, effort.process_id)
+        known_seconds = self._cpu_seconds_by_process.get(process, effort.total_cpu_seconds)
+        self.add("cpu/actors", max(effort.total_cpu_seconds - known_seconds, 0))
+        self._cpu_seconds_by_process[process] = max(known_seconds, effort.total_cpu_seconds)
 
     def read(self) -> Totals:
         return {**self._totals, "wall": time.perf_counter(), "cpu/learner": time.process_time()}

@@ -22,8 +22,8 @@ def measure(trainer: Trainer, pool: ActorPool) -> placement.Costs:
     feed = trainer.store.feeds[0]
     samples_per_actor_step = feed.table.rate_limiter.samples_per_insert / feed.adder.steps_per_item
     return placement.Costs(
-        actor_seconds=(effort.environment + effort.policy) / actor_steps,
-        actor_cpu_seconds=effort.cpu / actor_steps,
+        actor_seconds=(effort.environment_seconds + effort.policy_seconds) / actor_steps,
+        actor_cpu_seconds=effort.cpu_seconds / actor_steps,
         learner_seconds=seconds_per_batch * samples_per_actor_step / feed.batch_size,
         group_bytes=effort.environment_bytes,
         compression=resource_checks.compression(trainer.store, unroll.records),

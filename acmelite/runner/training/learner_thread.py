@@ -15,7 +15,7 @@ from acmelite.runner.training.steps import Outcome
 from acmelite.system import activity, interrupts
 from acmelite.trees import Tree
 
-_PATIENCE_SECONDS = 3.0
+_PATIENCE_SECONDS = 3.0  # How long a run that is stopping waits for a step to let go of the state.
 
 
 class Result(NamedTuple):
@@ -40,7 +40,8 @@ class LearnerThread:
     """
 
     def __init__(self, learning: Learning, meter: Meter, steps: int, threaded: bool) -> None:
-        self._learning, self._meter = learning, meter
+        self._learning = learning
+        self._meter = meter
         self._lock = threading.RLock()
         self.steps = steps
         self.versions_wanted: set[int] = set()  # The steps after which parameters are exported.
@@ -83,20 +84,23 @@ class LearnerThread:
     def wait(self, result: "concurrent.futures.Future[Result]") -> Result:
         """For the earliest call that has not been waited for."""
         self.start()
-        if not result.done() and not self._is_threaded:
-            self._call(self._tasks[0])
-        elif not result.done():
+        if result.done():
+            return result.result()
+        if self._is_threaded:
             with activity.doing("waiting for its step", waiting=True):
-                interrupts.wait(result)
+                return interrupts.wait(result)
+        self._call(self._tasks[0])
         return result.result()
 
     def _work(self) -> None:
         while self._arrived.acquire() and not self._is_closed:
-            task, self.idle_since = self._tasks[0], None
+            task = self._tasks[0]
+            self.idle_since = None
             try:
                 self._call(task)
             except BaseException as error:
-                return task.result.set_exception(error)
+                task.result.set_exception(error)
+                return
             self.idle_since = time.perf_counter()
 
     def _call(self, task: _Task) -> None:

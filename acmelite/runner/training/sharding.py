@@ -9,7 +9,6 @@ import functools
 import socket
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -30,6 +29,7 @@ from acmelite.trees import Tree
 
 
 def _join(experiment: Experiment, coordinator: str, index: int) -> None:
+    """Makes this process host `index` of the learner, and waits for the others."""
     if hasattr(jax.config, "jax_enable_preemption_service"):  # It would take SIGTERM over.
         jax.config.update("jax_enable_preemption_service", False)
     # Hosts find each other's sums by their program's fingerprint, which covers the Python stack
@@ -50,8 +50,9 @@ def _join(experiment: Experiment, coordinator: str, index: int) -> None:
         )
 
 
-def _devices(wanted: int | str) -> list[Any]:
-    by_host: dict[int, list[Any]] = {}
+def _devices(wanted: int | str) -> list[jax.Device]:
+    """That many devices of each host. With all, as many as every host has."""
+    by_host: dict[int, list[jax.Device]] = {}
     for device in jax.devices():
         by_host.setdefault(device.process_index, []).append(device)
     fewest = min(map(len, by_host.values()))
@@ -87,18 +88,19 @@ class ShardedLearning(Learning):
         self._copies = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec())
         self._shares = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("batch"))
         # XLA cannot share out a call to oneDNN.
-        how = dataclasses.replace(self._compute, cpu_kernels="xla")
+        compute = dataclasses.replace(self._compute, cpu_kernels="xla")
         step = functools.partial(steps.one_step, self._learner)
         self._whole = jax_setup.Compiled(
-            "the learner's step", step, how, self.device, donate=[0], outputs=self._copies
+            "the learner's step", step, compute, self.device, donate=[0], outputs=self._copies
         )
-        self._followers, self._calls = followers, list[launch.Call]()
-        self.threads, self._replicas = len(self._copies.addressable_devices), None
+        self._followers = followers
+        self._calls: list[launch.Call] = []  # Of the followers, until they are known to be done.
+        self._replicas: Tree = None  # The state on every device. `_state` is this host's copy.
+        self.threads = len(self._copies.addressable_devices)
 
     def describe(self) -> str:
-        hosts = len(self._followers) + 1
-        where = f" of {hosts} hosts" * (hosts > 1)
-        return f"{len(self._devices)} {self.device.platform.upper()} devices{where}"
+        devices = f"{len(self._devices)} {self.device.platform.upper()} devices"
+        return f"{devices} of {len(self._followers) + 1} hosts" if self._followers else devices
 
     def make_room(self, batches: int) -> None:
         """A batch that is worth sharing among devices is worth a call of its own."""
@@ -107,15 +109,17 @@ class ShardedLearning(Learning):
         """Frames stay on the host, from where each device gets its share of a batch."""
         return 0
 
-    def _pass_on(self, method: str, arguments: Sequence[Any]) -> None:
-        for call in self._calls:
+    def _pass_on(self, method: str, arguments: Sequence[Tree]) -> None:
+        """Calls each follower with its own argument. Raises the error of an earlier call."""
+        for call in list(self._calls):
             if call.done():
                 call.result()
-        self._calls = [call for call in self._calls if not call.done()]
-        self._calls += [f.call(method, x) for f, x in zip(self._followers, arguments, strict=True)]
+                self._calls.remove(call)
+        for follower, argument in zip(self._followers, arguments, strict=True):
+            self._calls.append(follower.call(method, argument))
 
     def _replicate(self) -> None:
-        def everywhere(leaf: Any) -> Any:
+        def everywhere(leaf: jax.Array) -> jax.Array:
             copies = [jax.device_put(leaf, d) for d in self._copies.addressable_devices]
             return jax.make_array_from_single_device_arrays(leaf.shape, self._copies, copies)
 
@@ -170,7 +174,8 @@ class ShardedLearning(Learning):
 
     def _keep(self, result: tuple[Tree, Outcome]) -> Outcome:
         self._replicas = result[0]
-        return super()._keep(jax.tree.map(lambda x: x.addressable_data(0), result))
+        own_copy = jax.tree.map(lambda leaf: leaf.addressable_data(0), result)
+        return super()._keep(own_copy)
 
 
 class Follower:
@@ -199,24 +204,28 @@ class Follower:
         """The process ends without JAX's farewell, which would wait for every other host."""
 
 
+def _free_address() -> str:
+    """A host:port at which the other hosts can reach this one."""
+    with socket.socket() as probe:
+        probe.bind((context.address(), 0))
+        return f"{context.address()}:{probe.getsockname()[1]}"
+
+
 def start_learning(
     experiment: Experiment, batch_size: int, followers: Sequence[launch.Handle]
 ) -> Learning:
     """Starts JAX, with the other hosts if there are any, and builds the learner."""
-    clients, wanted = (
-        [handle.connect() for handle in followers],
-        experiment.settings.learner_devices,
-    )
+    clients = [handle.connect() for handle in followers]
+    wanted = experiment.settings.learner_devices
     if clients:
-        with socket.socket() as probe:
-            probe.bind((context.address(), 0))
-            coordinator = f"{context.address()}:{probe.getsockname()[1]}"
+        coordinator = _free_address()
         for index, client in enumerate(clients, 1):
             client.call("join", coordinator, index, batch_size)
         _join(experiment, coordinator, 0)
     jax_setup.start(experiment.compute)
     if clients or len(_devices(wanted)) > 1:
         return ShardedLearning(experiment, batch_size, clients)
-    if wanted == 1 and (count := jax.local_device_count()) > 1:
+    count = jax.local_device_count()
+    if wanted == 1 and count > 1:
         events.notify(f"The learner uses 1 of {count} devices: see --learner_devices.")
     return Learning(experiment, batch_size)

@@ -18,6 +18,7 @@ _NOISE = 1e-5  # As a share of the largest gradient, for those that are zero but
 
 
 def count(step: SlicedStep, batch_size: int) -> int:
+    """The fewest equal slices of at most `slice_size` items."""
     sizes = range(min(step.slice_size, batch_size), 0, -1)
     return batch_size // next(size for size in sizes if batch_size % size == 0)
 
@@ -33,7 +34,7 @@ def gradient(step: SlicedStep, state: Tree, batch: Batch) -> LearnerOutput:
 
 
 def _mean(parts: Sequence[Tree]) -> Tree:
-    return jax.tree.map(lambda *x: sum(x[1:], x[0]) / len(x), *parts)
+    return jax.tree.map(lambda *leaves: sum(leaves[1:], leaves[0]) / len(leaves), *parts)
 
 
 def apply_mean(step: SlicedStep, state: Tree, parts: list[LearnerOutput]) -> tuple[Tree, Outcome]:
@@ -47,18 +48,21 @@ def apply_mean(step: SlicedStep, state: Tree, parts: list[LearnerOutput]) -> tup
 def _decisive(output: LearnerOutput) -> list[np.ndarray]:
     """The loss and the gradients. Other scalars need not be means: one may be a maximum."""
     gradients, _, metrics = output
-    arrays = [leaf for leaf in jax.tree.leaves(gradients) if leaf.ndim] or jax.tree.leaves(
-        gradients
-    )
+    leaves = jax.tree.leaves(gradients)
+    arrays = [leaf for leaf in leaves if leaf.ndim]
+    if not arrays:  # Every parameter is a scalar.
+        arrays = leaves
     return [np.asarray(x, np.float64) for x in (metrics.get("loss", 0.0), *arrays)]
 
 
 def agree(together: LearnerOutput, apart: Sequence[LearnerOutput], precision: str) -> bool:
     """Whether the mean over some slices is what the same items give as one batch."""
-    pieces = list(zip(*map(_decisive, apart), strict=True))
-    sizes = [max(np.linalg.norm(piece) for piece in leaf) for leaf in pieces]
-    return not any(
-        np.linalg.norm(whole - np.mean(leaf, axis=0))
-        > _TOLERANCE[precision] * size + _NOISE * max(sizes)
-        for whole, leaf, size in zip(_decisive(together), pieces, sizes, strict=True)
-    )
+    # For each array, its values in all the slices.
+    by_array = list(zip(*map(_decisive, apart), strict=True))
+    sizes = [max(np.linalg.norm(value) for value in values) for values in by_array]
+    noise = _NOISE * max(sizes)
+    for whole, values, size in zip(_decisive(together), by_array, sizes, strict=True):
+        difference = np.linalg.norm(whole - np.mean(values, axis=0))
+        if difference > _TOLERANCE[precision] * size + noise:
+            return False
+    return True

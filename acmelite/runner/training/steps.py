@@ -63,9 +63,10 @@ def many_steps(
 
 def most_per_call(rollout: Rollout, feed: Feed, uses_priorities: bool, batch_bytes: int) -> int:
     """How many batches a call has room for. It follows from shapes, never from the machine."""
-    items = rollout.group_size * rollout.unroll_length / feed.adder.steps_per_item
-    per_unroll = math.ceil(items * feed.table.rate_limiter.samples_per_insert / feed.batch_size)
-    most = min(per_unroll, _MOST_STEPS_PER_CALL, _MOST_BYTES_PER_CALL // batch_bytes)
+    items_per_unroll = rollout.group_size * rollout.unroll_length / feed.adder.steps_per_item
+    samples_per_unroll = items_per_unroll * feed.table.rate_limiter.samples_per_insert
+    batches_per_unroll = math.ceil(samples_per_unroll / feed.batch_size)
+    most = min(batches_per_unroll, _MOST_STEPS_PER_CALL, _MOST_BYTES_PER_CALL // batch_bytes)
     if uses_priorities:
         most = min(most, rollout.priority_period)
     return max(most, 1)

@@ -3,21 +3,21 @@
 import hashlib
 import re
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
 
 from acmelite import specs
 from acmelite.builder import Builder
-from acmelite.experience import Batch, PolicyInput
+from acmelite.experience import Array, Batch, PolicyInput
 from acmelite.runner import jax_setup, plain_trees
 from acmelite.runner.training import steps
+from acmelite.trees import Tree
 
 _FUNCTION_NAME = re.compile(r'@(?:"[^"]*"|[\w.$-]+)(?=\(| attributes)')
 
 
-def _text(function: Callable[..., Any], *arguments: Any) -> str:
+def _text(function: Callable[..., Tree], *arguments: Tree) -> str:
     """The program in XLA's language. A function that is only renamed gives the same text."""
     lowered = jax.jit(function).trace(*arguments).lower(lowering_platforms=("cpu",))
     return _FUNCTION_NAME.sub("@", lowered.as_text())
@@ -25,15 +25,23 @@ def _text(function: Callable[..., Any], *arguments: Any) -> str:
 
 def digest(builder: Builder, spec: specs.EnvironmentSpec, batch: Batch) -> str:
     """`batch` has the shapes of one batch. Nothing is compiled or computed."""
-    policy, learner = plain_trees.policy_of(builder, spec), plain_trees.learner_of(builder, spec)
-    key, keys = np.zeros(2, np.uint32), np.zeros((1, 2), np.uint32)
-    number, reward, first = np.zeros(1, np.int32), np.zeros(1, np.float32), np.zeros(1, bool)
-    inputs = PolicyInput(specs.zeros(spec.agent_observation, 1), reward, first, number, number)
+    policy = plain_trees.policy_of(builder, spec)
+    learner = plain_trees.learner_of(builder, spec)
+    inputs = PolicyInput(
+        observation=specs.zeros(spec.agent_observation, 1),
+        reward=np.zeros(1, np.float32),
+        first=np.zeros(1, bool),
+        environment_index=np.zeros(1, np.int32),
+        environment_step=np.zeros(1, np.int32),
+    )
 
-    def act(state: Any, inputs: PolicyInput, keys: Any) -> Any:
-        params, carry = learner.policy_params(state), policy.initial_carry(1)
+    def act(state: Tree, inputs: PolicyInput, keys: Array) -> Tree:
+        params = learner.policy_params(state)
+        carry = policy.initial_carry(1)
         return policy.act(params, carry, inputs, jax_setup.keys_from(keys))
 
+    key = np.zeros(2, np.uint32)
     state = jax.eval_shape(lambda key: learner.init(jax_setup.keys_from(key)), key)
-    step = _text(lambda state, batch: steps.one_step(learner, state, batch), state, batch)
-    return hashlib.sha256((step + _text(act, state, inputs, keys)).encode()).hexdigest()[:16]
+    step_text = _text(lambda state, batch: steps.one_step(learner, state, batch), state, batch)
+    act_text = _text(act, state, inputs, key[None])
+    return hashlib.sha256((step_text + act_text).encode()).hexdigest()[:16]

@@ -147,6 +147,7 @@ class Trainer:
             self.lose_reproducibility(
                 f"Group {group} could not be restored: {unroll.problem}", "It starts new episodes. "
             )
-        if unroll.foreign and unroll.foreign not in self._host_differences:
-            self._host_differences.add(unroll.foreign)
-            self.lose_reproducibility(f"An actor's host has {unroll.foreign}")
+        difference = unroll.host_difference
+        if difference and difference not in self._host_differences:
+            self._host_differences.add(difference)
+            self.lose_reproducibility(f"An actor's host has {difference}")

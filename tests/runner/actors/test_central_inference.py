@@ -69,7 +69,7 @@ def test_groups_with_the_same_parameters_share_one_call():
         def load(self, params):
             return params
 
-        def __call__(self, params, carry, observations, numbers):
+        def __call__(self, params, carry, observations, numbers, reward):
             calls.append(numbers.tolist())
             return params * numbers
 
@@ -78,7 +78,7 @@ def test_groups_with_the_same_parameters_share_one_call():
     def group(slot):
         with batcher.unrolling(slot, 0, 2) as act:
             together.wait()
-            results[slot] = [act((), (), np.array([slot + step])).item() for step in range(50)]
+            results[slot] = [act((), (), np.array([slot + step]), [0]).item() for step in range(50)]
 
     threads = [threading.Thread(target=group, args=(slot,)) for slot in (0, 2)]
     for thread in threads:
@@ -99,7 +99,7 @@ class Showing:
         self.uploaded += [value for value in np.ravel(array).tolist() if value]
         return jax.device_put(array)
 
-    def __call__(self, params, carry, observations):
+    def __call__(self, params, carry, observations, counters, reward):
         assert all(isinstance(frame, jax.Array) for frame in observations)
         return np.concatenate(observations, axis=1)
 
@@ -114,7 +114,7 @@ def test_each_frame_is_uploaded_once_and_the_policy_sees_whole_stacks(slots):
     for slot, oldest in (call for call in calls if call[0] < slots):
         values = list(range(oldest, oldest + 4))
         with batcher.unrolling(slot, 0, ()) as act:
-            seen = act((), [np.full((1, 1), value, np.uint8) for value in values])
+            seen = act((), [np.full((1, 1), value, np.uint8) for value in values], [0], [0])
         assert seen.tolist() == [values]
         wanted.update(values)
     assert sorted(policy.uploaded) == sorted(wanted)
