@@ -1,7 +1,9 @@
 """An agent's checkpoints. They are a run's, with one more part for the episode under way."""
 
+import functools
 import itertools
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +17,7 @@ from acmelite.runner.experiment import Experiment
 from acmelite.runner.monitoring.meters import Progress
 from acmelite.runner.own_loop.episode import Position
 from acmelite.runner.own_loop.training import Training
-from acmelite.runner.storage import checkpoints, contents, identity, migrations, run_directory
+from acmelite.runner.storage import checkpoints, contents, differences, migrations, run_directory
 from acmelite.runner.storage.checkpoints import Checkpoint
 from acmelite.runner.training import building
 from acmelite.trees import Tree
@@ -74,8 +76,8 @@ def find(directory: Path) -> Checkpoint:
     return checkpoint
 
 
-def _refusal(directory: Path, differences: list[str]) -> ConfigError:
-    listing = "".join(f"  {line}\n" for line in differences)
+def _refusal(directory: Path, changes: list[str]) -> ConfigError:
+    listing = "".join(f"  {line}\n" for line in changes)
     return ConfigError(
         f"{directory} holds another agent than this one:\n{listing}Make the Agent with the "
         "builder, the spec and the num_steps of the one that was saved."
@@ -92,42 +94,36 @@ def _check_spec(directory: Path, checkpoint: Checkpoint, spec: specs.Environment
         raise _refusal(directory, [f"spec: was {specs.environment_from_data(stored)}, now {spec}"])
 
 
-def _check_builder(directory: Path, checkpoint: Checkpoint, experiment: Experiment) -> list[str]:
-    """Returns the differences with which a run would go on, such as a library's version."""
-    try:
-        return identity.changes(directory, checkpoint, experiment.config, allow_changes=False)
-    except ConfigError:
-        differences = identity.changes(directory, checkpoint, experiment.config, allow_changes=True)
-        raise _refusal(directory, differences) from None
+def _tolerable(directory: Path, compare: Callable[[bool], list[str]]) -> list[str]:
+    """The differences with which a run would resume, such as a library's version.
 
-
-def _check_programs(
-    directory: Path, checkpoint: Checkpoint, experiment: Experiment, training: Training
-) -> list[str]:
-    """Like `_check_builder`, for what only the built learner shows."""
-    then = checkpoint.manifest["config"]
-    now = building.with_learners_facts(experiment, training.trainer).config
+    `compare(allow_changes)` refuses any other in the words of a run's flags, which an agent lacks.
+    """
     try:
-        return identity.changes_on_learner(directory, then, now, allow_changes=False)
+        return compare(False)
     except ConfigError:
-        differences = identity.changes_on_learner(directory, then, now, allow_changes=True)
-        raise _refusal(directory, differences) from None
+        raise _refusal(directory, compare(True)) from None
 
 
 def restore(
     directory: Path, checkpoint: Checkpoint, experiment: Experiment, acting: Acting
 ) -> Restored:
     _check_spec(directory, checkpoint, experiment.spec)
-    differences = _check_builder(directory, checkpoint, experiment)
+    stored = checkpoint.manifest["config"]
+    compare = functools.partial(differences.at_resume, directory, stored, experiment.config)
+    changes = _tolerable(directory, compare)
+
     saved = migrations.run_part(checkpoint)
     progress = Progress(**saved["progress"])
     training = Training(experiment, acting, checkpoint.read("learner"), progress)
-    differences += _check_programs(directory, checkpoint, experiment, training)
+    config = building.with_learners_facts(experiment, training.trainer).config
+    compare = functools.partial(differences.on_learner, directory, stored, config)
+    changes += _tolerable(directory, compare)
     if not contents.restore(experiment, training.trainer, checkpoint, saved):
         raise _refusal(directory, ["its tables, its unrolls or its records have other sizes"])
-    if differences:
+    if changes:
         warnings.warn(
-            f"The agent may not go on to the same bits as before: {'; '.join(differences)}.",
+            f"The agent may not go on to the same bits as before: {'; '.join(changes)}.",
             stacklevel=3,
         )
     own_part = checkpoint.read(_PART)

@@ -17,7 +17,7 @@ from acmelite.runner.monitoring.meters import Progress
 from acmelite.runner.monitoring.reporter import Reporter
 from acmelite.runner.planning import placement
 from acmelite.runner.settings import RunSettings
-from acmelite.runner.storage import atomic, contents, identity, migrations, run_directory
+from acmelite.runner.storage import atomic, contents, differences, migrations, run_directory
 from acmelite.runner.training import building, fitting, sharding
 from acmelite.runner.training.pipeline import Pipeline
 from acmelite.runner.training.saving import Saver
@@ -113,6 +113,8 @@ def _make_trainer(
     inputs = builder.describe_inputs(experiment.spec)
     if inputs:
         events.notify(f"Inputs: {'; '.join(inputs)}.")
+    for sentence in builder.describe_schedules():
+        events.notify(sentence)
 
     learning = sharding.start_learning(experiment, building.batch_size(experiment), peers.followers)
     stack.callback(learning.close)
@@ -147,7 +149,7 @@ def _changes_since_checkpoint(experiment: Experiment, start: Start) -> list[str]
     if start.checkpoint is None:
         return list(start.changes)
     stored_config = start.checkpoint.manifest["config"]
-    on_learner = identity.changes_on_learner(
+    on_learner = differences.on_learner(
         start.run_dir, stored_config, experiment.config, experiment.settings.allow_changes
     )
     return start.changes + on_learner
