@@ -15,6 +15,7 @@ import numpy as np
 from acmelite import trees
 from acmelite.errors import ConfigError, RunError
 from acmelite.experience import Frames, ObservationActionReward, Trajectory, Transition
+from acmelite.trees import Tree
 
 __all__ = ["Episodes", "Sequences", "Transitions", "Unrolls", "WithLastActionAndReward"]
 
@@ -25,12 +26,12 @@ class Cut(NamedTuple):
 
 
 class Cuts(NamedTuple):
-    """Items in [E, n] observations, ordered by row and then by start."""
+    """Items in [E, n] observations, ordered by environment and then by start."""
 
-    rows: np.ndarray
+    environments: np.ndarray
     starts: np.ndarray
     lengths: np.ndarray
-    next_starts: np.ndarray  # [E] Where each row's first unfinished item starts.
+    next_starts: np.ndarray  # [E] Where each environment's first unfinished item starts.
 
 
 class Adder(abc.ABC):
@@ -41,8 +42,9 @@ class Adder(abc.ABC):
     """Whether each observation that `finish` gets is an `ObservationActionReward`."""
 
     def __init_subclass__(cls) -> None:
+        # A subclass with a rule of its own must not inherit a `cut_all` that follows another rule.
         if "cut" in vars(cls) and "cut_all" not in vars(cls):
-            cls.cut_all = Adder.cut_all  # type: ignore[method-assign]  # It follows the new rule.
+            cls.cut_all = Adder.cut_all  # type: ignore[method-assign]
 
     def __post_init__(self) -> None:
         if not 1 <= self.steps_per_item <= self.length:
@@ -66,19 +68,23 @@ class Adder(abc.ABC):
         """
 
     def cut_all(self, last: np.ndarray, starts: np.ndarray) -> Cuts:
-        """Every item that `cut` finds in [E, n] observations, from each row's start onwards."""
-        items, next_starts = [], []
-        for row, start in enumerate(starts.tolist()):
-            ends = last[row].tolist()
-            while len(ends) - start >= 2 and (cut := self.cut(ends[start:][: self.length + 1])):
+        """Every item that `cut` finds in [E, n] observations, from each environment's start on."""
+        items = []
+        next_starts = []
+        for environment, start in enumerate(starts.tolist()):
+            ends = last[environment].tolist()
+            while len(ends) - start >= 2:
+                cut = self.cut(ends[start : start + self.length + 1])
+                if cut is None:
+                    break
                 if cut.length:
-                    items.append((row, start, cut.length))
+                    items.append((environment, start, cut.length))
                 start += cut.advance
             next_starts.append(start)
-        rows, item_starts, lengths = np.array(items, np.int64).reshape(-1, 3).T
-        return Cuts(rows, item_starts, lengths, np.array(next_starts))
+        environments, item_starts, lengths = np.array(items, np.int64).reshape(-1, 3).T
+        return Cuts(environments, item_starts, lengths, np.array(next_starts))
 
-    def finish(self, batch: Trajectory) -> trees.Tree:
+    def finish(self, batch: Trajectory) -> Tree:
         """Turns padded items into what the learner gets."""
         return batch
 
@@ -88,18 +94,26 @@ class Adder(abc.ABC):
 
 
 def _steps_to_end(last: np.ndarray, beyond: int) -> np.ndarray:
-    """From each observation to its episode's last. It is over `beyond` if that has not come."""
+    """From each of [E, n] observations to the last one of its episode.
+
+    If that has not come, the result reaches past the n observations, and is `beyond` or more.
+    """
     times = np.arange(last.shape[1])
     ends = np.where(last, times, len(times) + beyond)
     return np.minimum.accumulate(ends[:, ::-1], axis=1)[:, ::-1] - times
 
 
-def _cuts_at(is_start: np.ndarray, to_end: np.ndarray, length: int) -> Cuts:
-    """Items of up to `length` transitions within an episode, wherever they start and are whole."""
-    times, lengths = np.arange(is_start.shape[1]), np.minimum(to_end, length)
-    is_whole = times + np.maximum(lengths, 1) < len(times)
-    rows, starts = (is_item := is_start & is_whole & (lengths > 0)).nonzero()
-    return Cuts(rows, starts, lengths[is_item], (is_start & ~is_whole).argmax(axis=1))
+def _cuts_at(is_start: np.ndarray, lengths: np.ndarray) -> Cuts:
+    """The items that start at some of [E, n] observations, have those lengths and are complete."""
+    observation_count = is_start.shape[1]
+    steps_left = np.arange(observation_count - 1, -1, -1)
+    is_complete = lengths <= steps_left
+    is_complete[:, -1] = False  # Even to see that it starts no item, `cut` needs two observations.
+    places = (is_start & is_complete & (lengths > 0)).ravel().nonzero()[0]
+    environments = places // observation_count
+    starts = places - environments * observation_count
+    next_starts = (is_start & ~is_complete).argmax(axis=1)
+    return Cuts(environments, starts, lengths.take(places), next_starts)
 
 
 @dataclasses.dataclass
@@ -113,9 +127,13 @@ class Unrolls(Adder):
 
     def cut_all(self, last: np.ndarray, starts: np.ndarray) -> Cuts:
         counts = np.maximum(last.shape[1] - 1 - starts, 0) // self.length
-        rows, nth = (np.arange(counts.max()) < counts[:, None]).nonzero()
-        lengths = np.full(len(rows), self.length)
-        return Cuts(rows, starts[rows] + nth * self.length, lengths, starts + counts * self.length)
+        environments, nth_item = (np.arange(counts.max()) < counts[:, None]).nonzero()
+        return Cuts(
+            environments=environments,
+            starts=starts[environments] + nth_item * self.length,
+            lengths=np.full(len(environments), self.length),
+            next_starts=starts + counts * self.length,
+        )
 
 
 @dataclasses.dataclass
@@ -136,13 +154,14 @@ class Sequences(Adder):
         return Cut(self.length, self.period) if len(last) > self.length else None
 
     def cut_all(self, last: np.ndarray, starts: np.ndarray) -> Cuts:
-        times, to_end = np.arange(last.shape[1]), _steps_to_end(last, self.length)
+        times = np.arange(last.shape[1])
+        to_end = _steps_to_end(last, self.length)
         episode_starts = np.maximum.accumulate(np.where(last, times + 1, 0), axis=1)
         age = times - np.maximum(episode_starts, starts[:, None])
         # A sequence follows another only if that one did not reach the episode's end.
         follows = (age > 0) & (age % self.period == 0) & (to_end + self.period > self.length)
         is_start = (age == 0) | follows | (last & (times >= starts[:, None]))
-        return _cuts_at(is_start, to_end, self.length)
+        return _cuts_at(is_start, np.minimum(to_end, self.length))
 
 
 @dataclasses.dataclass
@@ -164,7 +183,7 @@ class Episodes(Adder):
 
     def cut_all(self, last: np.ndarray, starts: np.ndarray) -> Cuts:
         cuts = Sequences(self.length, self.length).cut_all(last, starts)
-        if not last[cuts.rows, cuts.starts + cuts.lengths].all():
+        if not last[cuts.environments, cuts.starts + cuts.lengths].all():
             raise self._outgrown()
         return cuts
 
@@ -195,24 +214,39 @@ class Transitions(Adder):
 
     def cut_all(self, last: np.ndarray, starts: np.ndarray) -> Cuts:
         is_start = np.arange(last.shape[1]) >= starts[:, None]
-        return _cuts_at(is_start, _steps_to_end(last, self.length), self.length)
+        if self.length == 1:
+            return _cuts_at(is_start, np.where(last, 0, 1))
+        return _cuts_at(is_start, np.minimum(_steps_to_end(last, self.length), self.length))
+
+    def n_step_return(
+        self, rewards: np.ndarray, discounts: np.ndarray, mask: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A transition's reward and discount, from those of its [length, B] steps.
+
+        Where `mask` is false, a step is padding, and its reward must be zero.
+        """
+        if self.max_abs_reward:
+            rewards = rewards.clip(-self.max_abs_reward, self.max_abs_reward)
+        discounts = self.discount * discounts
+        if mask is not None:
+            discounts = np.where(mask, discounts, 1)
+        later_rewards = 0.0
+        discount = discounts[0]
+        for step in range(1, self.length):
+            later_rewards = later_rewards + discount * rewards[step]
+            discount = discount * discounts[step]
+        return np.asarray(rewards[0] + later_rewards, np.float32), np.asarray(discount, np.float32)
 
     def finish(self, batch: Trajectory) -> Transition:
-        limit = self.max_abs_reward
-        rewards = batch.reward.clip(-limit, limit) if limit else batch.reward
-        discounts = np.where(batch.mask, self.discount * batch.discount, 1)
-        later_rewards, discount = 0, discounts[:, 0]
-        for step in range(1, self.length):
-            later_rewards = later_rewards + discount * rewards[:, step]
-            discount = discount * discounts[:, step]
-        action, extras = trees.map_leaves(lambda x: x[:, 0], (batch.action, batch.extras))
+        reward, discount = self.n_step_return(batch.reward.T, batch.discount.T, batch.mask.T)
+        lengths = batch.mask.sum(axis=1)
         return Transition(
-            observation=_first_observations(batch.observation),
-            action=action,
-            extras=extras,
-            reward=np.asarray(rewards[:, 0] + later_rewards, np.float32),
-            discount=np.asarray(discount, np.float32),
-            next_observation=_observations_at(batch.observation, batch.mask.sum(axis=1)),
+            observation=_observations_at(batch.observation, np.zeros_like(lengths)),
+            action=trees.map_leaves(lambda leaf: leaf[:, 0], batch.action),
+            extras=trees.map_leaves(lambda leaf: leaf[:, 0], batch.extras),
+            reward=reward,
+            discount=discount,
+            next_observation=_observations_at(batch.observation, lengths),
         )
 
 
@@ -248,7 +282,7 @@ class WithLastActionAndReward(Adder):
     def cut_all(self, last: np.ndarray, starts: np.ndarray) -> Cuts:
         return self.inner.cut_all(last, starts)
 
-    def finish(self, batch: Trajectory) -> trees.Tree:
+    def finish(self, batch: Trajectory) -> Tree:
         return self.inner.finish(batch)
 
     def only_picks_observations(self) -> bool:
@@ -256,21 +290,13 @@ class WithLastActionAndReward(Adder):
         return not is_own_finish and self.inner.only_picks_observations()
 
 
-def _first_observations(observation: trees.Tree) -> trees.Tree:
+def _observations_at(observation: Tree, times: np.ndarray) -> Tree:
+    """From B sequences of observations, the one of each at its time."""
     if isinstance(observation, ObservationActionReward):
-        return ObservationActionReward(*map(_first_observations, observation))
+        return ObservationActionReward._make(_observations_at(part, times) for part in observation)
+    items = np.arange(len(times))
     if not isinstance(observation, Frames):
-        return trees.map_leaves(lambda x: x[:, 0], observation)
-    frames, episode_step = observation
-    return Frames(frames[:, : frames.shape[1] - episode_step.shape[1] + 1], episode_step[:, 0])
-
-
-def _observations_at(observation: trees.Tree, times: np.ndarray) -> trees.Tree:
-    if isinstance(observation, ObservationActionReward):
-        return ObservationActionReward(*(_observations_at(part, times) for part in observation))
-    rows = np.arange(len(times))
-    if not isinstance(observation, Frames):
-        return trees.map_leaves(lambda x: x[rows, times], observation)
+        return trees.map_leaves(lambda leaf: leaf[items, times], observation)
     frames, episode_step = observation
     stack = np.arange(frames.shape[1] - episode_step.shape[1] + 1)
-    return Frames(frames[rows[:, None], times[:, None] + stack], episode_step[rows, times])
+    return Frames(frames[items[:, None], times[:, None] + stack], episode_step[items, times])

@@ -1,10 +1,11 @@
 """The thread that writes a store's pages and assembles batches from them."""
 
 import collections
-import concurrent.futures
 from collections.abc import Callable
-from typing import Any, TypeVar
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import ParamSpec, TypeVar
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 _MOST_WRITES_WAITING = 32
@@ -18,35 +19,36 @@ class Assembler:
     """
 
     def __init__(self, threaded: bool) -> None:
-        self._thread = concurrent.futures.ThreadPoolExecutor(1, "assembler") if threaded else None
-        self._writes: collections.deque[concurrent.futures.Future[None]] = collections.deque()
+        self._thread = ThreadPoolExecutor(1, "assembler") if threaded else None
+        self._writes: collections.deque[Future[None]] = collections.deque()
         self._failure: BaseException | None = None
 
     def close(self) -> None:
         if self._thread:
             self._thread.shutdown(wait=False, cancel_futures=True)
 
-    def _attempt(self, task: Callable[..., T], *arguments: Any) -> T:
+    def _attempt(self, task: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         if self._failure:  # After a write has failed, no batch can be trusted.
             raise self._failure
         try:
-            return task(*arguments)
+            return task(*args, **kwargs)
         except Exception as error:
             self._failure = error
             raise
 
-    def submit(self, task: Callable[..., T], *arguments: Any) -> "concurrent.futures.Future[T]":
+    def submit(self, task: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         if self._thread:
-            return self._thread.submit(self._attempt, task, *arguments)
-        future: concurrent.futures.Future[T] = concurrent.futures.Future()
-        future.set_result(task(*arguments))
+            return self._thread.submit(lambda: self._attempt(task, *args, **kwargs))
+        future: Future[T] = Future()
+        future.set_result(task(*args, **kwargs))
         return future
 
-    def write(self, task: Callable[..., None], *arguments: Any) -> None:
+    def write(self, task: Callable[P, None], *args: P.args, **kwargs: P.kwargs) -> None:
         """Submits a task whose result nobody needs. Waits if too many of them are waiting."""
         if not self._thread:
-            return task(*arguments)
-        self._writes.append(self.submit(task, *arguments))
+            task(*args, **kwargs)
+            return
+        self._writes.append(self.submit(task, *args, **kwargs))
         if len(self._writes) > _MOST_WRITES_WAITING:
             self._writes.popleft().result()
 

@@ -12,10 +12,12 @@ import zstandard
 from acmelite import trees
 from acmelite.experience import Array
 from acmelite.replay import columns
+from acmelite.replay.pages import by_address
 from acmelite.trees import Tree
 
 _LEAST_BYTES_PER_THREAD = 2 * 2**20  # For less, waking a thread costs more than it saves.
 _SCRATCH_BYTES = 2**20  # Pages are decompressed in pieces that stay in a core's cache.
+_SMALL_READ_BYTES = 2**16  # XLA copies this much in less time than it takes to align it for XLA.
 
 
 class Compressed(NamedTuple):
@@ -39,9 +41,11 @@ Pages = list[np.ndarray] | Compressed
 
 
 def compress(leaves: list[np.ndarray]) -> Compressed:
-    as_bytes = [np.ascontiguousarray(x).reshape(len(x), -1).view(np.uint8) for x in leaves]
+    """Compresses each page of the [pages, page_steps, ...] leaves by itself."""
+    as_bytes = [np.ascontiguousarray(leaf).reshape(len(leaf), -1).view(np.uint8) for leaf in leaves]
     compressor = zstandard.ZstdCompressor(level=1)
-    return Compressed.joining(list(map(compressor.compress, columns.joined(as_bytes, axis=1))))
+    pages = columns.joined(as_bytes, axis=1)
+    return Compressed.joining([compressor.compress(page) for page in pages])
 
 
 class FrameStorage(abc.ABC):
@@ -52,14 +56,15 @@ class FrameStorage(abc.ABC):
     def __init__(self, observation: Tree, page_steps: int) -> None:
         self._leaves = [np.zeros(leaf.shape, leaf.dtype) for leaf in trees.leaves(observation)]
         self._page_steps = page_steps
-        self._page_bytes = page_steps * trees.nbytes(observation)
+        self._step_bytes = trees.nbytes(observation)
+        self._page_bytes = page_steps * self._step_bytes
 
     @abc.abstractmethod
     def write(self, pages: np.ndarray, content: Pages) -> None: ...
 
     @abc.abstractmethod
     def read(self, addresses: Sequence[np.ndarray]) -> list[list[Array]]:
-        """The leaves of the observations at each array of addresses. A row is an item."""
+        """The leaves of the observations at each array of addresses, whose first axis is items."""
 
     @abc.abstractmethod
     def export(self, pages: np.ndarray) -> Compressed: ...
@@ -71,7 +76,7 @@ class FrameStorage(abc.ABC):
         """Ends the threads, if there are any."""
 
     def zero_page(self) -> list[np.ndarray]:
-        return [np.zeros((1, self._page_steps, *x.shape), x.dtype) for x in self._leaves]
+        return [np.zeros((1, self._page_steps, *like.shape), like.dtype) for like in self._leaves]
 
     def _decompressed(
         self, data: bytes | np.ndarray, target: np.ndarray, decompressor: zstandard.ZstdDecompressor
@@ -80,15 +85,17 @@ class FrameStorage(abc.ABC):
         reader = decompressor.stream_reader(memoryview(data), read_across_frames=True)
         if reader.readinto(target.data) != target.nbytes:
             raise ValueError("Compressed observations do not have the size of their pages.")
-        leaves, offset = [], 0
+        leaves = []
+        offset = 0
         for like in self._leaves:
-            shape = len(target), self._page_steps, *like.shape
-            strides = self._page_bytes, like.nbytes, *like.strides
+            shape = (len(target), self._page_steps, *like.shape)
+            strides = (self._page_bytes, like.nbytes, *like.strides)
             leaves.append(np.ndarray(shape, like.dtype, target, offset, strides))
             offset += self._page_steps * like.nbytes
         return leaves
 
     def raw(self, content: Pages) -> list[np.ndarray]:
+        """The leaves of these pages, decompressed if need be."""
         if not isinstance(content, Compressed):
             return content
         target = np.empty((len(content.ends), self._page_bytes), np.uint8)
@@ -101,10 +108,10 @@ class _HostFrames(FrameStorage):
     def __init__(self, observation: Tree, page_steps: int, threads: int) -> None:
         super().__init__(observation, page_steps)
         self._threads = threads
-        self._helpers = concurrent.futures.ThreadPoolExecutor(max(threads - 1, 1))
+        self._pool = concurrent.futures.ThreadPoolExecutor(max(threads - 1, 1))
 
     def close(self) -> None:
-        self._helpers.shutdown(wait=False)
+        self._pool.shutdown(wait=False)
 
     @abc.abstractmethod
     def _gather(self, addresses: Sequence[np.ndarray], targets: list[list[np.ndarray]]) -> None:
@@ -113,29 +120,33 @@ class _HostFrames(FrameStorage):
     def _in_parts(self, work: Callable[[int, int], None], count: int, total_bytes: int) -> None:
         """Calls `work(start, stop)` on ranges that cover `count`."""
         parts = max(min(self._threads, total_bytes // _LEAST_BYTES_PER_THREAD), 1)
-        own, *others = itertools.pairwise(count * part // parts for part in range(parts + 1))
-        futures = [self._helpers.submit(work, *bounds) for bounds in others]
-        work(*own)
+        bounds = [count * part // parts for part in range(parts + 1)]
+        others = itertools.pairwise(bounds[1:])
+        futures = [self._pool.submit(work, start, stop) for start, stop in others]
+        work(bounds[0], bounds[1])
         for future in futures:
             future.result()
 
+    def _empty_leaves(self, shape: tuple[int, ...]) -> list[np.ndarray]:
+        return [columns.aligned_empty(shape + like.shape, like.dtype) for like in self._leaves]
+
     def read(self, addresses: Sequence[np.ndarray]) -> list[list[Array]]:
-        targets = [
-            [columns.aligned_empty((*each.shape, *x.shape), x.dtype) for x in self._leaves]
-            for each in addresses
-        ]
+        targets = [self._empty_leaves(each.shape) for each in addresses]
         self._gather(addresses, targets)
         return targets
 
 
 def _copy_steps(
-    pages: list[np.ndarray], addresses: np.ndarray, targets: list[np.ndarray], rows: slice
+    steps: list[np.ndarray],
+    addresses: Sequence[np.ndarray],
+    targets: list[list[np.ndarray]],
+    items: slice,
 ) -> None:
-    """Those rows of each target get the steps at those rows of `addresses`."""
-    for leaf, target in zip(pages, targets, strict=True):
-        steps = leaf.reshape(len(leaf) * leaf.shape[1], *leaf.shape[2:])
-        # In its default mode, `take` would copy through a buffer.
-        steps.take(addresses[rows], axis=0, out=target[rows], mode="clip")
+    """For each array of addresses, copies the steps of those items into its target leaves."""
+    for own_addresses, own_targets in zip(addresses, targets, strict=True):
+        for leaf, target in zip(steps, own_targets, strict=True):
+            # In its default mode, `take` would copy through a buffer.
+            leaf.take(own_addresses[items], axis=0, out=target[items], mode="clip")
 
 
 class RawFrames(_HostFrames):
@@ -151,22 +162,29 @@ class RawFrames(_HostFrames):
         self._reserve(pages)
 
     def _reserve(self, pages: int) -> None:
+        self._steps: list[np.ndarray] = []  # Views of the arrays, which must not keep old ones.
         for index, old in enumerate(self._arrays):
             self._arrays[index] = np.empty((pages, *old.shape[1:]), old.dtype)
             self._arrays[index][: len(old)] = old
+            self._steps.append(by_address(self._arrays[index]))
 
     def write(self, pages: np.ndarray, content: Pages) -> None:
-        if (highest := int(pages.max())) >= len(self._arrays[0]):
+        highest = int(columns.largest(pages))
+        if highest >= len(self._arrays[0]):
             self._reserve(highest + highest // 4 + 1)
         for array, leaf in zip(self._arrays, self.raw(content), strict=True):
             array[pages] = leaf
 
+    def read(self, addresses: Sequence[np.ndarray]) -> list[list[Array]]:
+        if addresses[0].size * self._step_bytes > _SMALL_READ_BYTES:
+            return super().read(addresses)
+        return [[leaf.take(each, axis=0) for leaf in self._steps] for each in addresses]
+
     def _gather(self, addresses: Sequence[np.ndarray], targets: list[list[np.ndarray]]) -> None:
         def copy(start: int, stop: int) -> None:
-            for own, leaves in zip(addresses, targets, strict=True):
-                _copy_steps(self._arrays, own, leaves, slice(start, stop))
+            _copy_steps(self._steps, addresses, targets, slice(start, stop))
 
-        total_bytes = sum(each.size for each in addresses) * self._page_bytes // self._page_steps
+        total_bytes = sum(each.size for each in addresses) * self._step_bytes
         self._in_parts(copy, len(addresses[0]), total_bytes)
 
     def export(self, pages: np.ndarray) -> Compressed:
@@ -174,15 +192,17 @@ class RawFrames(_HostFrames):
 
 
 class _Pieces(NamedTuple):
-    """A batch in pieces of `rows` items, whose pages are decompressed together."""
+    """A batch in pieces of `item_count` items. The pages of a piece are decompressed together."""
 
-    rows: int
+    item_count: int
     pages: np.ndarray  # Compressed, piece after piece.
     bounds: np.ndarray  # Of the pieces within `pages`.
     addresses: list[np.ndarray]  # Each within the pages of its own piece.
 
 
 class CompressedFrames(_HostFrames):
+    """Keeps each page as one object of bytes."""
+
     name = "compressed"
 
     def __init__(self, observation: Tree, page_steps: int, threads: int = 1) -> None:
@@ -190,7 +210,8 @@ class CompressedFrames(_HostFrames):
         self._pages = np.array(compress(self.zero_page()).split(), object)
 
     def write(self, pages: np.ndarray, content: Pages) -> None:
-        if (highest := int(pages.max())) >= len(self._pages):
+        highest = int(columns.largest(pages))
+        if highest >= len(self._pages):
             self._pages = columns.grown(self._pages, 2 * highest, None)
         compressed = content if isinstance(content, Compressed) else compress(content)
         self._pages[pages] = np.array(compressed.split(), object)
@@ -199,19 +220,24 @@ class CompressedFrames(_HostFrames):
         self._pages[pages] = None
 
     def _pieces(self, addresses: Sequence[np.ndarray]) -> _Pieces:
-        flat = np.concatenate([each.reshape(len(each), -1) for each in addresses], axis=1)
-        page_of, step_of = np.divmod(flat, self._page_steps)
-        pages_per_row = 1 + np.count_nonzero(np.diff(page_of)) / len(flat)
-        rows = max(int(_SCRATCH_BYTES / self._page_bytes / pages_per_row), 1)
-        piece_of = np.arange(len(flat))[:, None] // rows
-        # Within a piece, each page is decompressed once.
-        wanted, place = np.unique(piece_of * len(self._pages) + page_of, return_inverse=True)
-        bounds = wanted.searchsorted(np.arange(piece_of[-1, 0] + 2) * len(self._pages))
-        local = (place.reshape(flat.shape) - bounds[piece_of]) * self._page_steps + step_of
+        by_item = np.concatenate([each.reshape(len(each), -1) for each in addresses], axis=1)
+        page_of, step_of = np.divmod(by_item, self._page_steps)
+        pages_per_item = 1 + np.count_nonzero(np.diff(page_of)) / len(by_item)
+        items_per_piece = max(int(_SCRATCH_BYTES / self._page_bytes / pages_per_item), 1)
+        piece_of = np.arange(len(by_item))[:, None] // items_per_piece
+        piece_count = piece_of[-1, 0] + 1
+
+        # One number stands for a piece and a page, so that a piece decompresses each page once.
+        page_count = len(self._pages)
+        pairs, pair_of = np.unique(piece_of * page_count + page_of, return_inverse=True)
+        bounds = pairs.searchsorted(np.arange(piece_count + 1) * page_count)
+
+        page_in_piece = pair_of.reshape(by_item.shape) - bounds[piece_of]
+        in_piece = page_in_piece * self._page_steps + step_of
         ends = np.cumsum([each[0].size for each in addresses])
-        parts = zip(np.split(local, ends[:-1], axis=1), addresses, strict=True)
-        shaped = [part.reshape(each.shape) for part, each in parts]
-        return _Pieces(rows, self._pages[wanted % len(self._pages)], bounds, shaped)
+        parts = np.split(in_piece, ends[:-1], axis=1)
+        shaped = [part.reshape(each.shape) for part, each in zip(parts, addresses, strict=True)]
+        return _Pieces(items_per_piece, self._pages[pairs % page_count], bounds, shaped)
 
     def _gather(self, addresses: Sequence[np.ndarray], targets: list[list[np.ndarray]]) -> None:
         pieces = self._pieces(addresses)
@@ -222,9 +248,9 @@ class CompressedFrames(_HostFrames):
             for piece in range(start, stop):
                 pages = pieces.pages[pieces.bounds[piece] : pieces.bounds[piece + 1]]
                 leaves = self._decompressed(b"".join(pages), scratch[: len(pages)], decompressor)
-                rows = slice(piece * pieces.rows, (piece + 1) * pieces.rows)
-                for own, own_targets in zip(pieces.addresses, targets, strict=True):
-                    _copy_steps(leaves, own, own_targets, rows)
+                steps = [by_address(leaf) for leaf in leaves]
+                items = slice(piece * pieces.item_count, (piece + 1) * pieces.item_count)
+                _copy_steps(steps, pieces.addresses, targets, items)
 
         self._in_parts(copy, len(pieces.bounds) - 1, len(pieces.pages) * self._page_bytes)
 

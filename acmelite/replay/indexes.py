@@ -6,28 +6,22 @@ Every method takes or gives an array of slots, so none does Python work per item
 import abc
 import sys
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
 from acmelite.replay import columns
-from acmelite.replay.slot_trees import MinTree, SumTree
+from acmelite.replay.slot_trees import MinTree, Picks, SumTree
 
 UsesLeft = Callable[[np.ndarray], np.ndarray]
 """How many more times each of these slots may be drawn."""
 
 _LARGEST_WEIGHT = 1e290  # Leaves room to sum any number of them.
-_GONE = -1
-
-
-class Picks(NamedTuple):
-    slots: np.ndarray
-    probabilities: np.ndarray
+_GAP = -1
 
 
 class Index(abc.ABC):
     uses_priorities = False
-    reorders_on_update = False
+    reorders_on_update = False  # Whether the order of updates breaks ties between priorities.
     largest_priority = sys.float_info.max
 
     @abc.abstractmethod
@@ -36,12 +30,15 @@ class Index(abc.ABC):
     @abc.abstractmethod
     def remove(self, slots: np.ndarray) -> None: ...
 
+    def vacate(self, slots: np.ndarray) -> None:  # noqa: B027
+        """Like `remove`, for slots that are added again at once. A tree just overwrites those."""
+
     def update(self, slots: np.ndarray, priorities: np.ndarray) -> None:  # noqa: B027
         """Most indexes ignore priorities. Where a slot occurs twice, the later one holds."""
 
     @abc.abstractmethod
     def draw(self, count: int, rng: np.random.Generator) -> Picks:
-        """With replacement."""
+        """Draws with replacement."""
 
     @abc.abstractmethod
     def draw_limited(self, count: int, uses_left: UsesLeft, rng: np.random.Generator) -> Picks:
@@ -49,17 +46,20 @@ class Index(abc.ABC):
 
 
 class Random(Index):
+    """An index whose picks are left to chance."""
+
     def draw_limited(self, count: int, uses_left: UsesLeft, rng: np.random.Generator) -> Picks:
         # To reject the draws of a slot that is used up is to draw from the slots that remain.
         slots, probabilities = self.draw(count, rng)
         left_before = uses_left(slots) - columns.earlier_occurrences(slots)
-        weight_removed = probabilities * (left_before == 1)
+        weight_removed = np.where(left_before == 1, probabilities, 0.0)
         weight_remaining = 1 - (weight_removed.cumsum() - weight_removed)
         probabilities = probabilities / np.maximum(weight_remaining, probabilities)
-        return Picks(slots[left_before > 0], probabilities[left_before > 0])
+        is_accepted = left_before > 0
+        return Picks(slots[is_accepted], probabilities[is_accepted])
 
 
-class Even(Random):
+class Uniform(Random):
     def __init__(self, slots: int) -> None:
         self._present = SumTree(slots)
 
@@ -70,10 +70,12 @@ class Even(Random):
         self._present.set(slots, 0.0)
 
     def draw(self, count: int, rng: np.random.Generator) -> Picks:
-        return Picks(*self._present.draw(rng.random(count)))
+        return self._present.draw(rng.random(count))
 
 
-class Weighted(Even):
+class Weighted(Uniform):
+    """Draws by priority, and uniformly while every priority is zero."""
+
     uses_priorities = True
 
     def __init__(self, slots: int, exponent: float) -> None:
@@ -87,21 +89,25 @@ class Weighted(Even):
         self.update(slots, priorities)
 
     def update(self, slots: np.ndarray, priorities: np.ndarray) -> None:
-        # Unlike `power`, `float_power` rounds alike on every processor.
-        weights = np.float_power(priorities, self._exponent) if self._exponent else priorities > 0
-        self._weights.set(slots, weights)
+        if self._exponent == 0:
+            self._weights.set(slots, priorities > 0)
+        else:
+            # Unlike `power`, `float_power` rounds alike on every processor.
+            self._weights.set(slots, np.float_power(priorities, self._exponent))
 
     def remove(self, slots: np.ndarray) -> None:
         super().remove(slots)
         self._weights.set(slots, 0.0)
 
     def draw(self, count: int, rng: np.random.Generator) -> Picks:
-        if not self._weights.total():
+        if self._weights.total() == 0:
             return super().draw(count, rng)
-        return Picks(*self._weights.draw(rng.random(count)))
+        return self._weights.draw(rng.random(count))
 
 
 class Ordered(Index):
+    """An index that picks its slots in a fixed order."""
+
     @abc.abstractmethod
     def first(self, count: int) -> np.ndarray:
         """Up to `count` slots, in the order in which they are picked."""
@@ -111,53 +117,81 @@ class Ordered(Index):
 
     def draw_limited(self, count: int, uses_left: UsesLeft, rng: np.random.Generator) -> Picks:
         slots = self.first(count)
-        owners = uses_left(slots).cumsum().searchsorted(np.arange(count), side="right")
-        return Picks(slots[owners], np.ones(count))
+        # Each slot is picked until it is used up, and then the next one.
+        used_up_after = uses_left(slots).cumsum()
+        nth_slot = used_up_after.searchsorted(np.arange(count), side="right")
+        return Picks(slots[nth_slot], np.ones(count))
 
 
 class Arrival(Ordered):
-    """A line of slots in the order of insertion. Gaps are closed when its array is full."""
+    """A queue of slots in the order of insertion. A slot that is removed leaves a gap in it."""
 
-    def __init__(self, newest: bool) -> None:
-        self.newest = newest
-        self._line = np.zeros(0, np.int32)
-        self._places = np.zeros(0, np.int32)  # Of each slot in the line.
-        self._head = self._tail = 0
+    def __init__(self, newest_first: bool) -> None:
+        self.newest_first = newest_first
+        self._queue = np.zeros(0, np.int32)
+        self._places = np.zeros(0, np.int32)  # Of each slot in the queue.
+        self._head = 0
+        self._tail = 0
+        self._gap_count = 0  # Between the head and the tail.
 
     def _close_gaps(self, room: int) -> None:
-        line = self._line[self._head : self._tail]
-        line = line[line != _GONE]
-        self._line = columns.grown(line, 2 * (len(line) + room))
-        self._places[line] = np.arange(len(line))
-        self._head, self._tail = 0, len(line)
+        slots = self._queue[self._head : self._tail]
+        slots = slots[slots != _GAP]
+        self._queue = columns.grown(slots, 2 * (len(slots) + room))
+        self._places[slots] = np.arange(len(slots))
+        self._head = 0
+        self._tail = len(slots)
+        self._gap_count = 0
 
     def add(self, slots: np.ndarray, priorities: np.ndarray) -> None:
-        if self._tail + len(slots) > len(self._line):
-            self._close_gaps(len(slots))
-        places = np.arange(self._tail, self._tail + len(slots))
+        if self._tail + len(slots) > len(self._queue):
+            self._close_gaps(room=len(slots))
+        new_tail = self._tail + len(slots)
+        places = np.arange(self._tail, new_tail, dtype=np.int32)
         try:
             self._places[slots] = places
         except IndexError:
             self._places = columns.grown(self._places, 2 * int(slots.max()) + 1)
             self._places[slots] = places
-        self._line[self._tail : self._tail + len(slots)] = slots
-        self._tail += len(slots)
+        self._queue[self._tail : new_tail] = slots
+        self._tail = new_tail
 
     def remove(self, slots: np.ndarray) -> None:
-        self._line.put(self._places.take(slots), _GONE)
+        self._queue[self._places.take(slots)] = _GAP
+        self._gap_count += len(slots)
+
+    def vacate(self, slots: np.ndarray) -> None:
+        self.remove(slots)
 
     def first(self, count: int) -> np.ndarray:
-        line = self._line[self._head : self._tail]
-        line = line[::-1] if self.newest else line
+        queue = self._queue[self._head : self._tail]
+        if self.newest_first:
+            queue = queue[::-1]
+        if not self._gap_count:
+            return queue[:count].astype(np.int64)
         reach = 2 * count
-        while len(found := (line[:reach] != _GONE).nonzero()[0]) < count and reach < len(line):
+        found = (queue[:reach] != _GAP).nonzero()[0]
+        while len(found) < count and reach < len(queue):
             reach *= 2
-        # The gaps at the front need not be searched again.
-        if self.newest:
-            self._tail -= int(found[0])
+            found = (queue[:reach] != _GAP).nonzero()[0]
+        self._drop_leading_gaps(int(found[0]))
+        return queue[found[:count]].astype(np.int64)
+
+    def _drop_leading_gaps(self, count: int) -> None:
+        self._gap_count -= count
+        if self.newest_first:
+            self._tail -= count
         else:
-            self._head += int(found[0])
-        return line[found[:count]].astype(np.int64)
+            self._head += count
+
+    def pop_oldest(self, count: int) -> np.ndarray:
+        """Removes that many slots of a queue that picks its oldest first, and returns them."""
+        slots = self.first(count)
+        if self._gap_count:
+            self.remove(slots)
+        else:
+            self._head += len(slots)
+        return slots
 
 
 class Heap(Ordered):
@@ -166,8 +200,9 @@ class Heap(Ordered):
     uses_priorities = True
     reorders_on_update = True
 
-    def __init__(self, slots: int, sign: int) -> None:
-        self._sign, self._clock = sign, 0
+    def __init__(self, slots: int, largest_first: bool) -> None:
+        self._sign = -1 if largest_first else 1
+        self._clock = 0
         self._keys = MinTree(slots)
 
     def add(self, slots: np.ndarray, priorities: np.ndarray) -> None:

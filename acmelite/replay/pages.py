@@ -10,10 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from acmelite import trees
+from acmelite.adders import Cuts
 from acmelite.trees import Tree
 
 _SLACK = 1 / 8  # Pages are swept when those in use have grown by this share since the last sweep.
-_LEAST_SLACK = 64
+_LEAST_SLACK_PAGES = 64
 
 
 class Items(NamedTuple):
@@ -26,6 +27,8 @@ class Items(NamedTuple):
 
 
 class Layout(NamedTuple):
+    """The arithmetic of pages. Its arrays have the items last, as NumPy is slow on short rows."""
+
     page_steps: int
     history: int  # Frames before an observation that its stack needs.
 
@@ -34,30 +37,30 @@ class Layout(NamedTuple):
         return (self.history + length + self.page_steps - 1) // self.page_steps + 1
 
     def locate(
-        self,
-        pages: np.ndarray,
-        rows: np.ndarray,
-        starts: np.ndarray,
-        lengths: np.ndarray,
-        span: int,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The `pages` and `offset` of items that start at steps within rows of [E, n] pages."""
-        first, offset = np.divmod(starts - self.history, self.page_steps)
-        last = (starts + lengths) // self.page_steps
-        wanted = first + np.arange(span)[:, None]
-        found = pages.take(wanted + rows * pages.shape[1], mode="clip") * (wanted <= last)
-        return found.T, offset.astype(np.int32)
+        self, pages: np.ndarray, cuts: Cuts, first_step: int, span: int, carry: list[np.ndarray]
+    ) -> Items:
+        """The items of `cuts`, whose starts count from `first_step` of the [E, n] pages."""
+        earliest_steps = cuts.starts + (first_step - self.history)
+        first_pages = earliest_steps // self.page_steps
+        offsets = earliest_steps - first_pages * self.page_steps
+        nth_page = np.arange(span)[:, None]
+        environment_starts = cuts.environments * pages.shape[1]
+        found = pages.take(environment_starts + first_pages + nth_page, mode="clip")
+        is_past_the_end = nth_page * self.page_steps - self.history > offsets + cuts.lengths
+        np.putmask(found, is_past_the_end, 0)
+        return Items(found.T, offsets.astype(np.int32), cuts.lengths.astype(np.int32), carry)
 
     def addresses(self, items: Items, length: int) -> np.ndarray:
-        """[N, history + length + 1]: where each item's steps are, and then zeros."""
-        count, span = items.pages.shape
+        """[history + length + 1, N]: where each item's steps are, and then zeros."""
         steps = np.arange(self.history + length + 1)[:, None]
-        places = items.offset + steps
+        places = items.offset.astype(np.intp) + steps  # From the start of the item's first page.
         nth_page = places // self.page_steps
-        pages = items.pages.take(nth_page + np.arange(0, count * span, span))
+        item_starts = np.arange(0, items.pages.size, items.pages.shape[1])
+        pages = items.pages.take(item_starts + nth_page)
         addresses = (pages - nth_page) * self.page_steps + places
-        addresses *= steps <= items.length + self.history
-        return addresses.T
+        if length > 1:  # No item is shorter than one transition.
+            np.putmask(addresses, steps - self.history > items.length, 0)
+        return addresses
 
 
 def paginated(steps: Tree, page_steps: int) -> list[np.ndarray]:
@@ -65,18 +68,27 @@ def paginated(steps: Tree, page_steps: int) -> list[np.ndarray]:
 
     Zeros go in front if T is not a whole number of pages, so the steps always end with a page.
     """
-    leaves = []
-    for leaf in trees.leaves(steps):
-        size, length, *shape = leaf.shape
-        if padding := -length % page_steps:
-            leaf = np.concatenate([np.zeros((size, padding, *shape), leaf.dtype), leaf], axis=1)
-        leaves.append(leaf.reshape(size * (length + padding) // page_steps, page_steps, *shape))
-    return leaves
+    return [_in_pages(leaf, page_steps) for leaf in trees.leaves(steps)]
+
+
+def _in_pages(leaf: np.ndarray, page_steps: int) -> np.ndarray:
+    if leaf.shape[1] == page_steps:
+        return leaf
+    environments, length, *step_shape = leaf.shape
+    padding = np.zeros((environments, -length % page_steps, *step_shape), leaf.dtype)
+    leaf = np.concatenate([padding, leaf], axis=1)
+    return leaf.reshape(environments * leaf.shape[1] // page_steps, page_steps, *step_shape)
+
+
+def by_address(pages: np.ndarray) -> np.ndarray:
+    """From [pages, page_steps, ...] to [addresses, ...]."""
+    page_count, page_steps, *step_shape = pages.shape
+    return pages.reshape(page_count * page_steps, *step_shape)
 
 
 def most_in_use(needed: int) -> int:
     """How many pages are in use before a sweep, if that many are needed."""
-    return int(needed * (1 + _SLACK)) + _LEAST_SLACK
+    return int(needed * (1 + _SLACK)) + _LEAST_SLACK_PAGES
 
 
 class PageNumbers:
@@ -92,7 +104,10 @@ class PageNumbers:
 
     def allocate(self, count: int) -> np.ndarray:
         """The lowest free pages, so that the memory that has been touched stays small."""
-        reused, self._free = self._free[:count], self._free[count:]
+        reused = self._free[:count]
+        self._free = self._free[count:]
+        if len(reused) == count:
+            return reused
         new = np.arange(self.count, self.count + count - len(reused), dtype=np.int32)
         self.count += len(new)
         return np.concatenate([reused, new])
@@ -105,7 +120,7 @@ class PageNumbers:
         is_named = np.zeros(self.count, bool)
         is_named[0] = True
         for pages in references:
-            is_named.put(pages, True)
+            is_named[pages] = True
         return is_named
 
     def sweep(self, references: Iterable[np.ndarray]) -> np.ndarray:

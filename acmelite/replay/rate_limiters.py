@@ -14,6 +14,8 @@ __all__ = ["MinSize", "Queue", "SampleToInsertRatio", "Stack"]
 
 @dataclasses.dataclass(frozen=True)
 class RateLimiter:
+    """Keeps the surplus from `min_diff` to `max_diff`, once the table has its minimum size."""
+
     samples_per_insert: float
     min_size_to_sample: int
     min_diff: float
@@ -40,11 +42,15 @@ class RateLimiter:
         if math.isinf(self.max_diff) or math.isinf(self.min_diff):
             return False
         ratio = Fraction(self.samples_per_insert)
-        low, high = Fraction(self.max_diff) - ratio, Fraction(self.min_diff) + batch_size
+        # A surplus above `low` blocks inserts, and one below `high` blocks batches.
+        low = Fraction(self.max_diff) - ratio
+        high = Fraction(self.min_diff) + batch_size
         if ratio.denominator > 1024:  # The surplus is rounded, so it needs a margin.
             return high - low > -1e-3
+        # The surplus is always a multiple of this spacing.
         spacing = Fraction(math.gcd(ratio.numerator, batch_size), ratio.denominator)
-        return (low // spacing + 1) * spacing < high
+        first_above_low = (low // spacing + 1) * spacing
+        return first_above_low < high
 
     def least_buffer(self, batch_size: int) -> int:
         """The smallest `error_buffer` that is sure to let `batch_size` make progress."""
@@ -74,9 +80,11 @@ class SampleToInsertRatio(RateLimiter):
             )
         offset = samples_per_insert * min_size_to_sample
         if isinstance(error_buffer, (tuple, list)):
-            (low, high), window = error_buffer, error_buffer[1] - error_buffer[0]
+            low, high = error_buffer
+            window = high - low
         else:
-            low, high, window = offset - error_buffer, offset + error_buffer, 2 * error_buffer
+            low, high = offset - error_buffer, offset + error_buffer
+            window = 2 * error_buffer
         super().__init__(samples_per_insert, min_size_to_sample, low, high)
         least = max(1.0, samples_per_insert)
         if not window >= 2 * least:

@@ -2,21 +2,25 @@
 
 import collections
 import contextlib
-import dataclasses
 import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from acmelite.errors import ConfigError
 from acmelite.replay import columns, selectors
 from acmelite.replay.frames import Compressed
 from acmelite.replay.pages import Items
+from acmelite.replay.steps import PageContent
 from acmelite.replay.store import Store
 from acmelite.replay.table import Samples, Table
 from acmelite.system import activity, extras
 from acmelite.wire import codec
+
+if TYPE_CHECKING:
+    import reverb
 
 USER = "--replay=reverb"
 WARNING = (
@@ -26,26 +30,28 @@ WARNING = (
 _PAGES_KEPT = 4096  # An item that needs an older page sends it again.
 
 
-def _selector(reverb: Any, selector: selectors.Selector) -> Any:
+def _selector(selector: selectors.Selector) -> "reverb.reverb_types.SelectorType":
     name = type(selector).__name__
     if name not in selectors.__all__:
         raise ConfigError(f"Reverb has no selector like {selector!r}. Use --replay=embedded.")
-    return getattr(reverb.selectors, name)(*dataclasses.astuple(selector))  # type: ignore[call-overload]
+    kind = getattr(extras.load_reverb("reverb", USER).selectors, name)
+    return kind(selector.exponent) if isinstance(selector, selectors.Prioritized) else kind()
 
 
-def to_reverb(table: Table) -> Any:
+def to_reverb(table: Table) -> "reverb.Table":
     """An empty `reverb.Table` with the same rules."""
-    reverb, limiter = extras.load_reverb("reverb", USER), table.rate_limiter
-    bounds = np.clip([limiter.min_diff, limiter.max_diff], -sys.float_info.max, sys.float_info.max)
-    return reverb.Table(
-        table.name,
-        _selector(reverb, table.sampler),
-        _selector(reverb, table.remover),
-        table.max_size,
-        reverb.rate_limiters.RateLimiter(
-            float(limiter.samples_per_insert), limiter.min_size_to_sample, *bounds.tolist()
-        ),
-        table.max_times_sampled,
+    module = extras.load_reverb("reverb", USER)
+    rules = table.rate_limiter
+    # Reverb's own limiters use the largest finite number in place of infinity.
+    min_diff = float(max(rules.min_diff, -sys.float_info.max))
+    max_diff = float(min(rules.max_diff, sys.float_info.max))
+    limiter = module.rate_limiters.RateLimiter(
+        float(rules.samples_per_insert), rules.min_size_to_sample, min_diff, max_diff
+    )
+    sampler = _selector(table.sampler)
+    remover = _selector(table.remover)
+    return module.Table(
+        table.name, sampler, remover, table.max_size, limiter, table.max_times_sampled
     )
 
 
@@ -56,16 +62,26 @@ class ReverbTable(Table):
     time, so this table does Python work per item.
     """
 
-    def __init__(self, rules: Table, table: Any, client: Any, store: Store) -> None:
-        parts = rules.sampler, rules.remover, rules.max_size, rules.rate_limiter
-        super().__init__(rules.name, *parts, rules.max_times_sampled)
-        self._table, self._client, self._store = table, client, store
+    def __init__(
+        self, rules: Table, table: "reverb.Table", client: "reverb.Client", store: Store
+    ) -> None:
+        super().__init__(
+            rules.name,
+            rules.sampler,
+            rules.remover,
+            rules.max_size,
+            rules.rate_limiter,
+            rules.max_times_sampled,
+        )
+        self._table = table
+        self._client = client
+        self._store = store
         self._column = extras.load_reverb("reverb", USER).TrajectoryColumn
         self._writer = client.trajectory_writer(_PAGES_KEPT, validate_items=False)
         self._writer.configure(("page",), num_keep_alive_refs=_PAGES_KEPT, max_chunk_length=1)
         self._writer.configure(("item",), num_keep_alive_refs=1, max_chunk_length=1)
-        # By their content, because a page's number is used again.
-        self._cells: collections.OrderedDict[bytes, Any] = collections.OrderedDict()
+        # The pages that Reverb has are known by their content, as their numbers are used again.
+        self._cells = collections.OrderedDict[bytes, "reverb.pybind.WeakCellRef"]()
 
     def close(self) -> None:
         self._writer.close()
@@ -82,11 +98,12 @@ class ReverbTable(Table):
             return False
         return bool(self._table.can_sample(count))
 
-    def _append(self, column: str, data: bytes) -> Any:
+    def _append(self, column: str, data: bytes) -> "reverb.pybind.WeakCellRef":
         self._writer.append({column: np.array(data, object)})
         return next(iter(self._writer.history[column][-1]))
 
-    def _cell(self, page: bytes) -> Any:
+    def _cell(self, page: bytes) -> "reverb.pybind.WeakCellRef":
+        """Reverb's reference to the page, which is sent only if Reverb does not have it."""
         if page not in self._cells:
             self._cells[page] = self._append("page", page)
             if len(self._cells) > _PAGES_KEPT // 2:
@@ -95,21 +112,23 @@ class ReverbTable(Table):
 
     def _encoded_pages(self, pages: np.ndarray) -> dict[int, bytes]:
         self._store.assembler.finish()
-        outcomes, frames = self._store.steps.export(pages)
-        encoded = (b"".join(codec.encode(p)) for p in zip(outcomes, frames.split(), strict=True))
+        content = self._store.steps.export(pages)
+        each_page = zip(content.outcomes, content.frames.split(), strict=True)
+        encoded = [b"".join(codec.encode(page)) for page in each_page]
         return dict(zip(pages.tolist(), encoded, strict=True))
 
-    def insert_many(self, items: Items, priorities: Any) -> np.ndarray:
+    def insert_many(self, items: Items, priorities: ArrayLike) -> np.ndarray:
         """Reverb does not tell an item's key before it is sampled, so this returns its number."""
         priorities = self._checked(priorities)
         encoded = self._encoded_pages(np.unique(items.pages))
         with activity.doing("inserting into Reverb"):
-            for row, priority in enumerate(priorities.tolist()):
-                item = columns.rows_of(items, slice(row, row + 1))
-                cells = [self._cell(encoded[page]) for page in item.pages[item.pages > 0].tolist()]
-                facts = self._append("item", b"".join(codec.encode(item)))
-                content = [self._column(cells), self._column([facts])]
-                self._writer.create_item(self.name, priority, content)
+            for index, priority in enumerate(priorities.tolist()):
+                item = columns.rows_of(items, slice(index, index + 1))
+                pages = item.pages[item.pages > 0].tolist()
+                page_cells = [self._cell(encoded[page]) for page in pages]
+                item_cell = self._append("item", b"".join(codec.encode(item)))
+                trajectory = [self._column(page_cells), self._column([item_cell])]
+                self._writer.create_item(self.name, priority, trajectory)
             self._writer.flush()  # The limiter's next answer must count these items.
         self.inserts += len(priorities)
         return np.arange(self.inserts - len(priorities), self.inserts)
@@ -118,25 +137,38 @@ class ReverbTable(Table):
         with activity.doing("sampling from Reverb"):
             drawn = list(self._client.sample(self.name, count, emit_timesteps=False))
         self.samples += count
-        items = columns.joined([codec.decode(facts) for _, (_, (facts,)) in drawn])
-        outcomes, frames = zip(
-            *(codec.decode(page) for _, (pages, _) in drawn for page in pages), strict=True
-        )
-        store, pages = self._store, np.zeros_like(items.pages)
-        numbers = pages[items.pages > 0] = store.pages.allocate(len(frames))
-        store.assembler.write(
-            store.steps.load, numbers, np.stack(outcomes), Compressed.joining(frames)
-        )
-        keys, probabilities, sizes, *_ = zip(*(info for info, _ in drawn), strict=True)
-        signed_keys = np.array(keys, np.uint64).view(np.int64)
+        each_item = []
+        encoded_pages: list[bytes] = []
+        for sample in drawn:
+            page_column, item_column = sample.data
+            each_item.append(codec.decode(item_column[0]))
+            encoded_pages.extend(page_column)
+        items = columns.joined(each_item)
+        pages = np.zeros_like(items.pages)
+        pages[items.pages > 0] = self._stored(encoded_pages)
+        # Reverb's keys use all 64 bits, and ours are signed.
+        keys = np.array([sample.info.key for sample in drawn], np.uint64).view(np.int64)
         return Samples(
-            signed_keys, items._replace(pages=pages), np.array(probabilities), np.array(sizes)
+            keys=keys,
+            data=items._replace(pages=pages),
+            probabilities=np.array([sample.info.probability for sample in drawn]),
+            table_sizes=np.array([sample.info.table_size for sample in drawn]),
         )
 
+    def _stored(self, encoded_pages: list[bytes]) -> np.ndarray:
+        """Puts pages that came from Reverb into the store, and returns their numbers there."""
+        decoded = [codec.decode(page) for page in encoded_pages]
+        outcomes = np.stack([outcomes for outcomes, _ in decoded])
+        frames = Compressed.joining([frames for _, frames in decoded])
+        pages = self._store.pages.allocate(len(decoded))
+        self._store.assembler.write(self._store.steps.load, pages, PageContent(outcomes, frames))
+        return pages
+
     def update_many(self, keys: np.ndarray, priorities: np.ndarray) -> None:
-        unsigned_keys, values = keys.view(np.uint64).tolist(), self._checked(priorities).tolist()
+        unsigned_keys = keys.view(np.uint64).tolist()
+        updates = dict(zip(unsigned_keys, self._checked(priorities).tolist(), strict=True))
         with activity.doing("updating priorities in Reverb"):
-            self._client.mutate_priorities(self.name, dict(zip(unsigned_keys, values, strict=True)))
+            self._client.mutate_priorities(self.name, updates)
 
 
 @contextlib.contextmanager

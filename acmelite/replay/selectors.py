@@ -21,7 +21,7 @@ class Uniform(Selector):
     """Every item is equally likely."""
 
     def new_index(self, max_size: int = 1) -> indexes.Index:
-        return indexes.Even(max_size)
+        return indexes.Uniform(max_size)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Fifo(Selector):
     """The oldest item."""
 
     def new_index(self, max_size: int = 1) -> indexes.Index:
-        return indexes.Arrival(newest=False)
+        return indexes.Arrival(newest_first=False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Lifo(Selector):
     """The newest item."""
 
     def new_index(self, max_size: int = 1) -> indexes.Index:
-        return indexes.Arrival(newest=True)
+        return indexes.Arrival(newest_first=True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,7 +59,7 @@ class MaxHeap(Selector):
     """The item with the highest priority."""
 
     def new_index(self, max_size: int = 1) -> indexes.Index:
-        return indexes.Heap(max_size, sign=-1)
+        return indexes.Heap(max_size, largest_first=True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,4 +67,4 @@ class MinHeap(Selector):
     """The item with the lowest priority."""
 
     def new_index(self, max_size: int = 1) -> indexes.Index:
-        return indexes.Heap(max_size, sign=1)
+        return indexes.Heap(max_size, largest_first=False)

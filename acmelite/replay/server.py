@@ -1,28 +1,34 @@
-"""Tables behind a Unix socket, and a client that waits for their limiters."""
+"""Serves tables on a Unix socket, with a thread for each client."""
 
 import contextlib
-import logging
-import math
+import functools
 import os
 import shutil
 import socket
 import tempfile
 import threading
-import time
 import weakref
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-from acmelite import errors, trees
-from acmelite.replay.table import Sample, Table
-from acmelite.system import interrupts
+from acmelite import errors
+from acmelite.replay.messages import (
+    Blocked,
+    Done,
+    Failed,
+    GetInfo,
+    GetSamples,
+    Insert,
+    Operation,
+    Reply,
+    Request,
+    TableInfo,
+    UpdatePriorities,
+)
+from acmelite.replay.table import Table
 from acmelite.wire.channel import ChannelClosedError
 from acmelite.wire.exchange import Exchange
 
-_PATIENCE_SECONDS = 0.2  # The server answers this often, so a waiting client stays interruptible.
-_FIRST_NOTICE_SECONDS = 10.0
-
-_log = logging.getLogger("acmelite")
+_LONGEST_FOLDER = 64  # A socket's path must be short, and a scheduler's TMPDIR often is not.
 
 
 class Server:
@@ -34,10 +40,13 @@ class Server:
             raise errors.ConfigError("Two tables have the same name. Give each its own.")
         self._changed = threading.Condition()
         self._channels: weakref.WeakSet[Exchange] = weakref.WeakSet()
-        # A socket's path must be short, and a scheduler's TMPDIR often is not.
-        parent = tempfile.gettempdir() if len(tempfile.gettempdir()) < 64 else "/tmp"
+        parent = tempfile.gettempdir()
+        if len(parent) >= _LONGEST_FOLDER:
+            parent = "/tmp"
         directory = tempfile.mkdtemp(prefix="acmelite-", dir=parent)
-        self._remove_directory = weakref.finalize(self, shutil.rmtree, directory, True)
+        self._remove_directory = weakref.finalize(
+            self, shutil.rmtree, directory, ignore_errors=True
+        )
         self.address = os.path.join(directory, "replay")
         self._listener = socket.socket(socket.AF_UNIX)
         self._listener.bind(self.address)
@@ -64,7 +73,8 @@ class Server:
     def _accept(self) -> None:
         with contextlib.suppress(OSError):
             while True:
-                channel = Exchange(self._listener.accept()[0], copying=True)
+                connection, _ = self._listener.accept()
+                channel = Exchange(connection, copying=True)
                 self._channels.add(channel)
                 threading.Thread(target=self._serve, args=(channel,), daemon=True).start()
 
@@ -73,99 +83,48 @@ class Server:
             while True:
                 request = channel.receive()
                 try:
-                    reply = self._answer(*request)
+                    reply = self._answer(request)
                 except Exception as error:
-                    reply = "error", errors.pack(errors.blame("replay", error))
+                    kind, message = errors.pack(errors.blame("replay", error))
+                    reply = Failed(kind, message)
                 channel.send(reply)
 
-    def _answer(self, method: str, name: str, patience: float, *arguments: Any) -> tuple[str, Any]:
+    def _table(self, name: str) -> Table:
         if name not in self._tables:
             known = ", ".join(map(repr, self._tables))
-            raise errors.ConfigError(f"There is no table {name!r}. The server has {known}.")
-        table = self._tables[name]
-        result: Any = None
+            hint = errors.did_you_mean(str(name), self._tables)
+            raise errors.ConfigError(f"There is no table {name!r}. {hint}The server has {known}.")
+        return self._tables[name]
+
+    def _answer(self, request: Request) -> Reply:
+        table = self._table(request.table)
         with self._changed:
-            if method == "insert":
-                if not self._changed.wait_for(table.can_insert, patience):
-                    return "blocked", table.status()
-                result = table.insert(*arguments)
-            elif method == "sample":
-                table.check_progress(*arguments)
-                if not self._changed.wait_for(lambda: table.can_sample(*arguments), patience):
-                    return "blocked", table.status()
-                result = table.sample(*arguments)
-            elif method == "update_priorities":
-                table.update_priorities(*arguments)
-            else:
-                result = {"size": len(table), "inserts": table.inserts, "samples": table.samples}
-            self._changed.notify_all()
-        return "done", result
+            reply = self._carry_out(request.operation, table, request.patience_seconds)
+            if isinstance(reply, Done):
+                self._changed.notify_all()
+        return reply
 
-
-class Client:
-    """Reaches a `Server` from any process on its machine. Use one client per thread.
-
-    `insert` and `sample` wait for the limiter, say so every now and then, and raise TimeoutError
-    after `timeout` seconds if one is given.
-    """
-
-    def __init__(self, address: str) -> None:
-        self._address = address
-        self._channel: Exchange | None = None
-
-    def __reduce__(self) -> tuple[type, tuple[str]]:
-        return Client, (self._address,)
-
-    def close(self) -> None:
-        if self._channel:
-            self._channel.close()
-        self._channel = None
-
-    def _exchange(self, request: tuple[Any, ...]) -> tuple[str, Any]:
-        try:
-            if self._channel is None:
-                connection = socket.socket(socket.AF_UNIX)
-                self._channel = Exchange(connection, copying=False)
-                connection.connect(self._address)
-            self._channel.send(request)
-            return self._channel.receive()
-        except BaseException as error:
-            self.close()  # An unread reply would be taken for the next call's.
-            if isinstance(error, OSError):
-                raise errors.RunError(
-                    f"The replay server at {self._address} has stopped, or never ran there."
-                ) from error
-            raise
-
-    def _call(self, method: str, table: str, *arguments: Any, timeout: float | None = None) -> Any:
-        start, notice = time.monotonic(), _FIRST_NOTICE_SECONDS
-        deadline = math.inf if timeout is None else start + timeout
-        while True:
-            patience = min(_PATIENCE_SECONDS, max(deadline - time.monotonic(), 0))
-            outcome, value = self._exchange((method, table, patience, *arguments))
-            if outcome == "done":
-                return value
-            if outcome == "error":
-                raise errors.unpack(*value)
-            interrupts.check()
-            if time.monotonic() >= deadline:
-                raise TimeoutError(f"Could not {method} within {timeout:g} s: {value}.")
-            if time.monotonic() - start >= notice:
-                _log.warning("Waiting for %.0f s to %s: %s.", notice, method, value)
-                notice *= 2
-
-    def insert(
-        self, table: str, item: trees.Tree, priority: float = 1.0, timeout: float | None = None
-    ) -> int:
-        return int(self._call("insert", table, item, float(priority), timeout=timeout))
-
-    def sample(self, table: str, count: int = 1, timeout: float | None = None) -> list[Sample]:
-        return list(self._call("sample", table, int(count), timeout=timeout))
-
-    def update_priorities(self, table: str, priorities: Mapping[int, float]) -> None:
-        plain = {int(key): float(value) for key, value in priorities.items()}
-        self._call("update_priorities", table, plain)
-
-    def info(self, table: str) -> dict[str, int]:
-        """The table's `size`, and its counts of `inserts` and `samples`."""
-        return dict(self._call("info", table))
+    def _carry_out(self, operation: Operation, table: Table, patience_seconds: float) -> Reply:
+        """The lock is held, except while this waits for the limiter."""
+        match operation:
+            case Insert(item, priority):
+                if not self._changed.wait_for(table.can_insert, patience_seconds):
+                    return Blocked(table.status())
+                return Done(table.insert(item, priority))
+            case GetSamples(batch_size):
+                table.check_progress(batch_size)
+                can_sample = functools.partial(table.can_sample, batch_size)
+                if not self._changed.wait_for(can_sample, patience_seconds):
+                    return Blocked(table.status())
+                return Done(table.sample(batch_size))
+            case UpdatePriorities(priorities):
+                table.update_priorities(priorities)
+                return Done(None)
+            case GetInfo():
+                return Done(
+                    TableInfo(size=len(table), inserts=table.inserts, samples=table.samples)
+                )
+        raise errors.RunError(
+            f"The replay server does not know the request {type(operation).__name__}. Give the "
+            "client and the server the same version of acmelite."
+        )

@@ -1,6 +1,9 @@
 """Trees over a table's slots. One call sets or finds many slots, each in O(log n)."""
 
 import abc
+import itertools
+import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +13,23 @@ from acmelite.replay import columns
 _FAN_BITS = 4
 _FAN = 2**_FAN_BITS
 _WIDEST_TOP = 8192
+_MANY_NODES = 512  # Above this, it pays to make more calls that each do less work per node.
+
+
+class Picks(NamedTuple):
+    """The slots that were drawn, each with the probability that it had."""
+
+    slots: np.ndarray
+    probabilities: np.ndarray
+
+
+def _children(level: np.ndarray, parents: np.ndarray) -> np.ndarray:
+    """The [N, fan] values in `level` below N nodes of the level above it."""
+    return level.reshape(-1, _FAN).take(parents, axis=0)
+
+
+def _in_whole_rows(node_count: int) -> int:
+    return node_count + -node_count % _FAN
 
 
 class _Tree(abc.ABC):
@@ -19,8 +39,10 @@ class _Tree(abc.ABC):
     `slots` is about the most that there will be. Memory is taken only for those in use.
     """
 
-    def __init__(self, slots: int, empty: float | complex, widest_top: int) -> None:
-        self._empty, self._depth = empty, 0
+    def __init__(self, slots: int, empty: complex, widest_top: int) -> None:
+        self._expected_slots = slots
+        self._empty = empty
+        self._depth = 0
         while slots > widest_top * _FAN**self._depth:
             self._depth += 1
         self._leaves = np.full(_FAN, empty)
@@ -32,40 +54,65 @@ class _Tree(abc.ABC):
     def _parents(self, children: np.ndarray) -> np.ndarray:
         """From [N, fan] to [N]."""
 
-    def set(self, slots: np.ndarray, values: np.ndarray | float | complex) -> None:
+    def set(self, slots: np.ndarray, values: np.ndarray | complex) -> None:
         try:
             self._leaves[slots] = values
         except IndexError:
-            rows = 3 * int(slots.max()) // (2 * _FAN) + 1
-            self._leaves = columns.grown(self._leaves, rows * _FAN, self._empty)
+            self._grow(int(slots.max()) + 1)
             self._leaves[slots] = values
-            self._levels = []
         if self._levels:
             self._stale.append(slots)
             self._stale_count += len(slots)
             if self._stale_count > len(self._leaves) // 4:
                 self._levels = []  # To build them anew costs less by now.
 
+    def _grow(self, needed: int) -> None:
+        room = needed + needed // 2
+        # A full table has one spare slot. Leaves beyond it would only make each refresh slower.
+        if needed <= self._expected_slots + 1:
+            room = min(room, self._expected_slots + 1)
+        self._leaves = columns.grown(self._leaves, _in_whole_rows(room), self._empty)
+        self._levels = []
+
     def _build(self) -> None:
         self._levels = [self._leaves]
         for _ in range(self._depth):
             parents = self._parents(self._levels[-1].reshape(-1, _FAN))
-            whole_rows = len(parents) + -len(parents) % _FAN
-            self._levels.append(columns.grown(parents, whole_rows, self._empty))
+            self._levels.append(columns.grown(parents, _in_whole_rows(len(parents)), self._empty))
+
+    def _recompute_above(self, nodes: np.ndarray) -> None:
+        for below, level in itertools.pairwise(self._levels):
+            nodes = nodes >> _FAN_BITS
+            if len(nodes) > _MANY_NODES:
+                # Inserts fill neighbouring slots, which have the same parent.
+                nodes = nodes[columns.starts_run(nodes)]
+            level[nodes] = self._parents(_children(below, nodes))
 
     def _refresh(self) -> bool:
-        """Returns whether anything had changed."""
-        stale, self._stale, self._stale_count = self._stale, [], 0
+        """Brings every level up to date. Returns whether anything had changed."""
         if not self._levels:
             self._build()
-            return True
-        if stale:
-            nodes = np.concatenate(stale)
-            for below, level in zip(self._levels, self._levels[1:], strict=False):
-                nodes = nodes >> _FAN_BITS
-                nodes = nodes[columns.starts_run(nodes)]  # Inserts fill neighbouring slots.
-                level[nodes] = self._parents(below.reshape(-1, _FAN).take(nodes, axis=0))
-        return bool(stale)
+        elif len(self._stale) == 1:
+            self._recompute_above(self._stale[0])
+        elif self._stale:
+            self._recompute_above(np.concatenate(self._stale))
+        else:
+            return False
+        self._stale = []
+        self._stale_count = 0
+        return True
+
+
+def _running_sums(children: np.ndarray) -> np.ndarray:
+    """From [N, fan] weights to [fan + 1, N] sums, of which the first is zero."""
+    sums = np.zeros((_FAN + 1, len(children)))
+    # Both ways add in the same order, so they round alike.
+    if len(children) > _MANY_NODES:
+        for child in range(_FAN):
+            np.add(sums[child], children[:, child], out=sums[child + 1])
+    else:
+        np.add.accumulate(children, axis=1, out=sums[1:].T)
+    return sums
 
 
 class SumTree(_Tree):
@@ -80,26 +127,28 @@ class SumTree(_Tree):
 
     def total(self) -> float:
         if self._refresh():
-            self._top_sums = np.zeros(len(self._levels[-1]) + 1)
-            np.add.accumulate(self._levels[-1], out=self._top_sums[1:])
-        return float(self._top_sums[-1])
+            top = self._levels[-1]
+            if len(self._top_sums) != len(top) + 1:
+                self._top_sums = np.zeros(len(top) + 1)
+            np.add.accumulate(top, out=self._top_sums[1:])
+        return self._top_sums.item(-1)
 
-    def draw(self, uniform: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The slots at the quantiles `uniform`, and their probabilities. Needs a total above 0."""
+    def draw(self, uniform: np.ndarray) -> Picks:
+        """The slots at the quantiles `uniform`. The total must be above 0."""
         total = self.total()
-        # Rounding must not carry a draw past the last node that has any weight.
-        target = np.minimum(uniform * total, np.nextafter(total, 0))
-        nodes = self._top_sums[1:].searchsorted(target, side="right")
-        before = self._top_sums.take(nodes)
+        # Targets stay below the sum, so that rounding cannot carry one to a node with no weight.
+        targets = np.minimum(uniform * total, math.nextafter(total, 0))
+        nodes = self._top_sums[1:].searchsorted(targets, side="right")
+        weight_before = self._top_sums.take(nodes)
         for level in reversed(self._levels[:-1]):
-            sums = np.zeros((len(nodes), _FAN + 1))
-            np.add.accumulate(level.reshape(-1, _FAN).take(nodes, axis=0), 1, out=sums[:, 1:])
-            target = np.minimum(target - before, np.nextafter(sums[:, -1], 0))
-            child = (sums > target[:, None]).argmax(axis=1) - 1
+            sums = _running_sums(_children(level, nodes))
+            targets = np.minimum(targets - weight_before, np.nextafter(sums[-1], 0.0))
+            is_passed = sums[1:] <= targets
+            child = np.add.reduce(is_passed.view(np.uint8), axis=0, dtype=np.uint8).astype(np.intp)
             nodes = (nodes << _FAN_BITS) + child
             if level is not self._leaves:
-                before = sums.take(np.arange(0, sums.size, _FAN + 1) + child)
-        return nodes, self._leaves.take(nodes) / total
+                weight_before = sums.take(child * len(child) + np.arange(len(child)))
+        return Picks(nodes, self._leaves.take(nodes) / total)
 
 
 class MinTree(_Tree):
@@ -121,7 +170,7 @@ class MinTree(_Tree):
         self._refresh()
         nodes = np.arange(len(self._levels[-1]) // _FAN)
         for level in reversed(self._levels):
-            keys = level.reshape(-1, _FAN).take(nodes, axis=0).ravel()
+            keys = _children(level, nodes).ravel()
             best = keys.argsort()[:count]
             best = best[keys[best] != self.EMPTY]
             nodes = nodes[best // _FAN] * _FAN + best % _FAN

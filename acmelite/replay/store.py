@@ -15,13 +15,15 @@ from acmelite import seeding, trees
 from acmelite.adders import Adder
 from acmelite.errors import ConfigError, RunError
 from acmelite.experience import Episode, Records
-from acmelite.replay import columns, steps
+from acmelite.replay import batches, columns
 from acmelite.replay.assembler import Assembler
 from acmelite.replay.frames import FrameStorage
 from acmelite.replay.pages import Items, Layout, PageNumbers
 from acmelite.replay.recorded import to_records
+from acmelite.replay.slots import NO_KEY
+from acmelite.replay.steps import Steps
 from acmelite.replay.streams import NewItems, Priority, Stream
-from acmelite.replay.table import NO_KEY, Samples, Table
+from acmelite.replay.table import Samples, Table
 from acmelite.specs import EnvironmentSpec
 from acmelite.trees import Tree
 
@@ -41,7 +43,7 @@ class Feed(NamedTuple):
 
 
 class Draw(NamedTuple):
-    """The items of one or more batches. Within a batch, the feeds' rows follow one another."""
+    """The items of one or more batches. Within a batch, the feeds' items follow one another."""
 
     keys: np.ndarray  # [batches, B]
     probability: np.ndarray  # [batches * B]
@@ -55,12 +57,17 @@ def steps_held(feed: Feed) -> int:
 
 
 def is_paced(feeds: Sequence[Feed]) -> bool:
+    """Whether the learner runs out of batches when no items arrive."""
     tables = [feed.table for feed in feeds]
-    return any(math.isfinite(t.rate_limiter.min_diff) or t.max_times_sampled for t in tables)
+    limits_samples = any(math.isfinite(table.rate_limiter.min_diff) for table in tables)
+    return limits_samples or any(table.max_times_sampled for table in tables)
 
 
 class Store:
-    """Items wait in `pending` until their table's limiter admits them."""
+    """An unroll goes through `add` and `insert`, and a batch through `draw` and `assemble`.
+
+    Between `add` and `insert`, items wait in `pending` until their table's limiter admits them.
+    """
 
     def __init__(
         self,
@@ -71,24 +78,27 @@ class Store:
         seed: int,
         threaded: bool = False,
     ) -> None:
-        self.feeds, self.is_embedded = feeds, True
+        self._use(feeds)
+        self.is_embedded = True  # False once the tables are Reverb's.
         self.batch_size = sum(feed.batch_size for feed in feeds)
-        self.steps, self.pages = steps.Steps(record, layout, frames), PageNumbers()
+        self.steps = Steps(record, layout, frames)
+        self.pages = PageNumbers()
         self.assembler = Assembler(threaded)
+        self._gatherer = batches.Gatherer(self.steps, [feed.adder for feed in feeds])
         self.streams: dict[int, list[Stream]] = {}  # By a group's first environment, then by feed.
         self.pending = [collections.deque[NewItems]() for _ in self.live_feeds]
         self.largest_priority = 1.0
         for index, feed in enumerate(feeds):
             feed.table.reset(seeding.integer(seed, seeding.Purpose.TABLE, index))
         self.uses_priorities = any(feed.table.uses_priorities for feed in feeds)
+        # If so, the learner's priorities that are due must be applied before each insert.
         self.inserts_use_priorities = self.uses_priorities and not all(
             feed.priority and feed.table.inserts_ignore_priorities for feed in self.live_feeds
         )
 
-    @property
-    def live_feeds(self) -> list[Feed]:
-        """Those that the actors fill."""
-        return [feed for feed in self.feeds if not feed.episodes]
+    def _use(self, feeds: Sequence[Feed]) -> None:
+        self.feeds = feeds
+        self.live_feeds = [feed for feed in feeds if not feed.episodes]  # The actors fill these.
 
     def close(self) -> None:
         self.assembler.close()
@@ -96,7 +106,8 @@ class Store:
 
     def move_to(self, tables: Sequence[Table]) -> None:
         """Uses these empty tables of another server, which a snapshot does not hold."""
-        self.feeds = [feed._replace(table=t) for feed, t in zip(self.feeds, tables, strict=True)]
+        pairs = zip(self.feeds, tables, strict=True)
+        self._use([feed._replace(table=table) for feed, table in pairs])
         self.is_embedded = False
 
     def load_episodes(self, spec: EnvironmentSpec) -> None:
@@ -110,7 +121,7 @@ class Store:
         stream = Stream(feed.adder, layout)
         for records in to_records(feed.episodes, spec, self.steps.record, layout.page_steps):
             if new := stream.extend(self._write(records), records):
-                feed.table.insert_many(new.items, np.ones(len(new.items.length)))
+                feed.table.insert_many(new.items, np.ones(new.size))
         if not feed.table.can_sample(feed.batch_size):
             raise ConfigError(
                 f"The episodes for table {feed.table.name!r} make {len(feed.table)} items of "
@@ -119,11 +130,13 @@ class Store:
 
     def start_streams(self, first_environment: int) -> list[Stream]:
         """Forgets the group's unfinished items, so that none joins two episodes."""
-        streams = [Stream(f.adder, self.steps.layout, f.priority) for f in self.live_feeds]
+        layout = self.steps.layout
+        streams = [Stream(feed.adder, layout, feed.priority) for feed in self.live_feeds]
         self.streams[first_environment] = streams
         return streams
 
     def pages_outside_tables(self) -> Iterator[np.ndarray]:
+        """The pages of the items that are pending or unfinished."""
         for pending in self.pending:
             yield from (new.items.pages for new in pending)
         for streams in self.streams.values():
@@ -137,11 +150,11 @@ class Store:
             self.assembler.write(self.steps.frames.release, free)
 
     def _write(self, records: Records) -> np.ndarray:
-        """Returns the [E, n] pages of [E, T] records."""
-        size, length = records.last.shape
-        pages = self.pages.allocate(size * math.ceil(length / self.steps.layout.page_steps))
+        """Has [E, T] records stored, and returns their [E, n] pages."""
+        environments, length = records.last.shape
+        pages = self.pages.allocate(environments * math.ceil(length / self.steps.layout.page_steps))
         self.assembler.write(self.steps.write, pages, records)
-        return pages.reshape(size, -1)
+        return pages.reshape(environments, -1)
 
     def add(self, environments: range, records: Records, fresh: bool) -> None:
         """Takes a group's [E, T] records, whose observations may be `Compressed`.
@@ -149,7 +162,8 @@ class Store:
         T is the length of a page. `fresh` records follow no others, and may have any length.
         """
         self._sweep_if_due()
-        first, pages = environments.start, self._write(records)
+        pages = self._write(records)
+        first = environments.start
         streams = self.start_streams(first) if fresh else self.streams[first]
         for stream, pending in zip(streams, self.pending, strict=True):
             if new := stream.extend(pages, records):
@@ -159,22 +173,29 @@ class Store:
         """Inserts what the limiters admit. Returns the count for the first table."""
         before = self.feeds[0].table.inserts
         for feed, pending in zip(self.live_feeds, self.pending, strict=True):
-            while pending and (count := feed.table.inserts_admitted(len(pending[0].items.length))):
-                new = pending.popleft()
-                if count < len(new.items.length):
-                    pending.appendleft(columns.rows_of(new, slice(count, None)))
-                    new = columns.rows_of(new, slice(count))
-                feed.table.insert_many(new.items, self._first_priorities(feed.table, new))
+            self._insert_pending(feed.table, pending)
         return self.feeds[0].table.inserts - before
+
+    def _insert_pending(self, table: Table, pending: collections.deque[NewItems]) -> None:
+        while pending:
+            count = table.inserts_admitted(pending[0].size)
+            if count == 0:
+                return
+            new = pending.popleft()
+            if count < new.size:
+                pending.appendleft(columns.rows_of(new, slice(count, None)))
+                new = columns.rows_of(new, slice(count))
+            table.insert_many(new.items, self._first_priorities(table, new))
 
     def _first_priorities(self, table: Table, new: NewItems) -> np.ndarray:
         if new.priorities is None:
-            return np.full(len(new.items.length), self.largest_priority)
-        if not (is_finite := np.isfinite(new.priorities)).all():
-            row = is_finite.argmin()
+            return columns.constant(new.size, self.largest_priority, float)
+        is_finite = np.isfinite(new.priorities)
+        if not is_finite.all():
+            index = is_finite.argmin()
             raise RunError(
-                f"Item {table.inserts + row} of table {table.name!r} got priority "
-                f"{new.priorities[row]} from the actors. An observation or the policy is not "
+                f"Item {table.inserts + index} of table {table.name!r} got priority "
+                f"{new.priorities[index]} from the actors. An observation or the policy is not "
                 "finite."
             )
         return new.priorities
@@ -189,10 +210,9 @@ class Store:
     def has_room(self, step_count: int) -> bool:
         """Whether the limiters would admit the items of that many more steps, as of now."""
         for feed, pending in zip(self.live_feeds, self.pending, strict=True):
-            waiting = sum(len(new.items.length) for new in pending)
-            if not feed.table.can_insert(
-                waiting + math.ceil(step_count / feed.adder.steps_per_item)
-            ):
+            waiting = sum(new.size for new in pending)
+            coming = math.ceil(step_count / feed.adder.steps_per_item)
+            if not feed.table.can_insert(waiting + coming):
                 return False
         return True
 
@@ -203,47 +223,60 @@ class Store:
         return "; ".join(feed.table.status() for feed in self.feeds)
 
     def _batches_admitted(self, most: int) -> int:
-        return min(feed.table.batches_admitted(feed.batch_size, most) for feed in self.feeds)
+        for feed in self.feeds:
+            if most:
+                most = feed.table.batches_admitted(feed.batch_size, most)
+        return most
 
     def draw(self, most: int = 1) -> Draw:
         """From 1 to `most` batches: the same as that many draws of one. Ask `can_sample` first."""
         self._sweep_if_due()
         if self.has_pending():
             most = 1  # Any batch may make room for an item, which the next batch could then draw.
-        batches, parts = 0, list[list[Samples]]()
-        while batches < most and (count := self._batches_admitted(most - batches)):
+        parts = []
+        batch_count = 0
+        while count := self._batches_admitted(most - batch_count):
             parts.append([feed.table.sample_many(count * feed.batch_size) for feed in self.feeds])
-            batches += count
-        by_feed = columns.joined(parts)
+            batch_count += count
+        by_feed: list[Samples] = columns.joined(parts)
         facts = [(each.keys, each.probabilities, each.table_sizes) for each in by_feed]
-        keys, probabilities, sizes = steps.interleaved(facts, batches)
+        keys, probabilities, table_sizes = batches.interleaved(facts, batch_count)
         return Draw(
-            keys.reshape(batches, -1),
+            keys.reshape(batch_count, -1),
             probabilities.astype(np.float32),
-            sizes.astype(np.int32),
+            table_sizes.astype(np.int32),
             [each.data for each in by_feed],
         )
 
     def blank_draw(self) -> Draw:
         """One batch that reads only zeros, for its shapes."""
-        carry, items = trees.leaves(self.steps.record.carry), []
-        for _, adder, size, *_ in self.feeds:
-            pages = np.zeros((size, self.steps.layout.span(adder.length)), np.int32)
-            zeros = [np.zeros((size, *leaf.shape), leaf.dtype) for leaf in carry]
-            items.append(Items(pages, pages[:, 0], np.full(size, adder.length), zeros))
-        keys, ones = np.full((1, self.batch_size), NO_KEY), np.ones(self.batch_size)
-        return Draw(keys, ones.astype(np.float32), ones.astype(np.int32), items)
+        return Draw(
+            keys=np.full((1, self.batch_size), NO_KEY),
+            probability=np.ones(self.batch_size, np.float32),
+            table_size=np.ones(self.batch_size, np.int32),
+            items=[self._blank_items(feed) for feed in self.feeds],
+        )
+
+    def _blank_items(self, feed: Feed) -> Items:
+        size = feed.batch_size
+        carry = trees.leaves(self.steps.record.carry)
+        return Items(
+            pages=np.zeros((size, self.steps.layout.span(feed.adder.length)), np.int32),
+            offset=np.zeros(size, np.int32),
+            length=np.full(size, feed.adder.length),
+            carry=[np.zeros((size, *leaf.shape), leaf.dtype) for leaf in carry],
+        )
 
     def assemble(self, draw: Draw, room: int | None = None) -> Tree:
         """The draw's data, with zeros up to `room` batches. This is a task for the assembler."""
-        adders, batches = [feed.adder for feed in self.feeds], len(draw.keys)
-        return self.steps.assemble(adders, draw.items, batches, room or batches)
+        batch_count = len(draw.keys)
+        return self._gatherer.gather(draw.items, batch_count, batch_count if room is None else room)
 
     def update_priorities(self, keys: np.ndarray, priorities: np.ndarray) -> None:
         """Both are [batches, B]. Later batches overrule earlier ones."""
         start = 0
         for feed in self.feeds:
-            rows = slice(start, start + feed.batch_size)
-            feed.table.update_many(keys[:, rows].ravel(), priorities[:, rows].ravel())
-            start = rows.stop
-        self.largest_priority = max(self.largest_priority, float(priorities.max()))
+            share = slice(start, start + feed.batch_size)
+            feed.table.update_many(keys[:, share].ravel(), priorities[:, share].ravel())
+            start = share.stop
+        self.largest_priority = max(self.largest_priority, float(columns.largest(priorities)))

@@ -23,9 +23,9 @@ from acmelite.builder import Rollout
 from acmelite.errors import ConfigError, RunError
 from acmelite.experience import Batch
 from acmelite.replay import columns
-from acmelite.replay.steps import padded
+from acmelite.replay.batches import padded
+from acmelite.replay.slots import NO_KEY
 from acmelite.replay.store import Draw, Store
-from acmelite.replay.table import NO_KEY
 from acmelite.runner.monitoring.meters import Meter, Progress
 from acmelite.runner.training import steps
 from acmelite.runner.training.learner import Learning
