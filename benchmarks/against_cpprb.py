@@ -20,8 +20,11 @@ from acmelite.replay.store import Feed
 from acmelite.system import host
 from benchmarks import playing, watching
 
-_BATCH, _UNROLL, _EXPONENT = 256, 20, 0.6
-_BATCHES_PER_TURN, _TURNS = 320, 9
+_BATCH = 256
+_UNROLL = 20
+_EXPONENT = 0.6
+_BATCHES_PER_TURN = 320
+_TURNS = 9
 
 
 class Shape(NamedTuple):
@@ -43,6 +46,14 @@ class Side(NamedTuple):
     sample: Callable[[int], object]  # Draws, gathers and updates that many batches.
 
 
+class Times(NamedTuple):
+    """CPU microseconds per item."""
+
+    insert: float
+    sample: float
+    both: float
+
+
 def _acmelite(shape: Shape, size: int, width: int, random: np.random.Generator) -> Side:
     steps = shape.environments, _UNROLL
     records = Records(
@@ -55,8 +66,9 @@ def _acmelite(shape: Shape, size: int, width: int, random: np.random.Generator) 
         episode_step=np.ones(steps, np.int32),
         last=np.zeros(steps, bool),
     )
-    selectors, limiter = replay.selectors, replay.rate_limiters.MinSize(1)
-    table = replay.Table("t", selectors.Prioritized(_EXPONENT), selectors.Fifo(), size, limiter)
+    sampler = replay.selectors.Prioritized(_EXPONENT)
+    limiter = replay.rate_limiters.MinSize(1)
+    table = replay.Table("t", sampler, replay.selectors.Fifo(), size, limiter)
     store = playing.store_for([Feed(table, adders.Transitions(1, 0.99), _BATCH)], records, "raw")
 
     def insert() -> None:
@@ -89,22 +101,23 @@ def _cpprb(shape: Shape, size: int, width: int, random: np.random.Generator) -> 
     return Side(lambda: buffer.add(**transitions), sample)
 
 
-def _microseconds_per_item(side: Side, shape: Shape) -> tuple[float, float, float]:
-    """To insert, for the rest, and for both. Inserts and draws alternate, and are as many."""
-    inserts, draws, inserting, sampling = 0, 0, 0.0, 0.0
+def _microseconds_per_item(side: Side, shape: Shape) -> Times:
+    """Inserts and draws alternate, and are as many."""
+    inserts = draws = 0
+    insert_seconds = sample_seconds = 0.0
     while draws < _BATCHES_PER_TURN * _BATCH:
         start = time.process_time()
         if inserts <= draws:
             side.insert()
-            inserts, inserting = inserts + shape.inserts, inserting + time.process_time() - start
+            insert_seconds += time.process_time() - start
+            inserts += shape.inserts
         else:
             side.sample(shape.batches_per_call)
-            draws, sampling = (
-                draws + shape.batches_per_call * _BATCH,
-                sampling + time.process_time() - start,
-            )
-    insert, sample = inserting / inserts * 1e6, sampling / draws * 1e6
-    return insert, sample, insert + sample
+            sample_seconds += time.process_time() - start
+            draws += shape.batches_per_call * _BATCH
+    insert = insert_seconds / inserts * 1e6
+    sample = sample_seconds / draws * 1e6
+    return Times(insert, sample, insert + sample)
 
 
 def _compare(sides: dict[str, Side], shape: Shape) -> None:
@@ -115,7 +128,7 @@ def _compare(sides: dict[str, Side], shape: Shape) -> None:
     for name in sides:
         columns = zip(*(turn[name] for turn in turns), strict=True)
         print(f"    {name:9}" + "; ".join(watching.spread(each, ".2f") for each in columns))
-    ratios = [turn["acmelite"][-1] / turn["cpprb"][-1] for turn in turns]
+    ratios = [turn["acmelite"].both / turn["cpprb"].both for turn in turns]
     print(f"    ratio    {watching.spread(ratios, '.2f')}", flush=True)
 
 
@@ -128,8 +141,11 @@ def main() -> None:
     print(watching.hardware(), flush=True)
     print("CPU µs per item: insert; draw, gather and update; both")
     for size, shape in itertools.product(arguments.size, _SHAPES):
-        random, makers = np.random.default_rng(0), {"acmelite": _acmelite, "cpprb": _cpprb}
-        sides = {name: make(shape, size, arguments.width, random) for name, make in makers.items()}
+        random = np.random.default_rng(0)
+        sides = {
+            "acmelite": _acmelite(shape, size, arguments.width, random),
+            "cpprb": _cpprb(shape, size, arguments.width, random),
+        }
         for side in sides.values():
             for _ in range(int(1.3 * size / shape.inserts)):
                 side.insert()

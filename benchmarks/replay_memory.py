@@ -4,6 +4,7 @@ import argparse
 import itertools
 import statistics
 import time
+from collections.abc import Iterator
 
 import numpy as np
 import psutil
@@ -14,13 +15,17 @@ from acmelite.replay.store import Feed, Store
 from acmelite.system import host
 from benchmarks import playing, watching
 
-_ENVIRONMENTS, _UNROLL, _BATCH = range(32), 20, 32
+_ENVIRONMENTS = range(32)
+_UNROLL = 20
+_BATCH = 32
+_TURNS = 40
 _UNROLLS = 60  # 1,200 steps per environment, which is about two games.
 
 
 def _store(size: int, records: Records) -> Store:
-    selectors, limiter = replay.selectors, replay.rate_limiters.MinSize(1)
-    table = replay.Table("transitions", selectors.Prioritized(0.6), selectors.Fifo(), size, limiter)
+    sampler = replay.selectors.Prioritized(0.6)
+    limiter = replay.rate_limiters.MinSize(1)
+    table = replay.Table("transitions", sampler, replay.selectors.Fifo(), size, limiter)
     feed = Feed(table, adders.Transitions(3, 0.99), _BATCH)
     return playing.store_for([feed], records, "compressed", frame_stack=4)
 
@@ -42,6 +47,35 @@ def _sample(store: Store, random: np.random.Generator) -> float:
     return (time.perf_counter() - start) / _BATCH
 
 
+def _filled(size: int, play: Iterator[Records], random: np.random.Generator) -> Store:
+    records = next(play)
+    store = _store(size, records)
+    while len(store.feeds[0].table) < size:
+        _insert(store, records)
+        _sample(store, random)
+        records = next(play)
+    return store
+
+
+def _compare_times(
+    small: Store, large: Store, play: Iterator[Records], random: np.random.Generator
+) -> None:
+    inserts: dict[Store, list[float]] = {small: [], large: []}
+    samples: dict[Store, list[float]] = {small: [], large: []}
+    for records in itertools.islice(play, _TURNS):
+        for store in (large, small):
+            inserts[store].append(_insert(store, records))
+            samples[store].append(statistics.mean(_sample(store, random) for _ in range(3)))
+    for name, seconds in (("insert", inserts), ("sample", samples)):
+        in_small = statistics.median(seconds[small]) * 1e6
+        in_large = statistics.median(seconds[large]) * 1e6
+        print(
+            f"Per {name}, both tables full and timed in turn: {in_small:.1f} µs at "
+            f"{len(small.feeds[0].table):,} items, {in_large:.1f} µs at "
+            f"{len(large.feeds[0].table):,} ({in_large / in_small:.2f}x)"
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, default=1_000_000)
@@ -51,34 +85,13 @@ def main() -> None:
     games = playing.unrolls(environments.make("MsPacman"), _ENVIRONMENTS, _UNROLL)
     # The games repeat, but each time they are compressed and stored anew.
     play = itertools.cycle(list(itertools.islice(games, _UNROLLS)))
-    process, random = psutil.Process(), np.random.default_rng(0)
-    records = next(play)
+    random = np.random.default_rng(0)
+    process = psutil.Process()
     before = process.memory_info().rss
-    stores = {size: _store(size, records)}
-    while len(stores[size].feeds[0].table) < size:
-        _insert(stores[size], records)
-        _sample(stores[size], random)
-        records = next(play)
+    large = _filled(size, play, random)
     grown = process.memory_info().rss - before
     print(f"{size:,} transitions grew the process by {grown / 1e6:,.0f} MB", flush=True)
-
-    stores[size // 10] = _store(size // 10, records)
-    times: dict[int, list[tuple[float, float]]] = {items: [] for items in stores}
-    while len(times[size]) < 40:
-        is_full = len(stores[size // 10].feeds[0].table) == size // 10
-        for items, store in stores.items():
-            pair = (
-                _insert(store, records),
-                statistics.mean(_sample(store, random) for _ in range(3)),
-            )
-            times[items] += [pair] * is_full
-        records = next(play)
-    for column, name in enumerate(("insert", "sample")):
-        large, small = (statistics.median(row[column] for row in times[items]) for items in stores)
-        print(
-            f"Per {name}, both tables full and timed in turn: {small * 1e6:.1f} µs at "
-            f"{size // 10:,} items, {large * 1e6:.1f} µs at {size:,} ({large / small:.2f}x)"
-        )
+    _compare_times(_filled(size // 10, play, random), large, play, random)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,8 @@ from acmelite.replay.pages import Items
 from acmelite.replay.steps import Steps
 from acmelite.trees import Tree
 
+_MANY_STEPS = 512
+
 
 class Gatherer:
     """Makes batches that hold a share of each adder's items."""
@@ -80,9 +82,9 @@ class Gatherer:
         mask = None
         final_addresses = addresses[1:]
         if adder.length > 1:
-            mask = np.arange(adder.length)[:, None] < items.length
-            final_steps = np.arange(layout.history + 1)[:, None] + items.length
-            final_addresses = addresses[final_steps, np.arange(len(items.length))]
+            mask = columns.counting((adder.length, 1)) < items.length
+            final_steps = columns.counting((layout.history + 1, 1)) + items.length
+            final_addresses = addresses[final_steps, columns.counting(items.length.shape)]
         reward, discount = adder.n_step_return(rewards, discounts, mask)
         first_following = following[0]
         return Transition(
@@ -129,10 +131,16 @@ class Gatherer:
 
 
 def _at(outcomes: Tree, addresses: np.ndarray) -> Tree:
-    # `take` would first copy the whole of a view whose steps lie apart.
-    if isinstance(outcomes, np.ndarray):
+    """Part of `Steps.outcomes` at these addresses. `take` would first copy those views whole."""
+    if not isinstance(outcomes, np.ndarray):
+        return trees.map_leaves(lambda leaf: _at(leaf, addresses), outcomes)
+    if outcomes.ndim == 1 or outcomes.size == 0 or addresses.size < _MANY_STEPS:
         return outcomes[addresses]
-    return trees.map_leaves(lambda leaf: leaf[addresses], outcomes)
+    # NumPy indexes single values several times faster than short rows, so each row becomes one.
+    rows = outcomes.reshape(len(outcomes), -1)
+    values = rows.view((np.void, rows[0].nbytes))[:, 0]
+    found = values[addresses.ravel()].view(outcomes.dtype)
+    return found.reshape(addresses.shape + outcomes.shape[1:])
 
 
 def _addresses_in(stand_in: Tree) -> np.ndarray:

@@ -1,10 +1,11 @@
 """Operations on columns: arrays with one row per item, page or slot.
 
 At the size of a batch, most of NumPy's time is the fixed cost of a call. Several functions here
-are therefore cheaper spellings of a usual one, and say by how much.
+are therefore cheaper spellings of a usual one.
 """
 
 import ctypes
+import functools
 import math
 from collections.abc import Sequence
 
@@ -26,19 +27,27 @@ def grown(column: np.ndarray, rows: int, fill: complex | None = 0) -> np.ndarray
 
 
 def constant(rows: int, value: float, dtype: DTypeLike) -> np.ndarray:
-    """Like `np.full`, in a third of the time."""
+    """Like `np.full`, with less overhead."""
     column = np.empty(rows, dtype)
     column.fill(value)
     return column
 
 
+@functools.lru_cache(maxsize=64)
+def counting(shape: tuple[int, ...], step: int = 1) -> np.ndarray:
+    """0, `step`, 2 * `step` and so on, in that shape. Callers share it, so it is read-only."""
+    numbers = np.arange(0, math.prod(shape) * step, step).reshape(shape)
+    numbers.flags.writeable = False
+    return numbers
+
+
 def largest(values: np.ndarray) -> float:
-    """Like `values.max()`, in a third of the time. It is NaN if any value is."""
+    """Like `values.max()`, with less overhead. It is NaN if any value is."""
     return values.item(values.argmax())
 
 
 def smallest(values: np.ndarray) -> float:
-    """Like `values.min()`, in a third of the time. It is NaN if any value is."""
+    """Like `values.min()`, with less overhead. It is NaN if any value is."""
     return values.item(values.argmin())
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from acmelite import trees
 from acmelite.adders import Cuts
+from acmelite.replay import columns
 from acmelite.trees import Tree
 
 _SLACK = 1 / 8  # Pages are swept when those in use have grown by this share since the last sweep.
@@ -43,7 +44,7 @@ class Layout(NamedTuple):
         earliest_steps = cuts.starts + (first_step - self.history)
         first_pages = earliest_steps // self.page_steps
         offsets = earliest_steps - first_pages * self.page_steps
-        nth_page = np.arange(span)[:, None]
+        nth_page = columns.counting((span, 1))
         environment_starts = cuts.environments * pages.shape[1]
         found = pages.take(environment_starts + first_pages + nth_page, mode="clip")
         is_past_the_end = nth_page * self.page_steps - self.history > offsets + cuts.lengths
@@ -52,11 +53,11 @@ class Layout(NamedTuple):
 
     def addresses(self, items: Items, length: int) -> np.ndarray:
         """[history + length + 1, N]: where each item's steps are, and then zeros."""
-        steps = np.arange(self.history + length + 1)[:, None]
+        item_count, span = items.pages.shape
+        steps = columns.counting((self.history + length + 1, 1))
         places = items.offset.astype(np.intp) + steps  # From the start of the item's first page.
         nth_page = places // self.page_steps
-        item_starts = np.arange(0, items.pages.size, items.pages.shape[1])
-        pages = items.pages.take(item_starts + nth_page)
+        pages = items.pages.take(columns.counting((item_count,), span) + nth_page)
         addresses = (pages - nth_page) * self.page_steps + places
         if length > 1:  # No item is shorter than one transition.
             np.putmask(addresses, steps - self.history > items.length, 0)

@@ -142,8 +142,11 @@ class SumTree(_Tree):
         weight_before = self._top_sums.take(nodes)
         for level in reversed(self._levels[:-1]):
             sums = _running_sums(_children(level, nodes))
-            targets = np.minimum(targets - weight_before, np.nextafter(sums[-1], 0.0))
+            targets -= weight_before
             is_passed = sums[1:] <= targets
+            if columns.largest(is_passed[-1]):  # This is rare, and costs less to see than to avoid.
+                targets = np.minimum(targets, np.nextafter(sums[-1], 0.0))
+                is_passed = sums[1:] <= targets
             child = np.add.reduce(is_passed.view(np.uint8), axis=0, dtype=np.uint8).astype(np.intp)
             nodes = (nodes << _FAN_BITS) + child
             if level is not self._leaves:

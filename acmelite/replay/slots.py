@@ -64,6 +64,15 @@ def _as_slice_if_consecutive(slots: np.ndarray) -> np.ndarray | slice:
     return slice(start, stop)
 
 
+def _taken(items: Tree, slots: np.ndarray) -> Tree:
+    """`columns.rows_of` with half as many Python calls, as every draw comes through here."""
+    if isinstance(items, np.ndarray):
+        return items.take(slots, axis=0)
+    if isinstance(items, (list, tuple)):
+        return trees.like(items, [_taken(child, slots) for child in items])
+    return columns.rows_of(items, slots)
+
+
 class Slots:
     """The columns of the items and of their bookkeeping. They grow as they are filled.
 
@@ -164,6 +173,10 @@ class Slots:
         self.priorities[rows] = priorities
         self.times_sampled[rows] = 0
         return keys
+
+    def read(self, slots: np.ndarray) -> Tree:
+        """Copies of the items in these slots."""
+        return _taken(self.items, slots)
 
     def release(self, slots: np.ndarray) -> None:
         """Deletes the items. Their bookkeeping stays readable until the slots are filled again."""

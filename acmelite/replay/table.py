@@ -264,7 +264,7 @@ class Table:
         slots = picks.slots
         np.add.at(self._slots.times_sampled, slots, 1)
         keys = self._slots.keys.take(slots)
-        items = columns.rows_of(self._slots.items, slots)
+        items = self._slots.read(slots)
         table_sizes = columns.constant(len(slots), len(self), np.int64)
         return Samples(keys, items, picks.probabilities, table_sizes)
 
@@ -339,7 +339,7 @@ class Table:
         """About that many items, evenly spaced. This is no draw: nothing changes."""
         slots = np.arange(0, self._slots.count, max(self._slots.count // count, 1))
         slots = slots[self._slots.keys[slots] != NO_KEY]
-        return _objects_as_list(columns.rows_of(self._slots.items, slots))
+        return _objects_as_list(self._slots.read(slots))
 
     def save(self) -> tuple[TableState, Tree]:
         """The bookkeeping as plain data, and the items by slot: a list, or views of the columns."""

@@ -50,6 +50,8 @@ def test_priorities_and_refusals_cross_the_socket():
             client.insert("ratio", 1, float("nan"))
         with pytest.raises(ConfigError, match="The server has 'ratio'"):
             client.sample("typo")
+        with pytest.raises(ConfigError, match="Did you mean ratio"):
+            client.info("ration")
 
 
 def test_a_wait_ends_with_its_timeout_or_with_the_server():

@@ -104,6 +104,7 @@ def test_every_storage_gives_the_same_batches_on_any_number_of_threads(adder, mo
     monkeypatch.setattr(frames, "_LEAST_BYTES_PER_THREAD", 1)
     monkeypatch.setattr(frames, "_SCRATCH_BYTES", 25_000)
     expected = feed(new_store(adder, 30), range(20))
+    monkeypatch.setattr(frames, "_SMALL_READ_BYTES", 0)
     for storage in ("raw", "compressed", "device"):
         store = new_store(adder, 30, storage, threaded=True)
         store.steps.frames._threads = 3
@@ -218,3 +219,22 @@ def test_observations_can_come_with_the_action_and_reward_that_led_to_them(
         np.testing.assert_equal(reward, np.where(step > 0, step + 5, 0))
         np.testing.assert_equal(action["pair"][..., 1], np.where(step > 0, step + 2, 0))
     np.testing.assert_equal(batch._replace(**plain), batch_of(inner))
+
+
+@pytest.mark.parametrize("frame_stack", [1, 4])
+@pytest.mark.parametrize("length", [1, 3])
+def test_transitions_that_are_gathered_directly_are_those_that_finish_makes(length, frame_stack):
+    class ThroughFinish(adders.Transitions):
+        """Only the class itself is gathered directly."""
+
+    def batch_of(adder):
+        store = store_for([new_feed(adder, 99, 400)], records(0, side=2), TICKS, frame_stack)
+        for round_ in range(6):
+            reward, discount = np.random.default_rng(round_).normal(size=(2, 1, TICKS))
+            unroll = records(round_, side=2)._replace(reward=reward, discount=discount)
+            store.add(range(1), unroll, fresh=round_ == 0)
+        store.insert()
+        return next_batch(store)[1]
+
+    expected = batch_of(ThroughFinish(length, 0.9, max_abs_reward=1))
+    np.testing.assert_equal(batch_of(adders.Transitions(length, 0.9, max_abs_reward=1)), expected)

@@ -8,9 +8,11 @@ from hypothesis import strategies as st
 
 from acmelite import replay
 from acmelite.errors import ConfigError
+from acmelite.replay import columns
 from acmelite.replay.rate_limiters import MinSize, Queue, SampleToInsertRatio, Stack
 from acmelite.replay.selectors import Fifo, Lifo, MaxHeap, MinHeap, Prioritized, Uniform
 from acmelite.replay.slot_trees import SumTree
+from acmelite.replay.slots import NO_KEY
 
 SELECTORS = [Fifo(), Lifo(), MaxHeap(), MinHeap(), Uniform(), Prioritized(0.7)]
 
@@ -269,4 +271,42 @@ def test_columns_that_do_not_fit_are_refused_and_change_nothing(items, prioritie
     before = repr(table.save())
     with pytest.raises(ConfigError):
         table.insert_many(items, priorities)
+    assert repr(table.save()) == before
+
+
+@pytest.mark.parametrize("draws", [1, 1000])
+def test_rounding_cannot_carry_a_draw_past_the_children_of_its_node(draws):
+    """Added one by one the small weights vanish, but in their parent's sum they count."""
+    tree = SumTree(10**5)
+    tree.set(np.arange(15), np.array([1, *[1e-16] * 14]))
+    assert tree.total() > 1
+    assert not tree.draw(np.full(draws, np.nextafter(1, 0))).slots.any()
+
+
+def test_a_draw_does_not_depend_on_how_many_are_made_with_it():
+    random = np.random.default_rng(0)
+    tree = SumTree(10**6)
+    tree.set(np.arange(5000), random.lognormal(0, 3, 5000))
+    quantiles = random.random(2000)
+    in_parts = [tree.draw(part) for part in np.split(quantiles, 20)]
+    np.testing.assert_equal(tree.draw(quantiles), columns.joined(in_parts))
+
+
+@pytest.mark.parametrize("sampler", [Fifo(), Lifo(), MaxHeap()], ids=repr)
+def test_large_inserts_that_wrap_around_a_full_table_keep_the_newest_items(sampler):
+    table = replay.Table("t", sampler, Fifo(), 250, MinSize(1), max_times_sampled=1)
+    keys = []
+    for start in range(0, 900, 100):
+        numbers = np.arange(start, start + 100)
+        keys += table.insert_many(numbers, numbers).tolist()
+    drawn = {sample.data: (sample.key, sample.priority) for sample in table.sample(250)}
+    assert drawn == {number: (keys[number], number) for number in range(650, 900)}
+
+
+@pytest.mark.parametrize("size", [0, 3])
+def test_keys_that_the_table_never_gave_out_are_ignored(size):
+    table, _ = filled(MinHeap(), [3, 2, 1][:size], remover=Lifo(), size=2)
+    table.restore(*table.save())
+    before = repr(table.save())
+    table.update_priorities({NO_KEY: 5, 3: 5, 10**6: 5} | ({} if size else {0: 5}))
     assert repr(table.save()) == before

@@ -14,6 +14,7 @@ from acmelite.trees import Tree
 
 @functools.partial(jax.jit, donate_argnums=0)
 def write_pages(arrays: list[Array], pages: Array, leaves: list[Array]) -> list[Array]:
+    """Updates the arrays in place, as they are donated."""
     # With unique indices, a deterministic scatter needs no sort.
     pairs = zip(arrays, leaves, strict=True)
     return [array.at[pages].set(leaf, unique_indices=True) for array, leaf in pairs]
@@ -21,7 +22,9 @@ def write_pages(arrays: list[Array], pages: Array, leaves: list[Array]) -> list[
 
 @jax.jit
 def read_steps(arrays: list[Array], addresses: list[Array]) -> list[list[Array]]:
-    places = [jnp.divmod(each, arrays[0].shape[1]) for each in addresses]
+    """The leaves of the observations at each array of addresses."""
+    page_steps = arrays[0].shape[1]
+    places = [jnp.divmod(each, page_steps) for each in addresses]
     return [[array[page, step] for array in arrays] for page, step in places]
 
 
@@ -42,7 +45,8 @@ class DeviceFrames(frames.FrameStorage):
         ]
 
     def write(self, pages: np.ndarray, content: frames.Pages) -> None:
-        if (highest := int(pages.max())) >= len(self._arrays[0]):
+        highest = int(pages.max())
+        if highest >= len(self._arrays[0]):
             more = self._zeros(highest + highest // 8 + 1 - len(self._arrays[0]))
             self._arrays = [jnp.concatenate(pair) for pair in zip(self._arrays, more, strict=True)]
         self._arrays = write_pages(self._arrays, pages, self.raw(content))

@@ -7,12 +7,11 @@ through priorities, and those of a period of steps take effect once the next per
 """
 
 import collections
-import concurrent.futures
 import contextlib
-import math
 import operator
 import time
 from collections.abc import Iterator
+from concurrent.futures import Future
 from typing import NamedTuple
 
 import jax
@@ -20,22 +19,19 @@ import numpy as np
 
 from acmelite import launch, seeding, trees
 from acmelite.builder import Rollout
-from acmelite.errors import ConfigError, RunError
+from acmelite.errors import ConfigError
 from acmelite.experience import Batch
 from acmelite.replay import columns
 from acmelite.replay.batches import padded
 from acmelite.replay.slots import NO_KEY
 from acmelite.replay.store import Draw, Store
 from acmelite.runner.monitoring.meters import Meter, Progress
-from acmelite.runner.training import steps
+from acmelite.runner.training import non_finite, steps
 from acmelite.runner.training.learner import Learning
 from acmelite.runner.training.learner_thread import LearnerThread, Result
+from acmelite.runner.training.non_finite import NotFiniteError
 from acmelite.system import activity
 from acmelite.trees import Tree
-
-
-class NotFiniteError(RunError):
-    """The learner's state is spoilt, and must not be saved."""
 
 
 class Snapshot(NamedTuple):
@@ -49,8 +45,8 @@ class _Call(NamedTuple):
     """One call of the learner, from its draw until its outcome is read."""
 
     keys: np.ndarray  # [steps, B]
-    batch: "concurrent.futures.Future[Batch]"
-    result: "concurrent.futures.Future[Result]"
+    batch: Future[Batch]
+    result: Future[Result]
 
     def has_stepped(self) -> bool:
         return self.result.done() and not self.result.exception()
@@ -73,18 +69,16 @@ class SavedBatch(NamedTuple):
     table_size: np.ndarray
 
 
-def _not_finite(tree: Tree, name: str) -> list[str]:
-    leaves = trees.named_leaves(tree, name)
-    return [path for path, x in leaves if x.dtype.kind == "f" and not np.isfinite(x).all()]
-
-
 def is_ready(tree: Tree) -> bool:
     """Whether the device has computed these arrays."""
-    return all(x.is_ready() for x in jax.tree.leaves(tree) if hasattr(x, "is_ready"))
+    return all(leaf.is_ready() for leaf in jax.tree.leaves(tree) if hasattr(leaf, "is_ready"))
 
 
 class Pipeline:
     """Up to `depth` calls wait behind the one that the learner is at. With 0, it has no thread.
+
+    A call takes one learner step or several. It always gets room for `learning.room` batches, so
+    that one compiled program serves every number of steps.
 
     A step is counted three times: by `steps_drawn` when its batch is drawn, by the learner's thread
     when it is taken, and by `progress.learner_steps` when its outcome has been read.
@@ -99,50 +93,67 @@ class Pipeline:
         seed: int,
         depth: int,
     ) -> None:
-        self.learning, self.store, self.progress, self.meter = learning, store, progress, Meter()
-        self._period, self._seed, self._depth = rollout.priority_period, seed, depth
+        self.learning = learning
+        self.store = store
+        self.progress = progress
+        self.meter = Meter()
+        self._period_steps = rollout.priority_period
+        self._seed = seed
+        self._depth = depth
         self._calls = collections.deque[_Call]()
         self.steps_drawn = progress.learner_steps
         self.rounds: dict[int, Snapshot] = {}  # Parameters that unrolls still need.
         self.delayed = collections.deque[Delayed]()
         self.metrics: dict[str, float] = {}  # Of the latest step that has been read.
-        self._diagnostics_named: set[str] = set()
+        self._metrics_warned_of: set[str] = set()
         blank = store.assembler.submit(store.assemble, store.blank_draw()).result()
-        learning.make_room(
-            steps.most_per_call(rollout, store.feeds[0], store.uses_priorities, trees.nbytes(blank))
+        room = steps.most_per_call(
+            rollout, store.feeds[0], store.uses_priorities, batch_bytes=trees.nbytes(blank)
         )
+        learning.make_room(room)
         self._learner = LearnerThread(learning, self.meter, progress.learner_steps, depth > 0)
 
     def close(self) -> None:
         self._learner.close()
 
-    def _loaded(self, data: Tree, draw: Draw | SavedBatch, first_step: int) -> Batch:
-        """`data` has the rows of a whole call already."""
-        room, size = self.learning.room, self.store.batch_size
-        numbers = first_step + np.arange(room)[:, None]
-        keys = seeding.key_data(self._seed, seeding.Purpose.LEARNER, np.arange(size), numbers)
-        count = len(draw.probability) // size
-        probability, table_size = padded((draw.probability, draw.table_size), count, room)
-        return self.learning.load(Batch(data, probability, table_size, keys.reshape(-1, 2)))
+    # From a draw to a call of the learner.
 
-    def _assembled(self, draw: Draw, first_step: int) -> Batch:
-        return self._loaded(self.store.assemble(draw, self.learning.room), draw, first_step)
+    def draw(self) -> None:
+        """Draws the batches of one call. The priorities that are due must have been applied."""
+        first_step = self.steps_drawn
+        most_steps = self.learning.steps_per_call()
+        if self.store.uses_priorities:
+            steps_left_in_period = self._period_steps - first_step % self._period_steps
+            most_steps = min(most_steps, steps_left_in_period)
+        self._learner.start()
+        draw = self.store.draw(most_steps)
+        batch = self.store.assembler.submit(self._assembled, draw, first_step)
+        self._submit(draw.keys, batch)
+        self.progress.samples += len(draw.keys) * self.store.feeds[0].batch_size
 
     def blank_batch(self) -> Batch:
         """Zeros with the shapes of a call's batches."""
         return self.store.assembler.submit(self._assembled, self.store.blank_draw(), 0).result()
 
-    def draw(self) -> None:
-        """Draws the batches of one call. The priorities that are due must have been applied."""
-        first_step, most = self.steps_drawn, self.learning.steps_per_call()
-        if self.store.uses_priorities:
-            most = min(most, self._period - first_step % self._period)
-        self._learner.start()
-        draw = self.store.draw(most)
-        self._submit(draw.keys, self.store.assembler.submit(self._assembled, draw, first_step))
-        self.progress.samples += len(draw.keys) * self.store.feeds[0].batch_size
+    def _assembled(self, draw: Draw, first_step: int) -> Batch:
+        return self._loaded(self.store.assemble(draw, self.learning.room), draw, first_step)
 
-    def _submit(self, keys: np.ndarray, batch: "concurrent.futures.Future[Batch]") -> None:
+    def _loaded(self, data: Tree, draw: Draw | SavedBatch, first_step: int) -> Batch:
+        """A call's batches on the learner's device. `data` is padded to the call's room already."""
+        room = self.learning.room
+        items = np.arange(self.store.batch_size)
+        step_numbers = first_step + np.arange(room)[:, None]
+        random_keys = seeding.key_data(self._seed, seeding.Purpose.LEARNER, items, step_numbers)
+        batch_count = len(draw.probability) // self.store.batch_size
+        batch = Batch(
+            data=data,
+            probability=padded(draw.probability, batch_count, room),
+            table_size=padded(draw.table_size, batch_count, room),
+            key=random_keys.reshape(-1, 2),
+        )
+        return self.learning.load(batch)
+
+    def _submit(self, keys: np.ndarray, batch: Future[Batch]) -> None:
         self._calls.append(_Call(keys, batch, self._learner.submit(batch, len(keys))))
         self.steps_drawn += len(keys)
 
@@ -151,14 +162,17 @@ class Pipeline:
         if not self.store.uses_priorities:
             return
         # Every period is due but the last one that has been drawn in full.
-        due = (self.steps_drawn // self._period - 1) * self._period
-        while self.progress.learner_steps < due:
+        periods_drawn = self.steps_drawn // self._period_steps
+        steps_due = (periods_drawn - 1) * self._period_steps
+        while self.progress.learner_steps < steps_due:
             self.advance()
-        while self.delayed and self.delayed[0].first_step < due:
+        while self.delayed and self.delayed[0].first_step < steps_due:
             with self.meter.timing("replay"):
-                _, keys, priorities = self.delayed[0]
-                self.store.update_priorities(keys, priorities)
+                earliest = self.delayed[0]
+                self.store.update_priorities(earliest.keys, earliest.priorities)
                 self.delayed.popleft()
+
+    # Parameters for the actors.
 
     def snapshot(self) -> Snapshot:
         """Of the steps that the learner has taken. An accelerator may still be computing it."""
@@ -177,12 +191,22 @@ class Pipeline:
     def owes_snapshot(self) -> bool:
         return any(snapshot.params is None for snapshot in self.rounds.values())
 
+    def _fill_owed_snapshots(self, params: Tree) -> None:
+        """`params` are those after the steps that have been read."""
+        for round_, snapshot in self.rounds.items():
+            if snapshot.params is None and snapshot.version == self.progress.learner_steps:
+                self.rounds[round_] = Snapshot(snapshot.version, params)
+
+    # Reading what came of a call.
+
     def should_advance(self) -> bool:
         """Whether enough calls wait, or the earliest can be read without waiting."""
         if len(self._calls) > self._depth:
             return True
-        first = self._calls[0].result if self._calls else None
-        return bool(first and first.done() and is_ready(first.result().outcome))
+        if not self._calls:
+            return False
+        earliest = self._calls[0].result
+        return earliest.done() and is_ready(earliest.result().outcome)
 
     def idle_seconds_since(self, start: float) -> float:
         """How long the learner has had nothing to do, since that time of `perf_counter`."""
@@ -193,22 +217,54 @@ class Pipeline:
         """Waits for the earliest call, if there is one, and checks its outcome."""
         if not self._calls:
             return False
-        call, first_step = self._calls[0], self.progress.learner_steps
-        outcome, params = self._learner.wait(call.result)
+        call = self._calls[0]
+        result = self._learner.wait(call.result)
         with self.meter.timing("learner"), activity.doing("taking a learner step"):
-            priorities, metrics = outcome = self._by_step(call, outcome)
+            outcome = self._by_step(call, result.outcome)
         if not all(np.isfinite(array).all() for array in trees.leaves(outcome)):
-            self._check_faults(call, outcome)
-        self.metrics = {name: float(values[-1]) for name, values in metrics.items()}
-        if priorities is not None and self.store.uses_priorities:
-            self.delayed.append(Delayed(first_step, call.keys, priorities))
+            self._raise_or_warn(call, outcome)
+        self.metrics = {name: float(values[-1]) for name, values in outcome.metrics.items()}
+        if outcome.priorities is not None and self.store.uses_priorities:
+            self.delayed.append(Delayed(self.progress.learner_steps, call.keys, outcome.priorities))
         self._calls.popleft()
         self.progress.learner_steps += len(call.keys)
         self.meter.add("learner_steps", len(call.keys))
-        for round_, snapshot in self.rounds.items():
-            if snapshot.params is None and snapshot.version == self.progress.learner_steps:
-                self.rounds[round_] = Snapshot(snapshot.version, params)
+        self._fill_owed_snapshots(result.params)
         return True
+
+    def _by_step(self, call: _Call, outcome: steps.Outcome) -> steps.Outcome:
+        """The outcome in NumPy, with a first axis for the steps that were taken."""
+        step_count = len(call.keys)
+        taken = slice(step_count) if self.learning.room > 1 else np.newaxis
+        priorities, metrics = jax.tree.map(lambda leaf: np.asarray(leaf)[taken], outcome)
+        metrics_fit = all(np.shape(values) == (step_count,) for values in metrics.values())
+        priorities_fit = priorities is None or priorities.shape == call.keys.shape
+        if not (metrics_fit and priorities_fit):
+            raise ConfigError(
+                "A learner must return scalar metrics, and one priority per item or None."
+            )
+        return steps.Outcome(priorities, metrics)
+
+    def _raise_or_warn(self, call: _Call, outcomes: steps.Outcome) -> None:
+        """Something is not finite. If it is only a metric, the run goes on after one warning."""
+        are_params_finite = not non_finite.leaf_names(self.snapshot().params, "params")
+        for index in range(len(call.keys)):
+            outcome = trees.map_leaves(operator.itemgetter(index), outcomes)
+            step = self.progress.learner_steps + index + 1
+            fatal = non_finite.fatal_names(outcome, are_params_finite)
+            if fatal:
+                inputs = non_finite.batch_names(self._batches_of(call)[index].data)
+                raise self.not_finite(fatal, inputs, step)
+            for name in non_finite.metric_names(outcome):
+                if name not in self._metrics_warned_of:
+                    self._metrics_warned_of.add(name)
+                    launch.report(("notice", non_finite.warning(name, outcome.metrics[name], step)))
+
+    def not_finite(self, names: list[str], inputs: list[str], step: int) -> NotFiniteError:
+        """The error for a learner step at which those values became NaN or infinite."""
+        return non_finite.error(names, inputs, step, self.progress.actor_steps)
+
+    # Saving and restoring.
 
     @contextlib.contextmanager
     def standing_still(self) -> Iterator[None]:
@@ -218,73 +274,33 @@ class Pipeline:
                 self.advance()
             yield
 
-    def _by_step(self, call: _Call, outcome: steps.Outcome) -> steps.Outcome:
-        """The outcome in NumPy, with a first axis for the steps that were taken."""
-        count, size = call.keys.shape
-        rows = slice(count) if self.learning.room > 1 else np.newaxis
-        priorities, metrics = jax.tree.map(lambda x: np.asarray(x)[rows], outcome)
-        are_scalars = all(np.shape(values) == (count,) for values in metrics.values())
-        if not are_scalars or (priorities is not None and priorities.shape != (count, size)):
-            raise ConfigError(
-                "A learner must return scalar metrics, and one priority per item or None."
-            )
-        return steps.Outcome(priorities, metrics)
-
-    def _check_faults(self, call: _Call, outcome: steps.Outcome) -> None:
-        """Raises, unless only diagnostics are not finite. Those are named once each."""
-        are_params_spoilt = bool(_not_finite(self.snapshot().params, "params"))
-        for index in range(len(call.keys)):
-            priorities, metrics = trees.map_leaves(operator.itemgetter(index), outcome)
-            step = self.progress.learner_steps + index + 1
-            names = [name for name, value in metrics.items() if not math.isfinite(value)]
-            fatal = [name for name in names if name.endswith("loss") or are_params_spoilt]
-            if fatal := fatal or _not_finite(priorities, "priorities"):
-                data = self._singly(call)[index].data
-                raise self.not_finite(
-                    fatal, _not_finite(getattr(data, "_asdict", dict)(), "batch"), step
-                )
-            for name in set(names) - self._diagnostics_named:
-                self._diagnostics_named.add(name)
-                notice = (
-                    f"Warning: the metric {name} is {metrics[name]} at learner step {step:,}. The "
-                    "loss and the parameters are finite, so it is logged and the run goes on."
-                )
-                launch.report(("notice", notice))
-
-    def not_finite(self, names: list[str], inputs: list[str], step: int) -> NotFiniteError:
-        cause = (
-            f"It came in with {inputs[0]}: correct the environment or the policy."
-            if inputs
-            else "The batch was finite, so the source is the loss or the optimiser: try a lower "
-            "--learning_rate, with --allow_changes."
-        )
-        return NotFiniteError(
-            f"The learner's {', '.join(names[:3])} became NaN or infinite at learner step "
-            f"{step:,} (actor step {self.progress.actor_steps:,}). {cause} "
-            "The last good checkpoint is kept."
-        )
-
-    def _singly(self, call: _Call) -> list[SavedBatch]:
-        batches = call.batch.result()
-        content = jax.device_get((batches.data, batches.probability, batches.table_size))
+    def _batches_of(self, call: _Call) -> list[SavedBatch]:
+        loaded = call.batch.result()
+        content = jax.device_get((loaded.data, loaded.probability, loaded.table_size))
         size = self.store.batch_size
-        return [
-            SavedBatch(own_keys, *columns.rows_of(content, slice(index * size, (index + 1) * size)))
-            for index, own_keys in enumerate(call.keys)
-        ]
+        batches = []
+        for index, keys in enumerate(call.keys):
+            items = slice(index * size, (index + 1) * size)
+            data, probability, table_size = columns.rows_of(content, items)
+            batches.append(SavedBatch(keys, data, probability, table_size))
+        return batches
 
     def waiting_batches(self) -> list[SavedBatch]:
         """For a checkpoint. Their items may have left the tables, so they are saved whole."""
-        return [batch for call in self._calls for batch in self._singly(call)]
+        return [batch for call in self._calls for batch in self._batches_of(call)]
 
     def restore(self, batches: list[Tree], delayed: list[Tree], has_tables: bool) -> None:
-        """`rounds` must be back already. Without the tables, keys mean nothing any more."""
-        owed = (version for version, params in self.rounds.values() if params is None)
-        self._learner.versions_wanted.update(owed)
-        for batch in (SavedBatch(*fields) for fields in batches):
+        """Takes the fields of each `SavedBatch` and `Delayed`. `rounds` must be back already.
+
+        Without the tables, keys mean nothing any more, so no priority is updated.
+        """
+        for snapshot in self.rounds.values():
+            if snapshot.params is None:
+                self._learner.versions_wanted.add(snapshot.version)
+        for batch in map(SavedBatch._make, batches):
             data = padded(batch.data, 1, self.learning.room)
             loaded = self.store.assembler.submit(self._loaded, data, batch, self.steps_drawn)
             keys = batch.keys if has_tables else np.full_like(batch.keys, NO_KEY)
             self._submit(keys[None], loaded)
         if has_tables:
-            self.delayed += (Delayed(*fields) for fields in delayed)
+            self.delayed.extend(map(Delayed._make, delayed))
