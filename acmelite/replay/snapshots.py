@@ -40,7 +40,8 @@ class PackedPages(TypedDict):
     ends: np.ndarray
 
 
-def pack_pages(pages: np.ndarray, outcomes: np.ndarray, frames: Compressed) -> PackedPages:
+def pack_pages(pages: np.ndarray, outcomes: np.ndarray, frames: Compressed) -> Tree:
+    """The `PackedPages` of pages with these numbers and this content."""
     compressed = zstandard.compress(outcomes.tobytes(), level=1)
     return PackedPages(pages=pages, outcomes=compressed, frames=frames.data, ends=frames.ends)
 

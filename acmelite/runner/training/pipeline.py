@@ -17,7 +17,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from acmelite import launch, seeding, trees
+from acmelite import seeding, trees
 from acmelite.builder import Rollout
 from acmelite.errors import ConfigError
 from acmelite.experience import Batch
@@ -25,6 +25,7 @@ from acmelite.replay import columns
 from acmelite.replay.batches import padded
 from acmelite.replay.slots import NO_KEY
 from acmelite.replay.store import Draw, Store
+from acmelite.runner.monitoring import events
 from acmelite.runner.monitoring.meters import Meter, Progress
 from acmelite.runner.training import non_finite, steps
 from acmelite.runner.training.learner import Learning
@@ -258,7 +259,7 @@ class Pipeline:
             for name in non_finite.metric_names(outcome):
                 if name not in self._metrics_warned_of:
                     self._metrics_warned_of.add(name)
-                    launch.report(("notice", non_finite.warning(name, outcome.metrics[name], step)))
+                    events.notify(non_finite.warning(name, outcome.metrics[name], step))
 
     def not_finite(self, names: list[str], inputs: list[str], step: int) -> NotFiniteError:
         """The error for a learner step at which those values became NaN or infinite."""
