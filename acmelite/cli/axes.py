@@ -33,7 +33,10 @@ def _listed(flags: Flags, name: str, text: str) -> Iterator[str]:
     for index, item in enumerate(map(str.strip, text.split(","))):
         if name == "seed":
             span = _RANGE.fullmatch(item)
-            yield from _seeds(int(span[1]), int(span[2])) if span else [item]
+            if span:
+                yield from _seeds(int(span[1]), int(span[2]))
+            else:
+                yield item
         elif name == "env_name" and item.lower() == "atari57":
             yield from atari57.references()
         elif index and flags.takes_number(name) and _REST_OF_A_NUMBER.fullmatch(item):

@@ -15,25 +15,44 @@ from acmelite.results import curves, statistics
 from acmelite.results.arms import Arm
 from acmelite.results.tables import Columns
 
-# Espeholt et al. (2018), after 200 million frames: the shallow network, and the deep one.
-PUBLISHED_MEDIANS = 93.2, 191.8
-PUBLISHED_SCORES = {
-    "Asterix": (29_692, 300_732),
-    "Breakout": (640, 787),
-    "MsPacman": (6_502, 7_342),
-    "SpaceInvaders": (1_726, 43_596),
-}
 _GRID_POINTS = 1000
 
 
+class Published(NamedTuple):
+    """IMPALA's scores in Espeholt et al. (2018), after 200 million frames, by its network."""
+
+    shallow: float
+    deep: float
+
+
+PUBLISHED_MEDIANS = Published(93.2, 191.8)
+PUBLISHED_SCORES = {
+    "Asterix": Published(29_692, 300_732),
+    "Breakout": Published(640, 787),
+    "MsPacman": Published(6_502, 7_342),
+    "SpaceInvaders": Published(1_726, 43_596),
+}
+
+
+class Reference(NamedTuple):
+    random: float
+    human: float
+
+
+class Aggregates(NamedTuple):
+    median: statistics.Estimate
+    interquartile_mean: statistics.Estimate
+
+
 @functools.cache
-def references() -> dict[str, tuple[float, float]]:
-    """The random and the human score, by the name that a run records."""
+def references() -> dict[str, Reference]:
+    """By the name of the game as a run records it."""
     file = importlib.resources.files(__package__) / "atari57_reference_scores.csv"
-    rows = csv.DictReader(file.read_text().splitlines())
-    return {
-        r["game"].title().replace("_", ""): (float(r["random"]), float(r["human"])) for r in rows
-    }
+    found = {}
+    for row in csv.DictReader(file.read_text().splitlines()):
+        game = row["game"].title().replace("_", "")
+        found[game] = Reference(float(row["random"]), float(row["human"]))
+    return found
 
 
 def normalised(game: str, score: np.ndarray) -> np.ndarray:
@@ -50,11 +69,12 @@ class Standing(NamedTuple):
 
     @classmethod
     def of(cls, arm: Arm, source: str) -> "Standing":
-        logs = {
-            game: [getattr(run, source) for run in arm.runs.get(game, ())] for game in references()
-        }
-        scored = {game: [log for log in logs[game] if len(log["return"])] for game in logs}
-        return cls(arm, {game: seeds for game, seeds in scored.items() if seeds})
+        logs = {}
+        for game in references():
+            seeds = [getattr(run, source) for run in arm.runs.get(game, ())]
+            if scored := [log for log in seeds if len(log["return"])]:
+                logs[game] = scored
+        return cls(arm, logs)
 
     def scores(self, game: str) -> np.ndarray:
         return np.array([log["return"][-1] for log in self.logs.get(game, ())])
@@ -62,17 +82,21 @@ class Standing(NamedTuple):
     def lacking(self) -> list[str]:
         return [game for game in references() if game not in self.logs]
 
-    def aggregates(self) -> tuple[statistics.Estimate, statistics.Estimate]:
-        """The median and the interquartile mean."""
+    def aggregates(self) -> Aggregates:
         scores = [normalised(game, self.scores(game)) for game in self.logs]
-        return statistics.bootstrap(statistics.median, scores), statistics.bootstrap(
-            statistics.interquartile_mean, scores
+        return Aggregates(
+            statistics.bootstrap(statistics.median, scores),
+            statistics.bootstrap(statistics.interquartile_mean, scores),
         )
 
     def medians(self, clock: str) -> tuple[np.ndarray, np.ndarray]:
-        """A grid from where every run has a score, and the median on it. An ended run keeps its."""
+        """A grid from where every run has a score, and the median on it.
+
+        A run that has ended keeps its last score.
+        """
         logs = [log for seeds in self.logs.values() for log in seeds]
-        start, stop = (max(log[clock][end] for log in logs) for end in (0, -1))
+        start = max(log[clock][0] for log in logs)
+        stop = max(log[clock][-1] for log in logs)
         grid = np.unique(np.concatenate([log[clock] for log in logs]))
         grid = grid[grid >= start]
         if len(grid) > _GRID_POINTS:

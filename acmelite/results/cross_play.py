@@ -22,19 +22,22 @@ class _Pair:
     """
 
     def __init__(self, first: evaluator.Player, others: evaluator.Player) -> None:
-        self._players = first, others
+        self._first = first
+        self._others = others
 
     def start(self) -> None:
-        for player in self._players:
-            player.start()
+        self._first.start()
+        self._others.start()
 
     def act(self, group: Group, seed: int) -> Tree:
-        first, others = self._players
         observation = group.observations[-1]
-        first_moves, legal = observation[turns.MOVER] == 0, observation[turns.LEGAL]
-        move = np.where(first_moves, first.consider(group, seed), others.consider(group, seed))
+        legal = observation[turns.LEGAL]
+        first_moves = observation[turns.MOVER] == 0
+        move = np.where(
+            first_moves, self._first.consider(group, seed), self._others.consider(group, seed)
+        )
         only_the_move = np.arange(legal.shape[1]) == move[:, None]
-        for player, has_turn in ((first, first_moves), (others, ~first_moves)):
+        for player, has_turn in ((self._first, first_moves), (self._others, ~first_moves)):
             offered = np.where(has_turn[:, None], legal, only_the_move)
             player.act_on((observation | {turns.LEGAL: offered},), group, seed)
         return move

@@ -30,9 +30,10 @@ def band(logs: Sequence[Columns], ends: Sequence[float], clock: str, column: str
     live = [(log, end) for log, end in zip(logs, ends, strict=True) if len(log[clock])]
     if not live:
         return None
-    start, stop = min(log[clock][0] for log, _ in live), max(end for _, end in live)
     grid = np.unique(np.concatenate([log[clock] for log, _ in live]))
     if len(grid) > POINTS:
+        start = min(log[clock][0] for log, _ in live)
+        stop = max(end for _, end in live)
         grid = np.linspace(start, stop, POINTS)
     rows = np.array(
         [np.where(grid <= end, latest(log, clock, column, grid), np.nan) for log, end in live]
@@ -40,6 +41,12 @@ def band(logs: Sequence[Columns], ends: Sequence[float], clock: str, column: str
     seeds = np.isfinite(rows).sum(axis=0)
     if not seeds.any():
         return None
-    rows = rows[:, seeds > 0]
-    mean, low, high = np.nanmean(rows, axis=0), np.nanmin(rows, axis=0), np.nanmax(rows, axis=0)
-    return Band(grid[seeds > 0], mean, low, high, seeds[seeds > 0])
+    is_spanned = seeds > 0
+    rows = rows[:, is_spanned]
+    return Band(
+        x=grid[is_spanned],
+        mean=np.nanmean(rows, axis=0),
+        low=np.nanmin(rows, axis=0),
+        high=np.nanmax(rows, axis=0),
+        seeds=seeds[is_spanned],
+    )

@@ -28,10 +28,12 @@ def mean_interval(values: Sequence[float]) -> tuple[float, float] | None:
     """By Student's t."""
     from scipy import special
 
-    if (error := standard_error(values)) is None:
+    error = standard_error(values)
+    if error is None:
         return None
-    mean, reach = float(np.mean(values)), special.stdtrit(len(values) - 1, (1 + CONFIDENCE) / 2)
-    return mean - float(reach) * error, mean + float(reach) * error
+    mean = float(np.mean(values))
+    half_width = error * float(special.stdtrit(len(values) - 1, (1 + CONFIDENCE) / 2))
+    return mean - half_width, mean + half_width
 
 
 def median(scores: Scores) -> np.ndarray:

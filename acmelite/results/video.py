@@ -3,6 +3,7 @@
 import contextlib
 import fractions
 import itertools
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -25,9 +26,11 @@ def check(path: Path, environment: EnvironmentFactory) -> None:
 
 
 def _colour(picture: np.ndarray) -> np.ndarray:
+    """As RGB, enlarged, and with the even sides that H.264 needs."""
     picture = np.atleast_3d(picture)
-    picture = picture if picture.shape[2] == 3 else picture[..., -1:].repeat(3, axis=2)
-    scale = -(-_LEAST_HEIGHT // len(picture))
+    if picture.shape[2] != 3:  # Of a stack of grey frames, the last is the newest.
+        picture = picture[..., -1:].repeat(3, axis=2)
+    scale = math.ceil(_LEAST_HEIGHT / len(picture))
     picture = picture.repeat(scale, axis=0).repeat(scale, axis=1)
     return np.ascontiguousarray(picture[: len(picture) // 2 * 2, : picture.shape[1] // 2 * 2])
 
@@ -36,13 +39,18 @@ def write(
     path: Path, environment: EnvironmentFactory, seed: int, actions: Sequence[trees.Tree]
 ) -> float:
     """Plays the episode again, and returns what it earned this time."""
-    av, film, total = extras.load("av", "--video", "video"), environment.film(seed, actions), 0.0
-    first, partial = next(film), path.with_name(f".{path.name}.partial")
+    av = extras.load("av", "--video", "video")
+    film = environment.film(seed, actions)
+    first = next(film)
+    partial = path.with_name(f".{path.name}.partial")
+    total = 0.0
     try:
         with av.open(str(partial), "w", format="mp4") as container:
             rate = fractions.Fraction(environment.steps_per_second).limit_denominator(100)
             stream = container.add_stream("h264", rate, options={"preset": "veryfast"})
-            stream.codec_context.height, stream.codec_context.width, _ = _colour(first[0]).shape
+            height, width, _ = _colour(first[0]).shape
+            stream.codec_context.height = height
+            stream.codec_context.width = width
             for picture, reward in itertools.chain([first], film):
                 container.mux(stream.encode(av.VideoFrame.from_ndarray(_colour(picture), "rgb24")))
                 total += reward

@@ -1,13 +1,13 @@
 """Many runs as one program: a coordinator hands each to a free slot, which trains it."""
 
 import collections
-import contextlib
 import os
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from acmelite import launch
 from acmelite.errors import ConfigError
@@ -23,6 +23,7 @@ from acmelite.system import activity, host, interrupts
 OUTPUT = "output.txt"
 
 _ATTEMPTS = 3  # Of a run whose slot is lost under it.
+_MOST_LINES_OF_A_CAUSE = 8
 # On Linux the run gets SIGTERM, and so saves itself, if its slot is killed. It imports in the
 # order of the sweep's own path, in front of which `python -c` would put the working directory.
 _TRAIN = """\
@@ -40,7 +41,29 @@ def _stopped_by_signal(code: int) -> bool:
     return any(code in (-number, 128 + number) for number in interrupts.STOP_SIGNALS)
 
 
+class Started(NamedTuple):
+    folder: str
+
+
+class Ended(NamedTuple):
+    folder: str
+    error: str | None  # None if the run finished.
+
+
+def _cause(output: str, exit_code: int) -> str:
+    """The last error in a run's output, on one line."""
+    _, found, message = f"\n{output}".rpartition("\nError: ")
+    lines = message.strip().splitlines() if found else []
+    if not lines:
+        return f"It ended with code {exit_code}."
+    if len(lines) > _MOST_LINES_OF_A_CAUSE:  # Of a traceback, the two ends say the most.
+        lines = [lines[0], lines[-1]]
+    return " ".join(lines)
+
+
 class Slot:
+    """Trains one run at a time, each in a process of its own."""
+
     def close(self) -> None:
         pass
 
@@ -62,47 +85,132 @@ class Slot:
                 while process.poll() is None and not interrupts.reason():
                     time.sleep(interrupts.POLL_SECONDS)
                 process.terminate()
-                if not process.wait():
+                exit_code = process.wait()
+                if exit_code == 0:
                     return None
-                if _stopped_by_signal(process.returncode):
+                if _stopped_by_signal(exit_code):
                     interrupts.await_request()  # Then it is the sweep that stops, with no failure.
                 output.seek(start)
-                _, found, message = f"\n{output.read()}".rpartition("\nError: ")
+                return _cause(output.read(), exit_code)
         except OSError as error:
             return str(error)
-        lines = message.strip().splitlines() if found else []
-        cause = " ".join(lines if len(lines) < 9 else [lines[0], lines[-1]])
-        return cause or f"It ended with code {process.returncode}."
+
+
+class _Running(NamedTuple):
+    job: Job
+    call: launch.Call
+
+
+class _Dispatcher:
+    """The jobs that wait, and the one that each slot is training."""
+
+    def __init__(
+        self, handles: Sequence[launch.Handle], sweep_dir: str, jobs: Sequence[Job]
+    ) -> None:
+        self.waiting = collections.deque(jobs)
+        self.running: dict[int, _Running] = {}  # By the slot's index.
+        self._handles = handles
+        self._sweep_dir = sweep_dir
+        self._clients: dict[int, launch.Client] = {}
+        self._attempts = collections.Counter[str]()
+
+    def fill_free_slots(self) -> None:
+        for index, handle in enumerate(self._handles):
+            if index in self.running or not self.waiting:
+                continue
+            job = self.waiting.popleft()
+            self._attempts[job.folder] += 1
+            if index not in self._clients:
+                self._clients[index] = handle.connect()
+            call = self._clients[index].call("train", self._sweep_dir, job.folder, job.arguments)
+            self.running[index] = _Running(job, call)
+            launch.report(Started(job.folder))
+
+    def collect_ended_runs(self) -> None:
+        for index, (job, call) in list(self.running.items()):
+            if not call.done() or interrupts.reason():
+                continue
+            del self.running[index]
+            try:
+                launch.report(Ended(job.folder, call.result()))
+            except launch.NodeLostError:
+                del self._clients[index]
+                if self._attempts[job.folder] < _ATTEMPTS:
+                    self.waiting.appendleft(job)
+                else:
+                    launch.report(Ended(job.folder, "Its slot was lost each time."))
 
 
 def _coordinate(handles: Sequence[launch.Handle], sweep_dir: str, jobs: Sequence[Job]) -> None:
-    waiting, running = collections.deque(jobs), dict[int, tuple[Job, launch.Call]]()
-    clients, attempts = dict[int, launch.Client](), collections.Counter[str]()
-    while (waiting or running) and not interrupts.reason():
-        for index, (job, call) in list(running.items()):
-            if call.done() and not interrupts.reason():
-                del running[index]
-                try:
-                    launch.report(("ended", job.folder, call.result()))
-                except launch.NodeLostError:
-                    del clients[index]
-                    if attempts[job.folder] < _ATTEMPTS:
-                        waiting.appendleft(job)
-                    else:
-                        launch.report(("ended", job.folder, "Its slot was lost each time."))
+    dispatcher = _Dispatcher(handles, sweep_dir, jobs)
+    while (dispatcher.waiting or dispatcher.running) and not interrupts.reason():
+        dispatcher.collect_ended_runs()
         time.sleep(interrupts.POLL_SECONDS)
-        for index, slot in enumerate(handles):
-            if waiting and index not in running:
-                job = waiting.popleft()
-                attempts[job.folder] += 1
-                clients[index] = clients.get(index) or slot.connect()
-                call = clients[index].call("train", sweep_dir, job.folder, job.arguments)
-                running[index] = job, call
-                launch.report(("started", job.folder, None))
+        dispatcher.fill_free_slots()
     with activity.doing(f"{SAVING} the runs under way"):
-        while not all(call.done() for _, call in running.values()):
+        while not all(running.call.done() for running in dispatcher.running.values()):
             time.sleep(interrupts.POLL_SECONDS)
     interrupts.check()
+
+
+class _Tally:
+    """In the launching process: records and prints each run's start and end."""
+
+    def __init__(
+        self, ledger: Ledger, left: Sequence[Job], job_count: int, say: Callable[[str], None]
+    ) -> None:
+        self.failed: list[str] = []
+        self._ledger = ledger
+        self._jobs = {job.folder: job for job in left}
+        self._job_count = job_count
+        self._ended_count = job_count - len(left)
+        self._say = say
+
+    def on_report(self, event: Started | Ended) -> None:
+        job = self._jobs[event.folder]
+        if isinstance(event, Started):
+            self._ledger.record(job, finished=False, error=None)
+            outcome = "started"
+        else:
+            self._ended_count += 1
+            error = event.error if event.error else self._ledger.mismatch(job)
+            self._ledger.record(job, finished=error is None, error=error)
+            outcome = f"FAILED: {error}" if error else "finished"
+            if error:
+                self.failed.append(job.folder)
+        self._say(f"[{self._ended_count}/{self._job_count}] {job.folder}: {outcome}")
+
+
+def _program(
+    resources: Sequence[launch.Resources], sweep_dir: Path, jobs: Sequence[Job]
+) -> launch.Program:
+    program = launch.Program()
+    handles = [
+        program.add_node(f"slot/{index}", launch.Service(Slot, restartable=True), each)
+        for index, each in enumerate(resources)
+    ]
+    coordinator = launch.Worker(_coordinate, handles, str(sweep_dir), jobs)
+    program.add_node("sweep", coordinator, launch.Resources(cpus=0, near_launcher=True))
+    return program
+
+
+def _launch(
+    jobs: Sequence[Job],
+    sweep_dir: Path,
+    settings: SweepSettings,
+    needs: slots.Needs,
+    supervision: launch.Supervision,
+) -> None:
+    if settings.launcher == "local":
+        resources = slots.on_this_machine(settings, needs, len(jobs))
+        launch.run_local(_program(resources, sweep_dir, jobs), supervision)
+        return
+    at_once = 1 if isinstance(settings.parallel, str) else settings.parallel
+    cpus = max(host.cores(), int(at_once * settings.run_cpus) + 1)
+    variables = ray_cluster.names_in(settings.ray_variables)
+    with ray_cluster.connected(settings.ray_address, cpus, variables) as cluster:
+        resources = slots.on_cluster(settings, needs, len(jobs), cluster)
+        ray_launcher.run_on(cluster, _program(resources, sweep_dir, jobs), supervision)
 
 
 def run(
@@ -113,58 +221,23 @@ def run(
     say: Callable[[str], None],
 ) -> list[str]:
     """Trains the runs that have not finished. Returns the folders of those that failed."""
-    sweep_dir, failed = Path(str(settings.run_dir)).expanduser().absolute(), list[str]()
+    sweep_dir = Path(str(settings.run_dir)).expanduser().absolute()
     if (sweep_dir / run_directory.CONFIG).exists():
         raise ConfigError(f"{sweep_dir} holds a single run. Give the sweep another --run_dir.")
-    with contextlib.ExitStack() as stack:
-        Ledger(sweep_dir, read_flags)  # Refuses somebody else's sweep.json before a lock is made.
-        stack.enter_context(run_directory.claimed(sweep_dir, for_sweep=True))
+    Ledger(sweep_dir, read_flags)  # Refuses somebody else's sweep.json before a lock is made.
+    with run_directory.claimed(sweep_dir, for_sweep=True):
         ledger = Ledger(sweep_dir, read_flags)
         placed = ledger.place(jobs)
         for job in placed:
             ledger.check_folder(job)
-        left = {job.folder: job for job in placed if not ledger.is_done(job)}
-        done = len(jobs) - len(left)
-        say(f"{len(jobs)} runs in {sweep_dir}, of which {done} have finished.")
+        left = [job for job in placed if not ledger.is_done(job)]
+        say(f"{len(jobs)} runs in {sweep_dir}, of which {len(jobs) - len(left)} have finished.")
         if not left:
-            return failed
+            return []
         ledger.save()
-
-        def on_report(message: tuple[str, str, str | None]) -> None:
-            nonlocal done
-            kind, folder, error = message
-            job, outcome = left[folder], kind
-            if kind == "ended":
-                done += 1
-                error = error or ledger.mismatch(job)
-                outcome = f"FAILED: {error}" if error else "finished"
-            if error:
-                failed.append(folder)
-            ledger.record(job, finished=outcome == "finished", error=error)
-            say(f"[{done}/{len(jobs)}] {folder}: {outcome}")
-
-        cluster = None
-        if settings.launcher == "ray":
-            wanted = 1 if isinstance(settings.parallel, str) else settings.parallel
-            cpus = max(host.cores(), int(wanted * settings.run_cpus) + 1)
-            passed_on = ray_cluster.names_in(settings.ray_variables)
-            connection = ray_cluster.connected(settings.ray_address, cpus, passed_on)
-            cluster = stack.enter_context(connection)
-            resources = slots.on_cluster(settings, needs, len(left), cluster)
-        else:
-            resources = slots.on_this_machine(settings, needs, len(left))
-        program = launch.Program()
-        handles = [
-            program.add_node(f"slot/{index}", launch.Service(Slot, restartable=True), each)
-            for index, each in enumerate(resources)
-        ]
-        coordinator = launch.Worker(_coordinate, handles, str(sweep_dir), list(left.values()))
-        program.add_node("sweep", coordinator, launch.Resources(cpus=0, near_launcher=True))
+        tally = _Tally(ledger, left, len(jobs), say)
         supervision = launch.Supervision(
-            max_restarts=_ATTEMPTS * len(left), on_report=on_report, on_notice=say
+            max_restarts=_ATTEMPTS * len(left), on_report=tally.on_report, on_notice=say
         )
-        if cluster:
-            ray_launcher.run_on(cluster, program, supervision)
-        else:
-            launch.run_local(program, supervision)
-    return failed
+        _launch(left, sweep_dir, settings, needs, supervision)
+    return tally.failed

@@ -116,6 +116,7 @@ class Ledger:
 
     def place(self, jobs: Sequence[Job]) -> list[Job]:
         """A run keeps its folder when the sweep grows, or takes more steps. No two share one."""
+        # The lengths and folders of the runs so far.
         earlier: dict[_Identity, list[tuple[int, str]]] = collections.defaultdict(list)
         for folder in self.runs:
             if asked := self._last_asked(folder):

@@ -29,7 +29,7 @@ class SweepSettings(Config):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not (self.run_dir or "").strip():
+        if self.run_dir is None or not self.run_dir.strip():
             raise ConfigError("A sweep needs a folder. Add --run_dir=sweeps/name.")
         sets_aside = (self.run_cpus, self.run_gpus) != (1, 0)
         if self.launcher != "ray" and (self.ray_address or self.ray_variables or sets_aside):

@@ -27,11 +27,15 @@ class Needs(NamedTuple):
             return cls(distributed, None)
         return cls(distributed, max(int(run.learner_devices) * run.learner_hosts for run in runs))
 
+    def gpus_per_run(self, gpus_of_the_host: int) -> int:
+        return max(gpus_of_the_host, 1) if self.gpus is None else self.gpus
+
 
 def on_this_machine(settings: SweepSettings, needs: Needs, runs: int) -> list[launch.Resources]:
     """The slots take the GPUs in turn."""
     gpus = accelerators.visible_gpus()
-    shares = accelerators.shares(gpus, min(needs.gpus or len(gpus), len(gpus))) if gpus else []
+    gpus_per_run = min(needs.gpus_per_run(len(gpus)), len(gpus))
+    shares = accelerators.shares(gpus, gpus_per_run) if gpus else []
     if not isinstance(settings.parallel, str):
         count = settings.parallel
     elif not needs.distributed:
@@ -69,20 +73,26 @@ class _Offer:
             return launch.Resources(cpus=cpus, host=self.identity)
         sharing = math.ceil(self.slots / self.gpus)
         if sharing == 1 or self.gpus_per_run > 1:
-            return launch.Resources(True, cpus, self.gpus_per_run, host=self.identity)
+            return launch.Resources(
+                accelerator=True, cpus=cpus, gpus=self.gpus_per_run, host=self.identity
+            )
         # Ray fills one GPU before it begins the next, so this share is what spreads the runs.
         share = (_FINEST_SHARE // sharing) / _FINEST_SHARE
         variables = accelerators.MEMORY_ON_DEMAND
-        return launch.Resources(True, cpus, share, host=self.identity, variables=variables)
+        return launch.Resources(
+            accelerator=True, cpus=cpus, gpus=share, host=self.identity, variables=variables
+        )
 
 
 def _offers(settings: SweepSettings, needs: Needs, cluster: ray_cluster.Cluster) -> list[_Offer]:
-    offers, free_gpus = [], int(cluster.free()[1])
+    offers = []
+    _, free = cluster.free()
+    free_gpus = int(free)
     if cluster.variables.get("JAX_PLATFORMS") == "cpu":
         free_gpus = 0
     for each in cluster.hosts():
         gpus = min(int(each.gpus), free_gpus)
-        wanted = needs.gpus or max(gpus, 1)
+        wanted = needs.gpus_per_run(gpus)
         if gpus < wanted:
             gpus = 0
         free_gpus -= gpus
@@ -124,10 +134,13 @@ def on_cluster(
     count = min(max(_count_on_cluster(settings, needs, cluster, offers), 1), runs)
     if settings.run_gpus:
         variables = accelerators.MEMORY_ON_DEMAND if settings.run_gpus < 1 else {}
-        slot = launch.Resources(True, settings.run_cpus, settings.run_gpus, variables=variables)
+        slot = launch.Resources(
+            accelerator=True, cpus=settings.run_cpus, gpus=settings.run_gpus, variables=variables
+        )
         return [slot] * count
     for _ in range(count):
         # A slot too many goes anywhere, and the launcher then says what the cluster lacks.
         with_room = [offer for offer in offers if offer.slots < offer.room]
-        min(with_room or offers, key=_Offer.crowding).slots += 1
+        least_crowded = min(with_room if with_room else offers, key=_Offer.crowding)
+        least_crowded.slots += 1
     return [offer.resources(settings.run_cpus) for offer in offers for _ in range(offer.slots)]

@@ -39,7 +39,7 @@ def test_every_device_is_tried_and_the_one_that_fails_is_named(error, verdict, a
     monkeypatch.setattr(jax, "local_devices", lambda: cards)
     monkeypatch.setattr(doctor, "_convolves_correctly", convolve)
     found, text = doctor._devices()
-    assert found == verdict and advice in text
+    assert found.name.lower() == verdict and advice in text
     assert "GPU 1 (Tesla V100)" in text and "A100" not in text
 
 

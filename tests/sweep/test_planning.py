@@ -27,12 +27,12 @@ class Sweeps:
 
     def launch(self, program, supervision):
         for job in program.nodes["sweep"].arguments[-1]:
-            supervision.on_report(("started", job.folder, None))
+            supervision.on_report(sweep.coordinator.Started(job.folder))
             self._train(job.folder, job.arguments)
             if len(self.trained) == self.stop_after:
                 return
             (self.run_dir / job.folder / "summary.json").write_text("{}")
-            supervision.on_report(("ended", job.folder, None))
+            supervision.on_report(sweep.coordinator.Ended(job.folder, None))
 
     def _train(self, folder, arguments):
         agent, *flags = arguments

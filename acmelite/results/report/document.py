@@ -3,11 +3,12 @@
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from acmelite.config import Config, setting
 from acmelite.errors import ConfigError
 from acmelite.results import arms, runs
-from acmelite.results.report import sections
+from acmelite.results.report import atari_section, sections
 from acmelite.results.report.page import Page
 
 
@@ -36,19 +37,24 @@ def _write(path: Path, content: bytes) -> None:
         ) from error
 
 
-def write(folders: Sequence[str], settings: ReportSettings) -> tuple[int, list[str]]:
-    """Returns the number of runs, and the notes at the top of the report."""
-    page, notes = Page(), list[str]()
+class Written(NamedTuple):
+    run_count: int
+    notes: list[str]  # They also stand at the top of the report.
+
+
+def write(folders: Sequence[str], settings: ReportSettings) -> Written:
+    page = Page()
+    notes: list[str] = []
     found = runs.find(folders, notes)
     sorted_arms = arms.sort(found, notes)
     page.notes(notes)
     if found:
         sections.overview(page, found)
-        sections.atari(page, sorted_arms, settings.scores, settings.median)
+        atari_section.add(page, sorted_arms, settings.scores, settings.median)
         sections.environments(page, sorted_arms)
         sections.differences(page, found)
     _write(Path(settings.output).expanduser(), page.html())
     if settings.export:
         for name, content in page.exports.items():
             _write(Path(settings.export).expanduser() / name, content)
-    return len(found), notes
+    return Written(len(found), notes)

@@ -6,10 +6,10 @@ import importlib.resources
 import math
 import re
 from collections.abc import Sequence
-from typing import Any
 
 from acmelite.results import tables
 from acmelite.results.report.charts import escape
+from acmelite.results.tables import Cell
 
 AXES = {"steps": "agent steps", "frames": "frames", "time": "wall-clock time"}
 
@@ -20,13 +20,23 @@ def _asset(name: str) -> str:
     return (importlib.resources.files(__package__) / name).read_text()
 
 
-def _cell(value: Any) -> str:
+def _cell(value: Cell) -> str:
     if value is None or (isinstance(value, float) and not math.isfinite(value)):
         return "<td></td>"
     if isinstance(value, str):
         return f"<td>{escape(value)}</td>"
-    digits = 0 if abs(value) >= 1000 or value == round(value) else 1 if abs(value) >= 100 else 2
+    if abs(value) >= 1000 or value == round(value):
+        digits = 0
+    elif abs(value) >= 100:
+        digits = 1
+    else:
+        digits = 2
     return f'<td class="number">{value:,.{digits}f}</td>'
+
+
+def _axis_choice(axis: str) -> str:
+    checked = " checked" if axis == "steps" else ""
+    return f'<label><input type="radio" name="axis" id="{axis}"{checked}> {AXES[axis]}</label> '
 
 
 class Page:
@@ -37,11 +47,15 @@ class Page:
         self._parts: list[str] = []
 
     def _export(self, name: str, suffix: str, content: bytes) -> str:
+        """Returns the name of the file, which no other export has."""
         stem = re.sub(r"[^A-Za-z0-9]+", "-", name).strip("-").lower()[:120]
-        names = (f"{stem}{f'-{n}' * (n > 1)}{suffix}" for n in range(1, len(self.exports) + 2))
-        unused = next(each for each in names if each not in self.exports)
-        self.exports[unused] = content
-        return unused
+        file = f"{stem}{suffix}"
+        number = 1
+        while file in self.exports:
+            number += 1
+            file = f"{stem}-{number}{suffix}"
+        self.exports[file] = content
+        return file
 
     def heading(self, text: str, level: int = 2) -> None:
         self._parts.append(f"<h{level}>{escape(text)}</h{level}>")
@@ -54,14 +68,15 @@ class Page:
             items = "".join(f"<li>{escape(note)}</li>" for note in notes)
             self._parts.append(f'<ul class="notes">{items}</ul>')
 
-    def download(self, name: str, rows: Sequence[Sequence[Any]]) -> None:
+    def download(self, name: str, rows: Sequence[Sequence[Cell]]) -> None:
         content = tables.to_csv(rows)
-        file, data = self._export(name, ".csv", content), base64.b64encode(content).decode()
+        file = self._export(name, ".csv", content)
+        data = base64.b64encode(content).decode()
         self._parts.append(
             f'<p><a download="{file}" href="data:text/csv;base64,{data}">{file}</a></p>'
         )
 
-    def table(self, name: str, header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+    def table(self, name: str, header: Sequence[str], rows: Sequence[Sequence[Cell]]) -> None:
         titles = "".join(f"<th>{escape(title)}</th>" for title in header)
         body = "".join(f"<tr>{''.join(map(_cell, row))}</tr>" for row in rows)
         self._parts.append(
@@ -82,11 +97,7 @@ class Page:
         script = _asset("page.js")
         digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
         policy = f"{_POLICY}; script-src 'sha256-{digest}'"
-        choices = "".join(
-            f'<label><input type="radio" name="axis" id="{axis}"'
-            f"{' checked' * (axis == 'steps')}> {text}</label> "
-            for axis, text in AXES.items()
-        )
+        choices = "".join(map(_axis_choice, AXES))
         return (
             '<!doctype html><html lang="en"><head><meta charset="utf-8">'
             f'<meta http-equiv="Content-Security-Policy" content="{policy}">'

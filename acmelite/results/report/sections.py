@@ -1,17 +1,16 @@
-"""The parts of a report."""
+"""The parts that every report has: its runs, their curves, and how their configs differ."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
-from acmelite.results import arms as arming
-from acmelite.results import atari57, curves
-from acmelite.results.arms import Arm
+from acmelite.results import curves
+from acmelite.results.arms import Arm, differing, flatten
 from acmelite.results.report import charts
 from acmelite.results.report.charts import Series
 from acmelite.results.report.page import AXES, Page
 from acmelite.results.runs import RATES, Run
+from acmelite.results.tables import Cell
 from acmelite.runner.monitoring.csv_logs import SHARES
 from acmelite.runner.monitoring.meters import RECENT_EPISODES
 
@@ -19,18 +18,26 @@ SOURCES = {
     "training": f"mean return of the last {RECENT_EPISODES} training episodes",
     "evaluation": "mean return of the latest evaluation",
 }
-_CLOCKS = {"steps": "actor_steps", "frames": "actor_steps", "time": "seconds"}
+CLOCKS = {"steps": "actor_steps", "frames": "actor_steps", "time": "seconds"}
 
 
-def _draw(page: Page, name: str, title: str, axis: str, series: list[Series], frames: int) -> None:
+def _time_unit(longest_seconds: float) -> tuple[str, int]:
+    """The name of a unit that suits the axis, and the seconds in it."""
+    for unit, seconds in (("hours", 3600), ("minutes", 60)):
+        if longest_seconds >= 3 * seconds:
+            return unit, seconds
+    return "seconds", 1
+
+
+def draw(
+    page: Page, name: str, title: str, axis: str, series: list[Series], frames_per_step: int
+) -> None:
     """`series` are against the axis's clock."""
-    scale, label = frames if axis == "frames" else 1.0, AXES[axis]
+    label = AXES[axis]
+    scale = frames_per_step if axis == "frames" else 1.0
     if axis == "time":
-        longest = max(each.band.x[-1] for each in series)
-        units = (("hours", 3600, 3), ("minutes", 60, 3), ("seconds", 1, 0))
-        label, scale = next(
-            (unit, 1 / size) for unit, size, least in units if longest >= least * size
-        )
+        label, seconds = _time_unit(max(each.band.x[-1] for each in series))
+        scale = 1 / seconds
     scaled = [each._replace(band=each.band._replace(x=each.band.x * scale)) for each in series]
     page.chart(name, charts.lines(title, label, scaled), axis)
 
@@ -39,8 +46,9 @@ def _last(values: np.ndarray) -> float | None:
     return float(values[-1]) if len(values) else None
 
 
-def _facts(run: Run) -> dict[str, Any]:
-    steps, seconds = run.reached("actor_steps"), run.reached("seconds")
+def _facts(run: Run) -> dict[str, Cell]:
+    steps = run.reached("actor_steps")
+    seconds = run.reached("seconds")
     finished = run.summary.get("finished") and run.summary.get("actor_steps") == steps
     return {
         "run": run.name,
@@ -56,7 +64,7 @@ def _facts(run: Run) -> dict[str, Any]:
         "evaluation return": _last(run.evaluation["return"]),
         "steps/s": steps / seconds if seconds else None,
         "samples per insert": _last(run.progress["samples_per_insert"]),
-        "limited by": str(run.summary.get("limited_by") or ""),
+        "limited by": run.summary.get("limited_by"),
     }
 
 
@@ -67,8 +75,8 @@ def overview(page: Page, runs: Sequence[Run]) -> None:
 
 
 def differences(page: Page, runs: Sequence[Run]) -> None:
-    configs = [arming.flatten(run.config) for run in runs]
-    keys = arming.differing(configs)
+    configs = [flatten(run.config) for run in runs]
+    keys = differing(configs)
     page.heading("Differences between the configs")
     if keys:
         rows = [
@@ -78,19 +86,60 @@ def differences(page: Page, runs: Sequence[Run]) -> None:
     else:
         page.paragraph("There are none.")
     page.heading("What all runs share", 3)
-    page.paragraph(", ".join(f"{k}={v}" for k, v in configs[0].items() if k not in keys))
+    page.paragraph(
+        ", ".join(f"{key}={value}" for key, value in configs[0].items() if key not in keys)
+    )
 
 
 def _series(
     members: Mapping[int, Arm], name: str, log: str, clock: str, column: str
 ) -> list[Series]:
+    """One for each arm with something to draw. `members` are the arms by their style."""
     series = []
     for style, arm in members.items():
         runs = arm.runs[name]
-        logs, ends = [getattr(run, log) for run in runs], [run.reached(clock) for run in runs]
+        logs = [getattr(run, log) for run in runs]
+        ends = [run.reached(clock) for run in runs]
         if band := curves.band(logs, ends, clock, column):
             series.append(Series(arm.label, style, band))
     return series
+
+
+def _returns(
+    page: Page, members: Mapping[int, Arm], name: str, source: str
+) -> list[Sequence[Cell]]:
+    """Draws the returns in one environment against each axis, and gives their points as rows."""
+    frames_per_step = next(iter(members.values())).runs[name][0].frames_per_step
+    rows: list[Sequence[Cell]] = []
+    for axis, clock in CLOCKS.items():
+        series = _series(members, name, source, clock, "return")
+        if series:
+            title = f"{name}: {source} return"
+            draw(page, f"{name} {source}", title, axis, series, frames_per_step)
+        if axis == "frames":
+            continue  # Its points are those against steps.
+        for each in series:
+            points = zip(*(column.tolist() for column in each.band), strict=True)
+            rows += [(name, each.label, source, clock, *point) for point in points]
+    return rows
+
+
+def _rates(page: Page, members: Mapping[int, Arm], name: str) -> None:
+    for rate in RATES:
+        if series := _series(members, name, "progress", "actor_steps", rate):
+            title = f"{name}: {rate.replace('_', ' ')}"
+            page.chart(f"{name} {rate}", charts.lines(title, AXES["steps"], series))
+
+
+def _time_spent(page: Page, members: Mapping[int, Arm], name: str) -> None:
+    bars = {}
+    for arm in members.values():
+        by_run = [run.seconds_spent() for run in arm.runs[name]]
+        totals = {kind: sum(seconds[kind] for seconds in by_run) for kind in SHARES}
+        if any(totals.values()):
+            bars[arm.label] = totals
+    if bars:
+        page.chart(f"{name} time spent", charts.shares(f"{name}: where the time went", bars))
 
 
 def environments(page: Page, arms: Sequence[Arm]) -> None:
@@ -100,117 +149,12 @@ def environments(page: Page, arms: Sequence[Arm]) -> None:
         "line is the mean of the seeds that have come that far, and its band is their range. An "
         "Atari step is 4 frames; any other counts as 1. Where the time went adds up every thread."
     )
-    rows: list[Sequence[Any]] = [("environment", "arm", "curve", "clock", *curves.Band._fields)]
+    rows: list[Sequence[Cell]] = [("environment", "arm", "curve", "clock", *curves.Band._fields)]
     for name in sorted({name for arm in arms for name in arm.runs}):
         members = {style: arm for style, arm in enumerate(arms) if name in arm.runs}
-        frames = next(iter(members.values())).runs[name][0].frames_per_step
         page.heading(name, 3)
         for source in SOURCES:
-            for axis, clock in _CLOCKS.items():
-                if series := _series(members, name, source, clock, "return"):
-                    _draw(
-                        page, f"{name} {source}", f"{name}: {source} return", axis, series, frames
-                    )
-                for label, _, band in series * (axis != "frames"):
-                    points = zip(*(part.tolist() for part in band), strict=True)
-                    rows += [(name, label, source, clock, *point) for point in points]
-        for rate in RATES:
-            if series := _series(members, name, "progress", "actor_steps", rate):
-                title = f"{name}: {rate.replace('_', ' ')}"
-                page.chart(f"{name} {rate}", charts.lines(title, AXES["steps"], series))
-        spent = {
-            arm.label: [run.seconds_spent() for run in arm.runs[name]] for arm in members.values()
-        }
-        totals = {x: {kind: sum(s[kind] for s in spent[x]) for kind in SHARES} for x in spent}
-        if totals := {label: total for label, total in totals.items() if any(total.values())}:
-            page.chart(f"{name} time spent", charts.shares(f"{name}: where the time went", totals))
+            rows += _returns(page, members, name, source)
+        _rates(page, members, name)
+        _time_spent(page, members, name)
     page.download("curves", rows)
-
-
-def _caveats(standing: atari57.Standing) -> list[str]:
-    label, lacking = standing.arm.label, standing.lacking()
-    caveats = [f"{label} lacks {len(lacking)} of 57 games: {', '.join(lacking)}."] * bool(lacking)
-    seeds = {len(logs) for logs in standing.logs.values()}
-    if 1 in seeds:
-        caveats.append(f"{label} has games with one seed, whose spread no interval can show.")
-    if len(seeds) > 1:
-        caveats.append(
-            f"{label} has more seeds in some games, which weigh more in the interquartile mean."
-        )
-    steps = [
-        run.reached("actor_steps") for game in standing.logs for run in standing.arm.runs[game]
-    ]
-    if steps and min(steps) < 0.9 * max(steps):
-        caveats.append(f"{label} pools runs of {min(steps):,.0f} to {max(steps):,.0f} steps.")
-    return caveats
-
-
-def _aggregates(page: Page, standings: Sequence[atari57.Standing], target: float) -> None:
-    rows: list[Sequence[Any]] = []
-    for standing in standings:
-        figures: list[float | None] = [None] * 9
-        if standing.logs:
-            figures = [
-                x for e in standing.aggregates() for x in (e.value, *(e.interval or (None, None)))
-            ]
-            steps, seconds = (
-                standing.time_to(target, clock) for clock in ("actor_steps", "seconds")
-            )
-            figures += [steps, steps and steps * standing.arm.first.frames_per_step, seconds]
-        protocol = " ".join(
-            f"{k}={v}" for k, v in arming.flatten(standing.arm.first.protocol or {}).items()
-        )
-        page.paragraph(f"{standing.arm.label} played by: {protocol}.")
-        rows.append(
-            [standing.arm.label, len(standing.logs), *figures, " ".join(standing.lacking())]
-        )
-    for network, median in zip(("shallow", "deep"), atari57.PUBLISHED_MEDIANS, strict=True):
-        rows.append([f"IMPALA {network}, published", 57, median, *[None] * 9])
-    titles = [f"{name}{part}" for name in ("median", "IQM") for part in (" %", " low", " high")]
-    titles += [f"{unit} to a median of {target:g}%" for unit in ("steps", "frames", "seconds")]
-    page.table("atari aggregates", ["arm", "games", *titles, "lacks"], rows)
-
-
-def _games(page: Page, standings: Sequence[atari57.Standing]) -> None:
-    header, rows = ["game", "random", "human"], []
-    header += [
-        f"{s.arm.label}: {part}" for s in standings for part in ("seeds", "score", "normalised %")
-    ]
-    for game, reference in atari57.references().items():
-        row: list[Any] = [game, *reference]
-        for scores in (standing.scores(game) for standing in standings):
-            mean = np.array(scores.mean() if len(scores) else np.nan)
-            row += [len(scores), float(mean), float(atari57.normalised(game, mean))]
-        rows.append([*row, *atari57.PUBLISHED_SCORES.get(game, (None, None))])
-    page.table(
-        "atari games", [*header, "IMPALA shallow, published", "IMPALA deep, published"], rows
-    )
-
-
-def atari(page: Page, arms: Sequence[Arm], source: str, target: float) -> None:
-    standings = {
-        i: atari57.Standing.of(arm, source) for i, arm in enumerate(arms) if arm.first.protocol
-    }
-    if not standings:
-        return
-    page.heading("Atari-57")
-    page.paragraph(
-        f"A run's score is the {SOURCES[source]}. Normalised, random play is 0% and a human 100%, "
-        "by the scores in DeepMind's DQN Zoo. The median is over games, of the mean over seeds; "
-        "the interquartile mean (IQM) is over runs. Low and high bound a 95% stratified bootstrap "
-        "interval. The time to a median is per run, and empty if it was not reached. The published "
-        "scores (Espeholt et al., 2018) took 200 million frames. They and the human ones had no "
-        "sticky actions, and a cap of 108,000 frames."
-    )
-    page.notes([caveat for standing in standings.values() for caveat in _caveats(standing)])
-    _aggregates(page, list(standings.values()), target)
-    for axis, clock in _CLOCKS.items():
-        series, frames = [], 1
-        for style, standing in standings.items():
-            if standing.logs:
-                (x, y), frames = standing.medians(clock), standing.arm.first.frames_per_step
-                label = f"{standing.arm.label} ({len(standing.logs)} of 57 games)"
-                series.append(Series(label, style, curves.Band(x, y, y, y, np.zeros(len(x), int))))
-        if series:
-            _draw(page, "atari median", "Median human-normalised score, %", axis, series, frames)
-    _games(page, list(standings.values()))
