@@ -91,6 +91,16 @@ def main(arguments: Sequence[str]) -> None:
         _evaluate(arguments)
 
 
+def _load(folder: str, builder: str | None) -> saved_policy.Stored:
+    try:
+        return saved_policy.load(folder, builder)
+    except saved_policy.BuilderNeededError as error:
+        raise ConfigError(
+            f"{error} For this command, add --builder=my_module:MyBuilder, or "
+            "--builder=path/to/file.py:MyBuilder."
+        ) from None
+
+
 def _evaluate(arguments: Sequence[str]) -> None:
     flags = Flags()
     flags.add("Evaluation", EvaluationSettings)
@@ -106,7 +116,7 @@ def _evaluate(arguments: Sequence[str]) -> None:
     if output.video and len(folders) > 1:
         raise ConfigError("--video films one run. Name one, or leave it out.")
     builder = _Code.from_mapping(values).builder
-    stored = [saved_policy.load(folder, builder) for folder in folders]
+    stored = [_load(folder, builder) for folder in folders]
     protocol = fields_of(environments.AtariProtocol, values)
     environment = evaluation.named_environment(stored[0], **protocol)
     if len(stored) == 1:

@@ -5,7 +5,6 @@ sweep splits its lists between the two.
 """
 
 import dataclasses
-import decimal
 import sys
 import textwrap
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -13,6 +12,7 @@ from typing import NamedTuple, TypeVar
 
 from absl import flags
 
+from acmelite import numerals
 from acmelite.cli import flag_files
 from acmelite.config import Config
 from acmelite.errors import ConfigError, did_you_mean
@@ -26,8 +26,6 @@ _RESERVED = {"help", "helpfull", "helpshort", "flagfile", "flag_file", "undefok"
 _FLAG_FILE_HELP = """\
   --flagfile=...
       A UTF-8 file of flags, which stand where it is named. Of two values, the later counts."""
-_MULTIPLES = {"k": 10**3, "K": 10**3, "M": 10**6, "G": 10**9, "B": 10**9}
-_MOST_DIGITS = 300  # Of a whole number. A float has room for that many.
 
 
 class Parsed(NamedTuple):
@@ -45,22 +43,6 @@ class _Recorder(flags.ArgumentParser[str]):
     def parse(self, argument: str) -> str:
         self._texts[self._name] = argument
         return argument
-
-
-def _number(text: str, is_whole: bool) -> int | float | str:
-    """Reads 1e6, 1_000_000 and 1M. What it cannot read stays text, which the config refuses."""
-    # Where fractions are allowed, an m could also mean a thousandth, or minutes.
-    multiples = _MULTIPLES | {"m": 10**6} if is_whole else _MULTIPLES
-    try:
-        if text[-1:] in multiples:
-            number = decimal.Decimal(text[:-1]) * multiples[text[-1]]
-        else:
-            number = decimal.Decimal(text)
-        if is_whole and number.is_finite() and number.adjusted() < _MOST_DIGITS:
-            return int(number) if number == number.to_integral_value() else float(number)
-        return float(number)
-    except (ArithmeticError, ValueError):
-        return text
 
 
 def fields_of(config: type[Config], values: Mapping[str, ValueT]) -> dict[str, ValueT]:
@@ -176,7 +158,7 @@ class Flags:
                 f"--{name}={text} has a comma. Write a number like 2500000, 2.5M or 0.5. Lists of "
                 "values are for the runs of `acmelite sweep`."
             )
-        return _number(text, is_whole=int in self._settings[name].types)
+        return numerals.read(text, is_whole=int in self._settings[name].types)
 
     def values(self, texts: Mapping[str, str]) -> dict[str, Plain]:
         return {name: self.value(name, text) for name, text in texts.items()}

@@ -1,11 +1,13 @@
 """sweep.json: each run's folder, its arguments, and how it last ended."""
 
 import collections
+import contextlib
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from acmelite import schedules
 from acmelite.errors import ConfigError
 from acmelite.runner.settings import RunSettings
 from acmelite.runner.storage import atomic, builder_settings, run_directory, versions
@@ -55,8 +57,10 @@ def recorded_flags(config: RunConfig) -> dict[str, object]:
 
 def agrees(recorded: object, expected: object) -> bool:
     """A schedule without a length, like linear:1:0, agrees with any length that a run gave it."""
-    if isinstance(recorded, str) and isinstance(expected, str) and expected.count(":") == 2:
-        return recorded == expected or recorded.rpartition(":")[0] == expected
+    with contextlib.suppress(ConfigError):  # Other texts have colons too.
+        ramp = schedules.ramp_in(recorded)
+        if ramp and str(ramp.lasting(None)) == expected:
+            return True
     return recorded == expected
 
 

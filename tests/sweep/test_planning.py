@@ -7,7 +7,9 @@ import pytest
 from acmelite import agents, environments
 from acmelite.cli import agent_choice, sweep, train
 from acmelite.errors import ConfigError, RunError, SpecError
+from acmelite.results import arms, runs
 from acmelite.runner.settings import RunSettings
+from tests import projects
 from tests.commands import contents, read_json
 
 DQN = agent_choice.find("dqn")
@@ -42,7 +44,7 @@ class Sweeps:
             "agent": agent,
             "seed": settings.seed,
             "num_steps": settings.num_steps,
-            "hyperparameters": vars(config),
+            "hyperparameters": vars(config.with_ramps_lasting(settings.num_steps)),
             "environment": environment.describe(),
         }
         (self.run_dir / folder).mkdir(parents=True, exist_ok=True)
@@ -54,6 +56,11 @@ def go(run_dir, monkeypatch):
     sweeps = Sweeps(run_dir)
     monkeypatch.setattr(sweep.coordinator.launch, "run_local", sweeps.launch)
     return sweeps
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    yield from projects.project(tmp_path / "project", monkeypatch)
 
 
 def lengths(trained):
@@ -196,3 +203,29 @@ def test_a_mistake_in_any_run_is_found_before_the_first_starts(flags, message, g
     with pytest.raises((ConfigError, SpecError), match=message):
         go(*flags.split())
     assert not run_dir.exists()
+
+
+def test_schedules_and_numbers_share_an_axis_and_a_longer_sweep_keeps_its_schedules(go, run_dir):
+    flag = "--entropy_cost=linear:0.01:0,cosine:1e-2:0,0.01,1e-2"
+    ppo = agent_choice.find("ppo")
+    trained = go(flag, "--num_steps=100", agent=ppo)
+    assert {
+        folder.split("/")[0]: config["hyperparameters"]["entropy_cost"]
+        for folder, config in trained.items()
+    } == {
+        "entropy_cost=linear_0.01_0": "linear:0.01:0.0:100",
+        "entropy_cost=cosine_1e-2_0": "cosine:0.01:0.0:100",
+        "entropy_cost=0.01": 0.01,
+    }
+    assert [arm.label for arm in arms.sort(runs.find(sorted(run_dir.glob("*/*/*")), []), [])] == [
+        "ppo entropy_cost=0.01",
+        "ppo entropy_cost=cosine:0.01:0.0:100",
+        "ppo entropy_cost=linear:0.01:0.0:100",
+    ]
+    assert len(go(flag, "--num_steps=200", agent=ppo)) == 3
+
+
+def test_a_folder_of_one_builder_is_not_given_to_another(go, project):
+    go()
+    with pytest.raises(ConfigError, match="builder=None, not mine:Soft"):
+        go(agent=agent_choice.find("mine:Soft"))

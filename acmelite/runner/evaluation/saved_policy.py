@@ -23,6 +23,10 @@ from acmelite.trees import Tree
 _MOST_CHANGES_NAMED = 3
 
 
+class BuilderNeededError(ConfigError):
+    """The run's builder cannot be made from what the run recorded."""
+
+
 class Stored(NamedTuple):
     """What a checkpoint holds of a policy."""
 
@@ -82,20 +86,19 @@ def _with_stored_settings(builder: Builder, config: RunConfig) -> Builder:
 def _by_recorded_name(config: RunConfig, run_dir: Path) -> Builder:
     record = config.get("builder")
     if record is None or record["name"] is None:
-        raise ConfigError(
+        raise BuilderNeededError(
             f"This run of {config['agent']} used code of your own, which a run directory does not "
             "store. Pass the same builder: load_policy(run_dir, builder) or evaluate(run_dir, "
-            "builder) in Python, or --builder=my_module:MyBuilder to `acmelite evaluate`."
+            "builder), in Python."
         )
     name = record["name"]
     environment = config["environment"]["name"]
     try:
         named = builder_names.from_run(name, record["folder"], run_dir, environment)
     except ConfigError as error:
-        raise ConfigError(
-            f"{run_dir} was trained with {name}. {error}\nYou can also name the builder yourself: "
-            "add --builder=path/to/file.py:Name to `acmelite evaluate`, or pass it as `builder` in "
-            "Python."
+        raise BuilderNeededError(
+            f"{run_dir} was trained with {name}. {error}\nOr pass the builder, or a name like "
+            "'path/to/file.py:MyBuilder', to load_policy or evaluate in Python."
         ) from None
     return _with_stored_settings(named.builder, config)
 

@@ -5,6 +5,7 @@ import os
 import warnings
 from typing import Any, NamedTuple
 
+import dm_env
 import gymnasium
 import numpy as np
 
@@ -31,9 +32,12 @@ class TrainedPolicy:
     """
 
     def __init__(self, stored: Stored, seed: int) -> None:
-        self.params, self.config = stored.params, stored.config
+        self.params = stored.params
+        self.config = stored.config
         self._statistics = stored.part.get("statistics", {})
-        self._builder, self._spec, self._seed = stored.builder, stored.spec, seed
+        self._builder = stored.builder
+        self._spec = stored.spec
+        self._seed = seed
         self._compute = local_compute()
         self._acting = Acting(self._builder, self._spec, self._compute, size=1)
         self._params = self._acting.load(self.params)
@@ -75,16 +79,17 @@ class TrainedPolicy:
                 )
         return _Spaces(spaces.space_of(spec.observation), spaces.space_of(spec.action))
 
-    def environment(self, seed: int = 0) -> Any:
+    def environment(self, seed: int = 0) -> dm_env.Environment:
         """The run's environment, as a dm_env for `policy(...)`, if the run was given it by name."""
         return environment_of(self.config).frozen(self._statistics).single(seed)
 
     def reset(self) -> None:
         """Call it when an episode starts."""
-        self._carry, self._episode_step = self._acting.initial_carry, 0
+        self._carry = self._acting.initial_carry
+        self._episode_step = 0
         self._observations = [specs.zeros(self._spec.observation, 1)] * self._spec.frame_stack
 
-    def act(self, observation: Any, *, greedy: bool = False, reward: float | None = None) -> Any:
+    def act(self, observation: Tree, *, greedy: bool = False, reward: float | None = None) -> Tree:
         """From a value of the environment's observation space to one of its action space.
 
         With `greedy` it takes its best action, and otherwise it explores as in training. `reward`
@@ -106,11 +111,12 @@ class TrainedPolicy:
         key = seeding.key_data(self._seed, seeding.Purpose.POLICY, 0, self._steps)
         step = self._first_step + self._steps
         numbers = np.array([[self._episode_step, self._index, step, *key]], np.uint32)
-        rewards = np.array([reward or 0], np.float32)
+        rewards = np.array([0.0 if reward is None else reward], np.float32)
         action, _, self._carry = acting(
             self._params, self._carry, self._observations, numbers, rewards
         )
-        self._steps, self._episode_step = self._steps + 1, self._episode_step + 1
+        self._steps += 1
+        self._episode_step += 1
         return trees.map_leaves(lambda leaf: leaf[0], action)
 
 

@@ -42,7 +42,7 @@ def changed(builder: Builder) -> AgentFlags:
     )
 
 
-def with_values(builder: Builder, **changes: Any) -> Builder:
+def with_values(builder: Builder, **changes: object) -> Builder:
     """The builder with those of the agent's settings changed."""
     if isinstance(builder, Wrapper):
         return dataclasses.replace(builder, inner=with_values(builder.inner, **changes))

@@ -59,7 +59,8 @@ def make(
     accelerator_bytes: int | None,
 ) -> frames.FrameStorage:
     frame_bytes = trees.nbytes(observation)
-    page_count, page_bytes = counts.in_use, layout.page_steps * frame_bytes
+    page_count = counts.in_use
+    page_bytes = layout.page_steps * frame_bytes
     total_bytes = page_count * page_bytes
     if settings.frame_storage != "auto":
         kinds = [settings.frame_storage]
@@ -74,7 +75,8 @@ def make(
         if kind == "raw":
             reserved = page_count if total_bytes <= host.available_memory() else 1
             return frames.RawFrames(observation, layout.page_steps, threads, reserved)
-        if total_bytes <= (accelerator_bytes or host.available_memory()):
+        device_bytes = accelerator_bytes if accelerator_bytes else host.available_memory()
+        if total_bytes <= device_bytes:
             with contextlib.suppress(jax.errors.JaxRuntimeError):  # Another job took the memory.
                 return DeviceFrames(observation, layout.page_steps, device, page_count)
     raise ConfigError(

@@ -104,9 +104,10 @@ def _check(name: str, value: object, spelled: str) -> None:
     limit = LIMITS.get(name)
     if limit is None or not isinstance(value, (int, float)) or abs(value) <= limit:
         return
-    cure = (
-        f"{format_number(limit)}. Lower it" if value > 0 else f"-{format_number(limit)}. Raise it"
-    )
+    if value > 0:
+        cure = f"{format_number(limit)}. Lower it"
+    else:
+        cure = f"-{format_number(limit)}. Raise it"
     raise ConfigError(f"{spelled}={value} is beyond its limit of {cure}.")
 
 

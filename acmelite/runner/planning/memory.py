@@ -72,7 +72,7 @@ def size_that_fits(feed: Feed, fits: Callable[[int], bool]) -> int | None:
     """A round size for the table, or None if it could then never be sampled from."""
     size = feed.table.max_size
     while size and not fits(size):
-        size = int(float(f"{int(size * 0.9):.2g}"))
+        size = int(float(f"{int(size * 0.9):.2g}"))  # A tenth less, with two significant digits.
     least = max(feed.table.rate_limiter.min_size_to_sample, feed.batch_size)
     return size if size >= least else None
 
@@ -106,8 +106,11 @@ class Estimate:
         settings: RunSettings,
         network: NetworkSizes,
     ) -> None:
-        self._rollout, self._spec, self._feeds = rollout, spec, feeds
-        self._settings, self._network = settings, network
+        self._rollout = rollout
+        self._spec = spec
+        self._feeds = feeds
+        self._settings = settings
+        self._network = network
         self._layout = pages.Layout(rollout.unroll_length, history=spec.frame_stack - 1)
         self._step = StepSizes(
             frame=trees.nbytes(specs.zeros(spec.observation)),
@@ -131,8 +134,9 @@ class Estimate:
     def _unrolls(self) -> Part:
         """Each round of the policy's lag keeps its unrolls and its parameters."""
         rollout = self._rollout
-        round_ = sum(self._step) * rollout.unroll_length * rollout.num_environments
-        size = (rollout.policy_lag + 2) * round_ + rollout.policy_lag * self._network.policy_bytes
+        round_bytes = sum(self._step) * rollout.unroll_length * rollout.num_environments
+        size = (rollout.policy_lag + 2) * round_bytes
+        size += rollout.policy_lag * self._network.policy_bytes
         settings = ("unroll_length", "policy_lag", *_ENVIRONMENTS, "lstm_size")
         return Part("the unrolls under way", size, settings)
 
@@ -150,7 +154,9 @@ class Estimate:
     def _gradients(self) -> Part:
         """A CPU holds one slice's activations, and the gradient of every slice."""
         batch_size = sum(feed.batch_size for feed in self._feeds)
-        slice_size = min(self._network.slice_size or batch_size, batch_size)
+        slice_size = batch_size
+        if self._network.slice_size:
+            slice_size = min(self._network.slice_size, batch_size)
         observations = slice_size * self._feeds[0].adder.frames_per_item
         size = observations * self._network.activation_bytes
         size += math.ceil(batch_size / slice_size) * self._network.policy_bytes
@@ -161,7 +167,8 @@ class Estimate:
         return Part("environments", each * self._rollout.num_environments, _ENVIRONMENTS)
 
     def _processes(self) -> list[Part]:
-        settings, parts = self._settings, []
+        settings = self._settings
+        parts = []
         if settings.run_distributed and not isinstance(settings.num_actors, str):
             count = min(settings.num_actors, self._rollout.num_groups) - 1
             parts.append(Part("actors", count * PROCESS_BYTES, (), "lower --num_actors"))
@@ -188,8 +195,9 @@ def _lowering(part: Part, builder: Builder, settings: RunSettings, suspects: Age
     present = [name for name in part.settings if values.get(name)]
     if not present:
         known = [name for name in part.settings if name in (*vars(Rollout()), "batch_size")]
-        return f"lower the builder's {agent_flags.either(known or ['sizes'])}"
-    names = [name for name in present if name in suspects] or present
+        return f"lower the builder's {agent_flags.either(known) if known else 'sizes'}"
+    changed = [name for name in present if name in suspects]
+    names = changed if changed else present
     return "lower " + agent_flags.either(f"--{name}={values[name]}" for name in names)
 
 
@@ -200,7 +208,8 @@ def _refusal(
     settings: RunSettings,
     suspects: AgentFlags,
 ) -> ConfigError:
-    total, room = estimate.total(), available(settings)
+    total = estimate.total()
+    room = available(settings)
     largest = max(estimate.parts(), key=lambda part: part.bytes)
     harmless = [largest.harmless_cure] if largest.harmless_cure else []
     decisive = [_lowering(largest, builder, settings, suspects)] if largest.settings else []
@@ -230,13 +239,14 @@ def check(
     suspects: AgentFlags,
 ) -> None:
     """Refuses a run that cannot fit. Its message prefers the `suspects` among the settings."""
-    rollout, room = builder.make_rollout(), available(settings)
-    network = NetworkSizes()
-    if not own_code.has_own_code(builder):
-        guess = network_sizes.generous_guess(builder, spec)
-        if Estimate(rollout, spec, feeds, settings, guess).total() <= room:
-            return
-        network = network_sizes.traced(builder, spec)
+    rollout = builder.make_rollout()
+    room = available(settings)
+    guess = network_sizes.generous_guess(builder, spec)
+    if Estimate(rollout, spec, feeds, settings, guess).total() <= room:
+        return
+    # A user's own learner is not traced here, so its networks count as nothing.
+    is_own = own_code.has_own_code(builder)
+    network = NetworkSizes() if is_own else network_sizes.traced(builder, spec)
     estimate = Estimate(rollout, spec, feeds, settings, network)
     if estimate.total() > room:
         raise _refusal(estimate, builder, feeds, settings, suspects)

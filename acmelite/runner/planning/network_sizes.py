@@ -1,7 +1,8 @@
 """The size of an agent's networks, from a trace that computes nothing and starts no backend."""
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -33,7 +34,7 @@ def traced(builder: Builder, spec: specs.EnvironmentSpec) -> NetworkSizes:
     """For built-in code only: a user's learner may import or start what it likes."""
     learner = builder.make_learner(spec)
 
-    def initialise(key: Any) -> Tree:
+    def initialise(key: jax.Array) -> Tree:
         state = learner.init(jax_setup.keys_from(key))
         return state, learner.policy_params(state), builder.make_policy(spec).initial_carry(1)
 
@@ -50,20 +51,27 @@ def traced(builder: Builder, spec: specs.EnvironmentSpec) -> NetworkSizes:
     )
 
 
+def _size(settings: Mapping[str, object], name: str) -> int:
+    """0 if the agent has no such setting."""
+    value = settings.get(name)
+    return value if isinstance(value, int) else 0
+
+
 def generous_guess(builder: Builder, spec: specs.EnvironmentSpec) -> NetworkSizes:
     """By arithmetic, and larger than the trace gives. A run that fits even so is not traced."""
     configs = [vars(config) for config in agent_flags.configs(builder)]
-    width = max([64, *(config.get(name) or 0 for config in configs for name in _WIDTHS)])
-    depth = 2 + sum(config.get(name) or 0 for config in configs for name in _DEPTHS)
+    width = max([64, *(_size(config, name) for config in configs for name in _WIDTHS)])
+    depth = 2 + sum(_size(config, name) for config in configs for name in _DEPTHS)
     leaves = trees.leaves((spec.observation, spec.action))
     # A category is one-hot, and the dense layer after an image torso has 512 weights per pixel.
     inputs = sum(math.prod(leaf.shape) * getattr(leaf, "num_values", 1) for leaf in leaves)
     weights = 8 * depth * width**2 + max(width, 512) * (inputs + width)
     settings = agent_flags.values(builder)
+    # Each number has 4 bytes. The other factors are upper bounds on how often it is held.
     return NetworkSizes(
         state_bytes=4 * 16 * weights,
         policy_bytes=4 * 2 * weights,
-        carry_bytes=4 * 2 * (settings.get("lstm_size") or 0),
+        carry_bytes=4 * 2 * _size(settings, "lstm_size"),
         activation_bytes=4 * 128 * (depth * width + inputs),
         slice_size=settings.get("slice_size"),
     )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from acmelite.runner.settings import RunSettings
 
 # More threads than this in one process queue for Python's interpreter lock.
-_MOST_LANES = 4
+_MOST_THREADS_PER_ACTOR = 4
 
 
 class Costs(NamedTuple):
@@ -19,13 +19,18 @@ class Costs(NamedTuple):
     compression: float  # Stored bytes per raw byte.
 
 
+class ActorThread(NamedTuple):
+    actor: int
+    thread: int
+
+
 class Placement(NamedTuple):
     actors: int
     lanes: int  # Threads per actor.
 
-    def seat(self, group: int) -> tuple[int, int]:
-        """The actor and the lane that run a group."""
-        return group % self.actors, group // self.actors % self.lanes
+    def seat(self, group: int) -> ActorThread:
+        """Where a group runs."""
+        return ActorThread(group % self.actors, group // self.actors % self.lanes)
 
 
 def _even(count: int, groups: int) -> int:
@@ -49,6 +54,16 @@ def prefetch_depth(settings: RunSettings, learner_on_cpu: bool) -> int:
     return 2 if settings.run_distributed or settings.learner_devices != 1 else 0
 
 
+def _busy_actor_threads(costs: Costs, cores: int, learner_cores: int) -> float:
+    """How many actor threads keep up with the pace that the cores and the learner allow."""
+    if learner_cores:
+        seconds_by_cores = (costs.actor_cpu_seconds + costs.learner_seconds) / cores
+    else:
+        seconds_by_cores = costs.actor_cpu_seconds / max(cores - 1, 1)
+    seconds_by_learner = costs.learner_seconds / max(learner_cores, 1)
+    return costs.actor_seconds / max(seconds_by_cores, seconds_by_learner, 1e-9)
+
+
 def place(
     settings: RunSettings,
     costs: Costs,
@@ -65,20 +80,22 @@ def place(
     On a cluster, each actor has `actor_cores` of its own. Elsewhere they share the `cores`.
     """
     if not settings.run_distributed:
-        return Placement(1, groups)  # Inline lanes are no threads: each group runs when it is due.
+        return Placement(1, groups)  # In one process, each group simply runs when it is due.
+
+    def threads_within(cores_of_an_actor: float) -> int:
+        usable = actor_cores if actor_cores else cores_of_an_actor
+        return min(math.ceil(usable), _MOST_THREADS_PER_ACTOR)
+
     actors = settings.num_actors
     if isinstance(actors, str):
-        if learner_cores:
-            by_cores = (costs.actor_cpu_seconds + costs.learner_seconds) / cores
-        else:
-            by_cores = costs.actor_cpu_seconds / max(cores - 1, 1)
-        step_seconds = max(by_cores, costs.learner_seconds / max(learner_cores, 1), 1e-9)
-        busy_threads = costs.actor_seconds / step_seconds
-        # A process is worth its memory and its messages only if it has real work.
-        each = min(math.ceil(actor_cores or _MOST_LANES), _MOST_LANES) if native else 1
-        actors = _even(math.ceil(busy_threads / each - 0.25), groups)
-    actors = min(actors, most_actors or groups)
-    lanes = settings.actor_threads
-    if isinstance(lanes, str):
-        lanes = min(math.ceil(actor_cores or cores / actors), _MOST_LANES)
-    return Placement(actors, _even(lanes, math.ceil(groups / actors)) if native else 1)
+        threads_each = threads_within(_MOST_THREADS_PER_ACTOR) if native else 1
+        busy_actors = _busy_actor_threads(costs, cores, learner_cores) / threads_each
+        # A further process is worth its memory and its messages only if it has real work.
+        actors = _even(math.ceil(busy_actors - 0.25), groups)
+    actors = min(actors, most_actors if most_actors else groups)
+    if not native:  # Only a native environment lets go of the interpreter lock.
+        return Placement(actors, 1)
+    threads = settings.actor_threads
+    if isinstance(threads, str):
+        threads = threads_within(cores / actors)
+    return Placement(actors, _even(threads, math.ceil(groups / actors)))

@@ -21,7 +21,8 @@ LARGEST_AUTOMATIC_REPLAY = 2**30  # In a checkpoint.
 
 def compression(store: Store, records: Records) -> float:
     """A cautious guess at the observations' compressed bytes per raw byte, from one unroll."""
-    content, steps = records.observation, store.steps
+    content = records.observation
+    steps = store.steps
     if not isinstance(content, frames.Compressed):
         first_environment = trees.map_leaves(lambda leaf: leaf[:1], content)
         content = frames.compress(pages.paginated(first_environment, steps.layout.page_steps))
@@ -31,6 +32,8 @@ def compression(store: Store, records: Records) -> float:
 
 
 class Needs(NamedTuple):
+    """What a run has measured of itself, once its learner and first environments exist."""
+
     store: Store
     compression: float
     is_automatic: bool  # The storage of frames follows from their size.
@@ -52,7 +55,8 @@ class Needs(NamedTuple):
 
     def table_bytes(self, feed: Feed, size: int | None = None) -> int:
         """The host's memory for the table at its full size, or if that were `size`."""
-        items, storage = size or feed.table.max_size, self.store.steps.frames.name
+        items = feed.table.max_size if size is None else size
+        storage = self.store.steps.frames.name
         raw = items * feed.adder.steps_per_item * trees.nbytes(self.store.steps.record.observation)
         if self.is_automatic and storage == "compressed" and raw <= frame_storage.ALWAYS_RAW_BYTES:
             storage = "raw"
@@ -63,8 +67,12 @@ class Needs(NamedTuple):
         return self._bytes(feed, feed.table.max_size, "compressed")
 
     def replay_to_come(self) -> int:
-        feeds = self.store.feeds
-        return int(sum(self.table_bytes(f) * (1 - len(f.table) / f.table.max_size) for f in feeds))
+        """The bytes by which the tables will still grow."""
+        total = 0.0
+        for feed in self.store.feeds:
+            empty_share = 1 - len(feed.table) / feed.table.max_size
+            total += self.table_bytes(feed) * empty_share
+        return int(total)
 
 
 def _memory_cures(needs: Needs, others: int, available: int) -> str:
@@ -84,7 +92,8 @@ def _memory_cures(needs: Needs, others: int, available: int) -> str:
 
 
 def _check_memory(needs: Needs) -> None:
-    replay, available = needs.replay_to_come(), host.available_memory()
+    replay = needs.replay_to_come()
+    available = host.available_memory()
     others = needs.new_actors * memory.PROCESS_BYTES + needs.new_group_bytes
     others += needs.shared_bytes + 2 * needs.state_bytes
     if replay + others <= available:

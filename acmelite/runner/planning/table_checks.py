@@ -56,7 +56,9 @@ def _refusal_in_flags(builder: Builder, spec: EnvironmentSpec) -> str | None:
         needs = {"batch_size": feed.batch_size, "min_replay_size": start}
         at_fault = [name for name, size in needs.items() if size == least and name in given]
         values = agent_flags.values(endless.builder)
-        named = " and ".join(f"--{name}={values[name]}" for name in at_fault or ["batch_size"])
+        if not at_fault:
+            at_fault = ["batch_size"]
+        named = " and ".join(f"--{name}={values[name]}" for name in at_fault)
         return (
             f"Replay holds too few items for {named}, so learning could never start. Use "
             f"--replay_size={least} or more, or a lower value."
@@ -92,6 +94,7 @@ def configure(builder: Builder, spec: EnvironmentSpec, settings: RunSettings) ->
             f"{builder.name}'s limiters never stop the learner, so the clock would decide how "
             "often it steps. Use SampleToInsertRatio or Queue, or --schedule=free."
         )
-    if len(configured.feeds) == 1 or agent_flags.of(builder):  # Else another table may hold it.
+    # Among several tables of a user's own, another one may be what holds the learner back.
+    if len(configured.feeds) == 1 or agent_flags.of(builder):
         _check_first_items(configured.feeds[0], agent_flags.of(builder))
     return configured

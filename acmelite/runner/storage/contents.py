@@ -2,14 +2,14 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 import jax
 import numpy as np
 
 from acmelite import specs, trees
 from acmelite.replay import snapshots
+from acmelite.replay.store import Feed
 from acmelite.runner.actors.journal import Bookmark, Journal, pooled_statistics
 from acmelite.runner.experiment import Experiment
 from acmelite.runner.planning import resource_checks
@@ -29,23 +29,28 @@ def params_sha256(params: Tree) -> str:
     return digest.hexdigest()
 
 
-def _layout(experiment: Experiment, trainer: Trainer) -> list[Any]:
-    """Stored experience can be used again only while this stays the same."""
-    rollout, config = trainer.rollout, experiment.config
+def _feed_layout(feed: Feed) -> list[float]:
     return [
-        [config[key] for key in ("seed", "schedule", "environment")],
-        [rollout.num_groups, rollout.group_size, rollout.unroll_length, rollout.policy_lag],
+        feed.table.max_size,
+        feed.table.max_times_sampled,
+        feed.adder.length,
+        feed.adder.steps_per_item,
+        feed.batch_size,
+        *dataclasses.astuple(feed.table.rate_limiter),
+    ]
+
+
+def _layout(experiment: Experiment, trainer: Trainer) -> Tree:
+    """Stored experience can be used again only while this stays the same."""
+    rollout = trainer.rollout
+    return [
         [
-            [
-                t.max_size,
-                t.max_times_sampled,
-                adder.length,
-                adder.steps_per_item,
-                batch_size,
-                *dataclasses.astuple(t.rate_limiter),
-            ]
-            for t, adder, batch_size, *_ in trainer.store.feeds
+            experiment.config["seed"],
+            experiment.config["schedule"],
+            experiment.config["environment"],
         ],
+        [rollout.num_groups, rollout.group_size, rollout.unroll_length, rollout.policy_lag],
+        [_feed_layout(feed) for feed in trainer.store.feeds],
         [[leaf.dtype.name, leaf.shape] for leaf in trees.leaves(trainer.store.steps.record)],
     ]
 
@@ -57,15 +62,22 @@ def _check_finite(trainer: Trainer, state: dict[str, np.ndarray], params: Tree) 
         raise trainer.pipeline.not_finite(bad, [], trainer.progress.learner_steps)
 
 
+def _saves_tables(experiment: Experiment, trainer: Trainer) -> bool:
+    wanted = experiment.settings.checkpoint_replay
+    if wanted == "auto":
+        return snapshots.table_bytes(trainer.store) <= resource_checks.LARGEST_AUTOMATIC_REPLAY
+    return wanted == "always"
+
+
 def parts(
-    experiment: Experiment, trainer: Trainer, extra: dict[str, Any]
+    experiment: Experiment, trainer: Trainer, extra: Mapping[str, Tree]
 ) -> Iterator[tuple[str, Tree]]:
     """The parts of a checkpoint, made one at a time. The pipeline must be standing still."""
-    state, spec, store = trainer.learning.save(), experiment.spec, trainer.store
+    state = trainer.learning.save()
     params = trainer.learning.params()
     _check_finite(trainer, state, params)
     yield "learner", state
-    policy = {"params": params, "spec": specs.environment_to_data(spec)}
+    policy = {"params": params, "spec": specs.environment_to_data(experiment.spec)}
     yield "policy", policy | {"statistics": pooled_statistics(trainer.journals)}
     yield (
         "run",
@@ -80,17 +92,13 @@ def parts(
             **extra,
         },
     )
-    wanted = experiment.settings.checkpoint_replay
-    with_tables = wanted == "always" or (
-        wanted == "auto"
-        and snapshots.table_bytes(store) <= resource_checks.LARGEST_AUTOMATIC_REPLAY
-    )
-    for index, piece in enumerate(snapshots.save(store, with_tables)):
+    pieces = snapshots.save(trainer.store, _saves_tables(experiment, trainer))
+    for index, piece in enumerate(pieces):
         yield f"replay-{index:06}", piece
 
 
 def restore(
-    experiment: Experiment, trainer: Trainer, checkpoint: Checkpoint, saved: dict[str, Any]
+    experiment: Experiment, trainer: Trainer, checkpoint: Checkpoint, saved: Mapping[str, Tree]
 ) -> bool:
     """`saved` is the checkpoint's run part. Returns whether the stored experience still fits."""
     progress = trainer.progress
@@ -105,7 +113,7 @@ def restore(
         tick = max(bookmark.tick for bookmark in saved["bookmarks"])
         restart = Bookmark(tick, statistics=pooled_statistics(journals))
         trainer.journals[:] = [Journal(restart) for _ in range(groups)]
-        progress.unrolls += -progress.unrolls % groups
+        progress.unrolls += -progress.unrolls % groups  # On to the start of the next round.
         trainer.lose_reproducibility(
             "The stored experience does not fit the new settings",
             "Replay starts empty, with new episodes. ",

@@ -177,4 +177,11 @@ def foreign(config: Mapping[str, Any]) -> str | None:
     return ", ".join(f"{name} {here.get(name)} for {there[name]}" for name in names)
 
 
+def changes(
+    path: Path, checkpoint: checkpoints.Checkpoint, config: Mapping[str, Any], allow_changes: bool
+) -> list[str]:
+    """How `config` differs from the checkpoint's. See `differences.at_resume`."""
+    return differences.at_resume(path, checkpoint.manifest["config"], config, allow_changes)
+
+
 changes_on_learner = differences.on_learner

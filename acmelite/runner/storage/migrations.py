@@ -6,8 +6,8 @@ of one step.
 """
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import zstandard
@@ -27,11 +27,12 @@ _LARGEST_PACKED = 1024  # Bytes per step. In format 1, smaller leaves lay togeth
 _RUNS_PER_PIECE = 128
 
 
-def run_part(checkpoint: Checkpoint) -> dict[str, Any]:
+def run_part(checkpoint: Checkpoint) -> dict[str, Tree]:
     saved = checkpoint.read("run")
     if checkpoint.manifest["format_version"] > 1:
         return dict(saved)
-    drawn, delayed = [], []
+    drawn = []
+    delayed = []
     if saved["drawn"]:
         keys, *content = saved["drawn"]
         drawn = [(_keys(keys), *content)]
@@ -58,7 +59,8 @@ class _Repaging:
     """Turns runs of consecutive chunks into pages, with zeros in front where they do not fit."""
 
     def __init__(self, store: Store, pieces: Iterator[Tree]) -> None:
-        self._store, self._layout = store, store.steps.layout
+        self._store = store
+        self._layout = store.steps.layout
         self._blocks: list[bytes] = []
         self._lengths: list[int] = []
         for piece in pieces:
@@ -70,7 +72,7 @@ class _Repaging:
 
     def _run_pages(self, run: tuple[int, ...]) -> range:
         if run not in self._pages_of_run:
-            count = -(-sum(self._lengths[chunk] for chunk in run) // self._layout.page_steps)
+            count = math.ceil(sum(self._lengths[chunk] for chunk in run) / self._layout.page_steps)
             self._pages_of_run[run] = range(self._page_count, self._page_count + count)
             self._page_count += count
         return self._pages_of_run[run]
@@ -82,11 +84,14 @@ class _Repaging:
         runs = [(chunk,) for chunk in chunks] if are_whole else [tuple(chunks)]
         return [page for run in runs for page in self._run_pages(run)]
 
-    def _items(self, windows: dict[str, Any], length: int) -> Items | None:
-        slots, span = np.flatnonzero(windows["filled"]), self._layout.span(length)
+    def _items(self, windows: dict[str, Tree], length: int) -> Items | None:
+        """From format 1's windows, each of which lists its chunks and its start in the first."""
+        slots = np.flatnonzero(windows["filled"])
+        span = self._layout.span(length)
         if not len(slots):
             return None
-        total, page_steps = len(windows["filled"]), self._layout.page_steps
+        total = len(windows["filled"])
+        page_steps = self._layout.page_steps
         carry = [np.zeros((total, *leaf.shape[1:]), leaf.dtype) for leaf in windows["carry"]]
         offsets, lengths = np.zeros((2, total), np.int32)
         items = Items(np.zeros((total, span), np.int32), offsets, lengths, carry)
@@ -109,7 +114,8 @@ class _Repaging:
 
     def _unfinished(self, streams: Sequence[Tree], length: int) -> Unfinished:
         """From the (chunks, start, tail) of each environment of a group."""
-        width, longest = self._layout.span(length) + 1, max(len(tail[0]) for *_, tail in streams)
+        width = self._layout.span(length) + 1
+        longest = max(len(tail[0]) for *_, tail in streams)
 
         def with_zeros_in_front(leaf: np.ndarray) -> np.ndarray:
             return np.concatenate(
@@ -123,13 +129,16 @@ class _Repaging:
 
     def _records(self, chunk: int) -> Records:
         """[1, T], without the carry."""
-        record, length = self._store.steps.record._replace(carry=None), self._lengths[chunk]
-        likes, data = trees.leaves(record), zstandard.decompress(self._blocks[chunk])
+        record = self._store.steps.record._replace(carry=None)
+        length = self._lengths[chunk]
+        likes = trees.leaves(record)
+        data = zstandard.decompress(self._blocks[chunk])
         small = [
             (str(i), x.dtype, x.shape) for i, x in enumerate(likes) if x.nbytes <= _LARGEST_PACKED
         ]
         packed = np.frombuffer(data, np.dtype(small, align=True), length)
-        leaves, offset = [], packed.nbytes
+        leaves = []
+        offset = packed.nbytes
         for index, like in enumerate(likes):
             if like.nbytes <= _LARGEST_PACKED:
                 leaves.append(packed[str(index)][None])
@@ -138,7 +147,7 @@ class _Repaging:
                 offset += leaves[-1].nbytes
         return trees.unflatten(record, leaves)
 
-    def _piece(self, runs: Sequence[tuple[int, ...]]) -> dict[str, Any]:
+    def _piece(self, runs: Sequence[tuple[int, ...]]) -> dict[str, Tree]:
         parts = []
         for run in runs:
             records = columns.joined([self._records(chunk) for chunk in run], axis=1)
@@ -148,7 +157,7 @@ class _Repaging:
         numbers, outcomes, observations = columns.joined(parts)
         return snapshots.pack_pages(numbers, outcomes, frames.compress(observations))
 
-    def convert(self, saved: dict[str, Any], rollout: Rollout) -> Iterator[Tree]:
+    def convert(self, saved: dict[str, Tree], rollout: Rollout) -> Iterator[Tree]:
         live = [feed.adder.length for feed in self._store.live_feeds]
         tables = [
             (state, self._items(windows, feed.adder.length))

@@ -1,6 +1,5 @@
 """Builders that hold objects of optax and Flax. `records` says what a run keeps of them."""
 
-import dataclasses
 import json
 
 import flax.linen as nn
@@ -8,11 +7,6 @@ import optax
 
 from acmelite.agents import ppo
 from acmelite.runner.storage import own_code
-
-
-@dataclasses.dataclass(frozen=True)
-class Holding(ppo.PPOBuilder):
-    held: object = None
 
 
 class Compact(nn.Module):
@@ -49,7 +43,14 @@ MAKERS = {
 
 
 def record(name, n):
-    survey = own_code.survey(Holding(held=MAKERS[name](n)), "builder")
+    made = MAKERS[name](n)
+    if name == "schedule":
+        builder = ppo.PPOBuilder(ppo.PPOConfig(entropy_cost=made))
+    elif isinstance(made, optax.GradientTransformation):
+        builder = ppo.PPOBuilder(optimizer=made)
+    else:
+        builder = ppo.PPOBuilder(network=made)
+    survey = own_code.survey(builder, "builder")
     return {"values": survey.values, "sources": survey.sources}
 
 

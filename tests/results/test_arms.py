@@ -1,0 +1,50 @@
+"""Which runs of a user's own builders form an arm, and what it is called."""
+
+import json
+
+import pytest
+
+from acmelite.results import arms, runs
+from tests.results.logs import make_run
+
+
+@pytest.fixture
+def labels(tmp_path):
+    """Of runs with seeds of their own, each with these entries in its config."""
+
+    def sort(*entries):
+        for seed, extra in enumerate(entries):
+            path = make_run(tmp_path / str(seed), [1], "CartPole-v1", seed) / "config.json"
+            path.write_text(json.dumps(json.loads(path.read_text()) | extra))
+        return [arm.label for arm in arms.sort(runs.find([tmp_path], []), [])]
+
+    return sort
+
+
+def builder(kind, is_named=True, folder="/here", source="same"):
+    name = kind if is_named else None
+    record = {"name": name, "folder": folder, "classes": [kind], "source_digest": source}
+    return {"builder": record | {"unlisted_settings": {}}}
+
+
+def test_builders_that_inherit_one_name_are_called_by_their_own(labels):
+    from_python = builder("mine:A", is_named=False)
+    found = labels({}, builder("mine:A"), from_python, builder("mine:B"))
+    assert found == ["impala", "mine:A", "mine:B"]
+
+
+def test_namesakes_are_apart_only_if_both_their_code_and_their_folder_differ(labels):
+    moved = builder("mine:A", folder="/there")
+    edited = builder("mine:A", source="edited")
+    other = builder("mine:A", folder="/other", source="other")
+    found = labels(builder("mine:A"), moved, edited, other)
+    assert found == ["mine:A folder=/here", "mine:A folder=/other"]
+
+
+def test_of_the_values_inside_an_optimiser_a_label_names_one_that_differs(labels):
+    def optimiser(rate):
+        paths = (f"builder.optimizer[{index}].update_fns[2].rate" for index in (0, 1))
+        return {"code": {"values": {"builder.optimizer[1].b1": 0.9} | dict.fromkeys(paths, rate)}}
+
+    found = labels(optimiser(0.1), optimiser(0.3))
+    assert found == ["impala optimizer.rate=0.1", "impala optimizer.rate=0.3"]
