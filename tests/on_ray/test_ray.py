@@ -121,12 +121,15 @@ def test_the_free_schedule_keeps_its_ratio_and_an_evaluator_runs(own, run_dir):
 
 
 def test_parameters_cross_once_per_host_and_frames_cross_compressed(cluster, train, run_dir):
-    steps, before = 6400, (cluster.bytes_to_worker(), cluster.bytes_from_worker())
-    flags = "--env_name=Pong", f"--num_steps={steps}", "--num_actors=2"
+    rounds = 10
+    steps = rounds * 4 * 2 * 20  # Four groups of two environments, and unrolls of 20.
+    before = cluster.bytes_to_worker(), cluster.bytes_from_worker()
+    flags = "--env_name=Pong", "--group_size=2", f"--num_steps={steps}", "--num_actors=2"
     train(*ON_CLUSTER, *flags, env=cluster.variables).finish()
-    parameters, rounds = 4 * 1_687_719, steps // 640
+    parameter_bytes = 4 * 1_687_719
     sent = cluster.bytes_to_worker() - before[0]
-    assert rounds - 2 < sent / parameters < 1.5 * rounds  # Two actors and four groups got each.
+    # Two actors and four groups got each round's parameters.
+    assert rounds - 2 < sent / parameter_bytes < 1.5 * rounds
     assert cluster.bytes_from_worker() - before[1] < steps * 84 * 84 / 4
 
 

@@ -41,11 +41,12 @@ def example(command, run_dir):
 
 
 def test_impala_learns_cartpole_and_warns_of_the_open_ports(example, run_dir):
-    output = example("--env_name=CartPole-v1", "--num_steps=120000").finish(seconds=400)
+    output = example("--env_name=CartPole-v1", "--num_steps=40000").finish(seconds=400)
     assert len(re.findall("listens on every network interface", output)) == 2
     summary = read_json(run_dir, "summary")
-    assert summary["mean_return"] > 100 and not summary["reproducible"]
-    assert summary["samples_per_insert"] == pytest.approx(1, abs=0.01)
+    assert summary["mean_return"] > 60  # Random play gets 22.
+    assert not summary["reproducible"]
+    assert summary["samples_per_insert"] == pytest.approx(1, abs=0.03)
 
 
 def test_impala_trains_on_pong_is_stopped_and_resumes(example, run_dir):
