@@ -96,7 +96,7 @@ def _own_classes(builder: Builder) -> list[str]:
     return own + _own_classes(builder.inner) if isinstance(builder, Wrapper) else own
 
 
-def unlisted_settings(builder: Builder) -> dict[str, Any]:
+def _unlisted_settings(builder: Builder) -> dict[str, Any]:
     """The builder's flags whose values its hyperparameters do not state."""
     listed = builder_settings.listed(as_json(builder.hyperparameters()))
     values = {name: as_json(each.value) for name, each in builder_settings.of(builder).items()}
@@ -112,7 +112,7 @@ def _builder_record(builder: Builder, survey: own_code.Survey) -> BuilderRecord 
         name=named.name if named else None,
         folder=str(named.folder) if named and named.folder else None,
         classes=classes,
-        unlisted_settings=unlisted_settings(builder) if named else {},
+        unlisted_settings=_unlisted_settings(builder) if named else {},
         source_digest=fingerprints.digest(sorted(survey.sources.items())),
     )
 
@@ -175,13 +175,3 @@ def foreign(config: Mapping[str, Any]) -> str | None:
     if not names:
         return None
     return ", ".join(f"{name} {here.get(name)} for {there[name]}" for name in names)
-
-
-def changes(
-    path: Path, checkpoint: checkpoints.Checkpoint, config: Mapping[str, Any], allow_changes: bool
-) -> list[str]:
-    """How `config` differs from the checkpoint's. See `differences.at_resume`."""
-    return differences.at_resume(path, checkpoint.manifest["config"], config, allow_changes)
-
-
-changes_on_learner = differences.on_learner
