@@ -11,7 +11,7 @@ from acmelite.specs import make_environment_spec
 class Corridor(dm_env.Environment):
     """Each of three rooms shows a door, numbered from 5. Only three right doors in a row pay 1.
 
-    A policy that ignores the observation earns 1/27. So does one that cannot bootstrap, or nearly.
+    A policy that ignores the observation earns 1/27.
     """
 
     def __init__(self, seed=0):
