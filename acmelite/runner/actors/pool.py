@@ -41,10 +41,6 @@ class ActorPool:
         self._openings: dict[int, launch.Call] = {}
         self._requests: list[collections.deque[_Request]] = [collections.deque() for _ in journals]
 
-    def _actor_of(self, group: int) -> int:
-        actor, _ = self.placement.seat(group)
-        return actor
-
     def _call(self, group: int, method: str, *arguments: Tree) -> launch.Call:
         actor, thread = self.placement.seat(group)
         if actor not in self._clients:
@@ -85,7 +81,9 @@ class ActorPool:
         time.sleep(interrupts.POLL_SECONDS)
         interrupts.check()
         del self._clients[actor]
-        for group in [group for group in self._openings if self._actor_of(group) == actor]:
+        for group in [
+            group for group in self._openings if self.placement.seat(group).actor == actor
+        ]:
             del self._openings[group]
             self.open(group)
             for request in self._requests[group]:
@@ -93,7 +91,7 @@ class ActorPool:
 
     def peek(self, group: int) -> Unroll:
         """Waits for the group's next unroll."""
-        actor = self._actor_of(group)
+        actor = self.placement.seat(group).actor
         waiting = f"waiting for an unroll of group {group} from {self._handles[actor].label}"
         with activity.doing(waiting, waiting=True), interrupts.interruptible():
             while True:

@@ -1,9 +1,12 @@
 """What the learner node tells the launching process, for the console, loggers and callbacks."""
 
 import typing
+import warnings
 from typing import NamedTuple
 
 from acmelite import launch
+from acmelite.errors import RunError
+from acmelite.launch import context
 
 
 class Notice(NamedTuple):
@@ -125,7 +128,13 @@ def report(event: Event) -> None:
 
 
 def notify(text: str) -> None:
-    report(Notice(text))
+    """Tells the user. Outside a run, as in `acmelite.Agent`, the text becomes a warning."""
+    try:
+        context.current()
+    except RunError:
+        warnings.warn(text, stacklevel=2)
+    else:
+        report(Notice(text))
 
 
 def received(message: tuple[object, ...]) -> Event:
@@ -133,6 +142,4 @@ def received(message: tuple[object, ...]) -> Event:
 
     A relay between hosts passes a named tuple on with its name and fields, but not its class.
     """
-    if type(message) is tuple and message[0] == "notice":
-        return Notice(str(message[1]))
     return _TYPES_BY_NAME[type(message).__name__](*message)

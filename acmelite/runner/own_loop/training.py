@@ -3,17 +3,13 @@
 import contextlib
 import dataclasses
 import math
-import warnings
 import weakref
 from collections.abc import Iterator, Sequence
-from typing import NoReturn
 
 import numpy as np
 
 from acmelite import trees
-from acmelite.errors import RunError
 from acmelite.experience import Records
-from acmelite.launch import context
 from acmelite.replay.store import steps_held
 from acmelite.runner.actors.journal import Bookmark, Journal
 from acmelite.runner.actors.policy import Acting
@@ -28,32 +24,10 @@ from acmelite.system import interrupts
 from acmelite.trees import Tree
 
 
-def _warn(text: str) -> None:
-    warnings.warn(text, stacklevel=2)
-
-
-class _NoLauncher(context.Context):
-    """Turns the learner's notices into warnings. There is no other node to call."""
-
-    def report(self, message: tuple[object, ...]) -> None:
-        event = events.received(message)
-        if isinstance(event, events.Notice):
-            _warn(event.text)
-
-    def share(self, tree: Tree) -> Tree:
-        return tree
-
-    def connect(self, label: str) -> NoReturn:
-        raise RunError(f"An Agent has no node {label}.")
-
-    def first_done(self, calls: Sequence[context.Call]) -> NoReturn:
-        raise RunError("An Agent has no nodes to wait for.")
-
-
 @contextlib.contextmanager
-def _as_in_a_run() -> Iterator[None]:
-    """Notices get through, and Ctrl-C is raised only where the agent can still be saved."""
-    with context.entered(_NoLauncher()), interrupts.handling_signals():
+def _deferring_signals() -> Iterator[None]:
+    """Inside, Ctrl-C is raised only where the agent can still be saved."""
+    with interrupts.handling_signals():
         yield
         interrupts.check()
 
@@ -88,7 +62,7 @@ class Training:
         progress = Progress() if progress is None else progress
         pipeline = Pipeline(paid_for, learning, store, progress, experiment.settings.seed, depth=0)
         stack.callback(pipeline.close)
-        self.trainer = Trainer(rollout, pipeline, [Journal(Bookmark())], _warn)
+        self.trainer = Trainer(rollout, pipeline, [Journal(Bookmark())], events.notify)
         self.records: list[Records] = []  # Those that replay does not have yet. Each is [1, ...].
         self._acting = acting
         self._params: Tree = None
@@ -110,7 +84,7 @@ class Training:
         length = trainer.rollout.unroll_length
         if len(self.records) <= length:
             return
-        with _as_in_a_run():
+        with _deferring_signals():
             with trainer.changing_replay():
                 trainer.store.add(range(1), _stacked(self.records[:length]), fresh=is_first)
                 del self.records[:length]
@@ -127,7 +101,7 @@ class Training:
                 waiting.popleft()
                 if not self._has_warned_of_backlog:
                     self._has_warned_of_backlog = True
-                    _warn(
+                    events.notify(
                         f"More experience waits for update() than the table {feed.table.name!r} "
                         "can hold, so the oldest is dropped. Call update() more often, or play "
                         "with agent.greedy_actor(), which stores nothing."
@@ -138,7 +112,7 @@ class Training:
         trainer = self.trainer
         if not (trainer.has_batches_left() or trainer.store.can_sample()):
             return
-        with _as_in_a_run():
+        with _deferring_signals():
             if trainer.store.is_paced():
                 loop.insert_and_learn(trainer, between_steps=interrupts.check)
             else:

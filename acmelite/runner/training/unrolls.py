@@ -11,6 +11,7 @@ import numpy as np
 from acmelite import launch
 from acmelite.runner.actors.actor import Unroll
 from acmelite.runner.actors.pool import ActorPool, Published
+from acmelite.runner.planning.placement import ActorThread
 from acmelite.runner.settings import RunSettings
 from acmelite.runner.training.pipeline import Snapshot, is_ready
 from acmelite.runner.training.trainer import Trainer
@@ -123,7 +124,7 @@ class FreeUnrolls(_Unrolls):
         store = self._trainer.store
         steps_per_unroll = self._trainer.rollout.group_size * self._trainer.rollout.unroll_length
         # Unrolls that are not yet in the table, by the actor and thread that they are from.
-        under_way: collections.Counter[tuple[int, int]] = collections.Counter()
+        under_way: collections.Counter[ActorThread] = collections.Counter()
         for group in self._queue:
             under_way[pool.placement.seat(group)] += pool.outstanding(group)
         if store.has_pending():
