@@ -1,4 +1,6 @@
 import re
+import runpy
+import shlex
 
 import pytest
 
@@ -26,18 +28,37 @@ def test_the_readmes_example_trains_and_plays(command, tmp_path):
     assert float(output.splitlines()[-1]) > 50
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        "docs/replay.md",
-        *(
-            pytest.param(f"docs/{name}.md", marks=pytest.mark.slow)
-            for name in ("agents", "own_loop", "results", "runs")
-        ),
-    ],
-)
+@pytest.mark.slow
+def test_the_tutorial_can_be_followed(command, tmp_path):
+    (tmp_path / "calm.py").write_text(code_of("docs/tutorial.md"))
+    text = (ROOT / "docs/tutorial.md").read_text()
+    for line in "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)).splitlines():
+        program, *arguments = shlex.split(line)
+        start = ["-m", "acmelite"] if program == "acmelite" else []
+        command(*start, *arguments, cwd=tmp_path).finish()
+    assert read_json(tmp_path / "runs/first", "summary")["mean_return"] > 80
+    assert "linear:0.01" in (tmp_path / "report.html").read_text()
+    assert "logit_size" in (tmp_path / "runs/calm/progress.csv").read_text()
+
+
+TESTED_ABOVE = ("README.md", "new_agent.md", "tutorial.md")
+PAGES_WITH_CODE = [
+    pytest.param(page, id=page.name, marks=() if page.name == "replay.md" else pytest.mark.slow)
+    for page in PAGES
+    if code_of(page) and page.name not in TESTED_ABOVE
+]
+
+
+@pytest.mark.parametrize("page", PAGES_WITH_CODE)
 def test_the_code_of_a_page_runs(page, command, tmp_path):
     assert command("-c", code_of(page), cwd=tmp_path).finish()
+
+
+def test_the_reference_is_what_the_docstrings_say_and_explains_every_name():
+    script = runpy.run_path(str(ROOT / "docs/make_reference.py"))
+    page = script["page"]()
+    assert page == script["PAGE"].read_text(), "Run python docs/make_reference.py."
+    assert not re.findall(r"^\*\*`(\w+).*\n\n(?=\*\*|## )", page, re.MULTILINE)
 
 
 def test_every_link_leads_somewhere():

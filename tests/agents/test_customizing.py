@@ -1,7 +1,6 @@
 """`network=`, `optimizer=` and `extra_loss=`, for every agent."""
 
 import dataclasses
-import os
 import pickle
 import re
 
@@ -315,5 +314,5 @@ limits.check_run(dqn.DQNBuilder(network=network), spec, RunSettings())
 @pytest.mark.slow
 def test_a_network_is_checked_without_opening_a_device(command):
     """The launching process checks it, and must leave the GPU to the learner."""
-    without_backend = os.environ | {"JAX_PLATFORMS": "absent"}
+    without_backend = {"JAX_PLATFORMS": "absent"}
     assert "It was called." in command("-c", CHECK_ALONE, env=without_backend).finish()

@@ -20,7 +20,7 @@ import numpy as np
 from acmelite import seeding, trees
 from acmelite.builder import Rollout
 from acmelite.errors import ConfigError
-from acmelite.experience import Batch
+from acmelite.experience import Batch, TimedBatch
 from acmelite.replay import columns
 from acmelite.replay.batches import padded
 from acmelite.replay.slots import NO_KEY
@@ -46,6 +46,7 @@ class _Call(NamedTuple):
     """One call of the learner, from its draw until its outcome is read."""
 
     keys: np.ndarray  # [steps, B]
+    actor_steps: int  # When its batches were drawn.
     batch: Future[Batch]
     result: Future[Result]
 
@@ -68,6 +69,7 @@ class SavedBatch(NamedTuple):
     data: Tree
     probability: np.ndarray
     table_size: np.ndarray
+    actor_steps: int = 0  # When it was drawn. Only a `TimedBatch` shows it.
 
 
 def is_ready(tree: Tree) -> bool:
@@ -99,6 +101,7 @@ class Pipeline:
         self.progress = progress
         self.meter = Meter()
         self._period_steps = rollout.priority_period
+        self._are_batches_timed = rollout.timed_batches
         self._seed = seed
         self._depth = depth
         self._calls = collections.deque[_Call]()
@@ -128,34 +131,45 @@ class Pipeline:
             most_steps = min(most_steps, steps_left_in_period)
         self._learner.start()
         draw = self.store.draw(most_steps)
-        batch = self.store.assembler.submit(self._assembled, draw, first_step)
-        self._submit(draw.keys, batch)
+        actor_steps = self.progress.actor_steps
+        batch = self.store.assembler.submit(self._assembled, draw, first_step, actor_steps)
+        self._submit(draw.keys, actor_steps, batch)
         self.progress.samples += len(draw.keys) * self.store.feeds[0].batch_size
 
     def blank_batch(self) -> Batch:
         """Zeros with the shapes of a call's batches."""
-        return self.store.assembler.submit(self._assembled, self.store.blank_draw(), 0).result()
+        return self.store.assembler.submit(self._assembled, self.store.blank_draw(), 0, 0).result()
 
-    def _assembled(self, draw: Draw, first_step: int) -> Batch:
-        return self._loaded(self.store.assemble(draw, self.learning.room), draw, first_step)
+    def _assembled(self, draw: Draw, first_step: int, actor_steps: int) -> Batch:
+        data = self.store.assemble(draw, self.learning.room)
+        return self._loaded(data, draw, first_step, actor_steps)
 
-    def _loaded(self, data: Tree, draw: Draw | SavedBatch, first_step: int) -> Batch:
+    def _loaded(
+        self, data: Tree, draw: Draw | SavedBatch, first_step: int, actor_steps: int
+    ) -> Batch:
         """A call's batches on the learner's device. `data` is padded to the call's room already."""
         room = self.learning.room
         items = np.arange(self.store.batch_size)
         step_numbers = first_step + np.arange(room)[:, None]
         random_keys = seeding.key_data(self._seed, seeding.Purpose.LEARNER, items, step_numbers)
         batch_count = len(draw.probability) // self.store.batch_size
-        batch = Batch(
+        batch: Tree = Batch(
             data=data,
             probability=padded(draw.probability, batch_count, room),
             table_size=padded(draw.table_size, batch_count, room),
             key=random_keys.reshape(-1, 2),
         )
+        if self._are_batches_timed:
+            learner_steps = np.repeat(step_numbers, len(items)).astype(np.int32)
+            batch = TimedBatch(
+                **batch._asdict(),
+                actor_steps=np.full(len(learner_steps), actor_steps, np.float32),
+                learner_steps=learner_steps,
+            )
         return self.learning.load(batch)
 
-    def _submit(self, keys: np.ndarray, batch: Future[Batch]) -> None:
-        self._calls.append(_Call(keys, batch, self._learner.submit(batch, len(keys))))
+    def _submit(self, keys: np.ndarray, actor_steps: int, batch: Future[Batch]) -> None:
+        self._calls.append(_Call(keys, actor_steps, batch, self._learner.submit(batch, len(keys))))
         self.steps_drawn += len(keys)
 
     def apply_due_priorities(self) -> None:
@@ -283,7 +297,7 @@ class Pipeline:
         for index, keys in enumerate(call.keys):
             items = slice(index * size, (index + 1) * size)
             data, probability, table_size = columns.rows_of(content, items)
-            batches.append(SavedBatch(keys, data, probability, table_size))
+            batches.append(SavedBatch(keys, data, probability, table_size, call.actor_steps))
         return batches
 
     def waiting_batches(self) -> list[SavedBatch]:
@@ -298,10 +312,13 @@ class Pipeline:
         for snapshot in self.rounds.values():
             if snapshot.params is None:
                 self._learner.versions_wanted.add(snapshot.version)
-        for batch in map(SavedBatch._make, batches):
+        for fields in batches:
+            batch = SavedBatch(*fields)
             data = padded(batch.data, 1, self.learning.room)
-            loaded = self.store.assembler.submit(self._loaded, data, batch, self.steps_drawn)
+            loaded = self.store.assembler.submit(
+                self._loaded, data, batch, self.steps_drawn, batch.actor_steps
+            )
             keys = batch.keys if has_tables else np.full_like(batch.keys, NO_KEY)
-            self._submit(keys[None], loaded)
+            self._submit(keys[None], batch.actor_steps, loaded)
         if has_tables:
             self.delayed.extend(map(Delayed._make, delayed))
