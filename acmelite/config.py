@@ -16,6 +16,8 @@ from acmelite import schedules
 from acmelite.errors import ConfigError
 from acmelite.experience import Array, Batch, TimedBatch
 
+__all__ = ["AUTO", "Config", "setting"]
+
 ConfigT = TypeVar("ConfigT", bound="Config")
 
 AUTO: Any = None
@@ -45,7 +47,7 @@ def setting(
     maximum: float | None = None,
     choices: Sequence[str] = (),
 ) -> Any:
-    """A field of a `Config`."""
+    """A field of a `Config`. `meaning` is its help as a flag, and the rest are its limits."""
     metadata = {
         "meaning": meaning,
         "minimum": minimum,
@@ -203,45 +205,6 @@ class Config:
             for name, value in values.items()
             if takes_schedule(annotations[name]) and (isinstance(value, str) or callable(value))
         }
-
-    def ramps(self) -> dict[str, schedules.Ramp]:
-        """The schedules that are written as text."""
-        settings = self.scheduled_settings().items()
-        return {name: schedules.parse(text) for name, text in settings if isinstance(text, str)}
-
-    def with_ramps_lasting(self: ConfigT, actor_steps: int) -> ConfigT:
-        """A copy in which the ramps without a length have this one."""
-        changes = {
-            name: str(ramp.lasting(max(actor_steps, 1)))
-            for name, ramp in self.ramps().items()
-            if ramp.actor_steps is None
-        }
-        return dataclasses.replace(self, **changes) if changes else self
-
-    def with_ramps_as_stored(self: ConfigT, stored: Mapping[str, Any]) -> ConfigT:
-        """A copy in which the ramps without a length have the one that a stored run gave them."""
-        changes = {}
-        for name, ramp in self.ramps().items():
-            stored_ramp = schedules.ramp_in(stored.get(name))
-            if stored_ramp and ramp.actor_steps is None:
-                changes[name] = str(ramp.lasting(stored_ramp.actor_steps))
-        return dataclasses.replace(self, **changes) if changes else self
-
-    def require_ramp_lengths(self) -> None:
-        for name, ramp in self.ramps().items():
-            if ramp.actor_steps is None:
-                raise ConfigError(
-                    f"{name}='{ramp}' lasts as long as the run, whose length is not known here. "
-                    f"Give num_steps, or add the actor steps, as in '{ramp}:100000'."
-                )
-
-    def describe_schedules(self) -> list[str]:
-        """A sentence for each ramp, so that a user who extends a run sees that it has ended."""
-        return [
-            f"{name} goes from {ramp.start:g} to {ramp.end:g} over the first "
-            f"{ramp.actor_steps:,} steps ({ramp.kind}), and then stays at {ramp.end:g}."
-            for name, ramp in self.ramps().items()
-        ]
 
     def scheduled_values(self, batch: Batch | TimedBatch) -> dict[str, Array]:
         """The value of each schedule at the time of the batch."""

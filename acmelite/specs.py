@@ -56,7 +56,7 @@ class _Converted:
 
 
 class ShiftedDiscrete(_Converted, specs.DiscreteArray):
-    """A category that the environment does not count from 0."""
+    """A category that the environment does not count from 0, or has in another dtype."""
 
 
 class MultiDiscrete(_Converted, specs.BoundedArray):
@@ -159,7 +159,26 @@ def _check_is_numeric(spec: Tree, name: str) -> None:
 
 
 def _action_spec(spec: specs.Array) -> specs.Array:
-    return as_category(spec) if is_range(spec) else narrow(spec)
+    """A narrowed action keeps its origin, as an environment may insist on its own dtype."""
+    if is_range(spec):
+        category = as_category(spec)
+        if spec.dtype == category.dtype:
+            return category
+        origin = specs.BoundedArray((), spec.dtype, spec.minimum, spec.maximum)
+        return ShiftedDiscrete(category.num_values, np.int32).standing_for(origin)
+    if spec.dtype == np.float64 and not isinstance(spec, specs.BoundedArray):
+        return narrow(specs.BoundedArray(spec.shape, spec.dtype, -np.inf, np.inf))
+    return narrow(spec)
+
+
+def to_own_action(own_spec: specs.Array, value: np.ndarray) -> np.ndarray | np.generic:
+    """The value in a dm_env's own spec that one array of an agent's action stands for."""
+    if is_range(own_spec):
+        return own_spec.dtype.type(int(value) + int(own_spec.minimum))
+    action = np.array(value, own_spec.dtype)
+    if isinstance(own_spec, specs.BoundedArray):
+        return np.clip(action, own_spec.minimum, own_spec.maximum)
+    return action
 
 
 def zeros(spec: Tree, *leading: int) -> Tree:
@@ -204,6 +223,7 @@ def _leaf_to_data(spec: specs.Array) -> dict[str, Tree]:
 
 
 def from_data(data: Tree) -> Tree:
+    """The tree of specs that `to_data` was given."""
     if "dict" in data:
         return {key: from_data(child) for key, child in data["dict"].items()}
     if "sequence" in data:
@@ -226,10 +246,12 @@ def _leaf_from_data(data: dict[str, Tree]) -> specs.Array:
 
 
 def environment_to_data(spec: EnvironmentSpec) -> Tree:
+    """A form of the whole spec that the codec can store."""
     return to_data(spec.observation), to_data(spec.action), spec.frame_stack
 
 
 def environment_from_data(data: Tree) -> EnvironmentSpec:
+    """The spec that `environment_to_data` was given."""
     observation, action, frame_stack = data
     return EnvironmentSpec(from_data(observation), from_data(action), frame_stack)
 

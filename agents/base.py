@@ -10,6 +10,7 @@ import jax.numpy as jnp
 
 from acmelite import schedules, specs, trees, turns
 from acmelite.agents.common import actions as action_kinds
+from acmelite.agents.common import ramps
 from acmelite.agents.common.settings import AgentConfig
 from acmelite.builder import Builder, Learner, LearnerOutput, Metrics, Rollout, SlicedStep
 from acmelite.config import name_of, recorded
@@ -36,6 +37,8 @@ _FRAMES_PER_SLICE = {"nature": 40, "resnet": 20}  # So that activations stay in 
 
 
 class State(NamedTuple):
+    """The state of a learner that `descend` makes."""
+
     params: Tree
     target: Tree  # Whatever follows the parameters without a gradient.
     optimizer: Tree
@@ -133,16 +136,16 @@ class AgentBuilder(Builder, Generic[ConfigT]):
             for name, default in tuned.items()
             if _is_recorded_whole(hyperparameters.get(name), default)
         }
-        config = self.config.with_defaults(stored).with_ramps_as_stored(hyperparameters)
+        config = ramps.as_stored(self.config.with_defaults(stored), hyperparameters)
         return dataclasses.replace(self, config=config)
 
     def lasting(self, actor_steps: int) -> "Self":
-        return dataclasses.replace(self, config=self.config.with_ramps_lasting(actor_steps))
+        return dataclasses.replace(self, config=ramps.lasting(self.config, actor_steps))
 
     def configure(self, spec: specs.EnvironmentSpec) -> "Self":
         action_kinds.require(self.name, self.actions, spec)
         config = self.config.with_defaults(self.default_settings(spec))
-        config.require_ramp_lengths()
+        ramps.require_lengths(config)
         if config.torso != "mlp" and not self._sees_images(spec):
             side = encodings.SMALLEST_SIDE
             raise SpecError(
@@ -192,7 +195,7 @@ class AgentBuilder(Builder, Generic[ConfigT]):
         ]
 
     def describe_schedules(self) -> list[str]:
-        return self.config.describe_schedules()
+        return ramps.describe(self.config)
 
     def _without_sampling(self) -> "Self":
         builder = copy.copy(self)

@@ -20,6 +20,8 @@ __all__ = ["PRESETS", "D4PGBuilder", "D4PGConfig"]
 
 @dataclasses.dataclass(frozen=True)
 class D4PGConfig(continuous.ContinuousConfig):
+    """The hyperparameters, which `acmelite train d4pg --help` lists with the inherited ones."""
+
     n_step: int = 5
     target_period: int = setting(50, "Learner steps between target copies.", minimum=1)
     noise: schedules.Scheduled = setting(

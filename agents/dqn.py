@@ -27,6 +27,8 @@ QFunction = Callable[[Tree], Array]
 
 @dataclasses.dataclass(frozen=True)
 class DQNConfig(q_learning.QConfig):
+    """The hyperparameters, which `acmelite train dqn --help` lists with the inherited ones."""
+
     batch_size: int = 64
     priority_exponent: float = 0.6
     importance_exponent: Scheduled = 0.4
@@ -101,6 +103,8 @@ def loss(config: DQNConfig, q_tm1: Array, q_t: Array, target_q_t: Array, batch: 
 
 @dataclasses.dataclass(frozen=True)
 class DQNBuilder(q_learning.QBuilder[DQNConfig]):
+    """DQN. Its network maps an observation to action values."""
+
     config: DQNConfig = dataclasses.field(default_factory=DQNConfig)
     name = "dqn"
     image_defaults: ClassVar = {

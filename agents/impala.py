@@ -25,6 +25,8 @@ __all__ = ["PRESETS", "IMPALABuilder", "IMPALAConfig"]
 
 @dataclasses.dataclass(frozen=True)
 class IMPALAConfig(base.AgentConfig):
+    """The hyperparameters, which `acmelite train impala --help` lists with the inherited ones."""
+
     lstm_size: int = setting(0, "Units of the LSTM after the torso; 0 for none.", minimum=0)
     samples_per_insert: float = setting(1.0, "Times that an unroll is learned from.", above=0)
     replay_size: int = setting(

@@ -28,6 +28,8 @@ __all__ = ["PRESETS", "PPOBuilder", "PPOConfig"]
 
 @dataclasses.dataclass(frozen=True)
 class PPOConfig(base.AgentConfig):
+    """The hyperparameters, which `acmelite train ppo --help` lists with the inherited ones."""
+
     lstm_size: int = setting(0, "Units of the LSTM after the torso; 0 for none.", minimum=0)
     passes: int = setting(3, "Times that each unroll is learned from.", minimum=1)
     clip: Scheduled = setting(0.2, "How far the probability ratio may leave 1.", above=0)

@@ -27,6 +27,8 @@ _EPSILON = 1e-3  # Of the value rescaling.
 
 @dataclasses.dataclass(frozen=True)
 class R2D2Config(q_learning.QConfig):
+    """The hyperparameters, which `acmelite train r2d2 --help` lists with the inherited ones."""
+
     hidden_size: int = 64
     batch_size: int = 16
     n_step: int = 5

@@ -20,6 +20,8 @@ __all__ = ["PRESETS", "SACBuilder", "SACConfig"]
 
 @dataclasses.dataclass(frozen=True)
 class SACConfig(continuous.ContinuousConfig):
+    """The hyperparameters, which `acmelite train sac --help` lists with the inherited ones."""
+
     n_step: int = 1
     target_rate: Scheduled = setting(0.01, "Share by which the target follows.", above=0, maximum=1)
     target_entropy: Scheduled = setting(-1.0, "Entropy aimed at, per dimension of the action.")

@@ -18,6 +18,8 @@ __all__ = ["ENV_NAME", "PRESETS", "SADBuilder"]
 
 @dataclasses.dataclass(frozen=True)
 class SADBuilder(VDNBuilder):
+    """VDN whose players also see the last mover's greedy action."""
+
     name = "sad"
 
     def announced(self, spec: EnvironmentSpec, greedy: Array) -> list[Array]:

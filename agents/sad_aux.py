@@ -22,6 +22,8 @@ __all__ = ["ENV_NAME", "PRESETS", "SADAuxBuilder", "SADAuxConfig"]
 
 @dataclasses.dataclass(frozen=True)
 class SADAuxConfig(TeamConfig):
+    """The hyperparameters, which `acmelite train sad_aux --help` lists with the inherited ones."""
+
     auxiliary_weight: Scheduled = setting(0.25, "Weight of predicting one's own cards.", minimum=0)
 
 

@@ -10,6 +10,8 @@ __all__ = ["ENV_NAME", "PRESETS", "VDNBuilder"]
 
 @dataclasses.dataclass(frozen=True)
 class VDNBuilder(IQLBuilder):
+    """IQL whose players' values learn the team's return as their sum."""
+
     name = "vdn"
 
     def combine(self, values: Array) -> Array:

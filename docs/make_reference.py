@@ -16,8 +16,8 @@ MODULES = (
     "acmelite.builder",
     "acmelite.experience",
     "acmelite.config",
-    "acmelite.schedules",
     "acmelite.agents.base",
+    "acmelite.agents.common.customizable",
     *(f"acmelite.agents.{name}" for name in agents.NAMES),
     "acmelite.agents.wrappers",
     "acmelite.networks",
@@ -96,8 +96,13 @@ def entry(name: str, code: Callable[..., object]) -> str:
 
 
 def public_code(module: ModuleType) -> dict[str, Callable[..., object]]:
-    """The functions and classes in `__all__`."""
-    values = {name: getattr(module, name) for name in module.__all__}
+    """The functions and classes in `__all__`, or else those that the module defines."""
+    own = [
+        name
+        for name, value in vars(module).items()
+        if getattr(value, "__module__", None) == module.__name__ and not name.startswith("_")
+    ]
+    values = {name: getattr(module, name) for name in getattr(module, "__all__", own)}
     return {
         name: value
         for name, value in values.items()

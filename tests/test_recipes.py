@@ -21,7 +21,7 @@ STEPS_AND_RETURN = {
     "other_optimizer": (20_000, 60),
     "auxiliary_head": (40_000, 60),
     "flax_network": (20_000, 60),
-    "munchausen": (20_000, 60),
+    "munchausen": (30_000, 60),
     "entropy_schedule": (20_000, 60),
 }
 RECIPES = [

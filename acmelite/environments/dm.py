@@ -4,23 +4,11 @@ import dataclasses
 from collections.abc import Callable
 
 import dm_env
-import numpy as np
-from dm_env import specs as dm_specs
 
 from acmelite import specs, trees
 from acmelite.environments import base, serial
 from acmelite.errors import ConfigError
 from acmelite.trees import Tree
-
-
-def _to_action(spec: dm_specs.Array, value: np.ndarray) -> np.ndarray | np.generic:
-    """The value in the environment's own `spec` that an agent's action stands for."""
-    if specs.is_range(spec):
-        return spec.dtype.type(int(value) + int(spec.minimum))
-    action = np.array(value, spec.dtype)
-    if isinstance(spec, dm_specs.BoundedArray):
-        return np.clip(action, spec.minimum, spec.maximum)
-    return action
 
 
 class _DmAdapter(serial.Adapter):
@@ -40,7 +28,7 @@ class _DmAdapter(serial.Adapter):
         return self.environment.reset().observation
 
     def step(self, action: Tree) -> serial.Step:
-        step = self.environment.step(trees.map_leaves(_to_action, self._actions, action))
+        step = self.environment.step(trees.map_leaves(specs.to_own_action, self._actions, action))
         return serial.Step(step.observation, step.reward, step.discount, step.last())
 
 

@@ -22,6 +22,8 @@ def _image(x: jax.Array) -> jax.Array:
 
 
 class MLP(hk.Module):
+    """Dense layers, each followed by `activation`."""
+
     def __init__(
         self, sizes: Sequence[int] = (64, 64), activation: Torso = jnp.tanh, name: str | None = None
     ) -> None:

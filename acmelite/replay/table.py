@@ -27,6 +27,8 @@ class BlockedError(RunError):
 
 
 class Sample(NamedTuple):
+    """An item, as it was when it was drawn."""
+
     key: int
     data: Tree
     probability: float

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     import optax
     from typing_extensions import Self
 
+__all__ = ["CustomizableBuilder"]
+
 NetworkFactory = Callable[[EnvironmentSpec], Any]
 """Makes a `pure.Module`, or for SAC and D4PG a pair of them."""
 

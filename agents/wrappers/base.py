@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from acmelite.agents.common import ramps
 from acmelite.builder import Builder, Feed, Learner, Policy, Rollout
 from acmelite.config import Config, recorded
 from acmelite.errors import ConfigError
@@ -24,16 +25,16 @@ class Wrapper(Config, Builder):
         object.__setattr__(self, "name", f"{type(self).__name__}({self.inner.name})")
 
     def configure(self, spec: EnvironmentSpec) -> Builder:
-        self.require_ramp_lengths()
+        ramps.require_lengths(self)
         return dataclasses.replace(self, inner=self.inner.configure(spec))
 
     def resuming(self, hyperparameters: Mapping[str, Any]) -> Builder:
         inner = self.inner.resuming(hyperparameters["inner"])
-        return dataclasses.replace(self.with_ramps_as_stored(hyperparameters), inner=inner)
+        return dataclasses.replace(ramps.as_stored(self, hyperparameters), inner=inner)
 
     def lasting(self, actor_steps: int) -> Builder:
         inner = self.inner.lasting(actor_steps)
-        return dataclasses.replace(self.with_ramps_lasting(actor_steps), inner=inner)
+        return dataclasses.replace(ramps.lasting(self, actor_steps), inner=inner)
 
     def for_evaluation(self) -> Builder:
         return dataclasses.replace(self, inner=self.inner.for_evaluation())
@@ -52,7 +53,7 @@ class Wrapper(Config, Builder):
         return self.inner.describe_inputs(spec)
 
     def describe_schedules(self) -> list[str]:
-        return super().describe_schedules() + self.inner.describe_schedules()
+        return ramps.describe(self) + self.inner.describe_schedules()
 
     def describe_evaluation(self) -> str:
         return self.inner.describe_evaluation()

@@ -51,23 +51,11 @@ def read_timestep(spec: specs.EnvironmentSpec, timestep: dm_env.TimeStep) -> Ste
     return Step(observation, reward, discount, first=False, last=bool(timestep.last()))
 
 
-def _own_spec(spec: dm_specs.Array) -> dm_specs.Array:
-    """The spec that the environment declared."""
-    origin = getattr(spec, "origin", None)
-    return spec if origin is None else origin
-
-
 def action_for_environment(spec: specs.EnvironmentSpec, action: Tree) -> Tree:
     """In the environment's own dtype and numbering, and within its bounds."""
 
     def convert(leaf_spec: dm_specs.Array, leaf: np.ndarray) -> np.ndarray | np.generic:
-        own = _own_spec(leaf_spec)
-        if specs.is_range(own):
-            return own.dtype.type(int(leaf[0]) + int(own.minimum))
-        value = np.array(leaf[0], own.dtype)
-        if isinstance(own, dm_specs.BoundedArray):
-            return np.clip(value, own.minimum, own.maximum)
-        return value
+        return specs.to_own_action(specs.origin_of(leaf_spec), leaf[0])
 
     return trees.map_leaves(convert, spec.action, action)
 
@@ -80,7 +68,7 @@ def read_action(spec: specs.EnvironmentSpec, action: Tree) -> Tree:
     converted = specs.zeros(spec.action, 1)
 
     def counted_from_zero(leaf_spec: dm_specs.Array, leaf: np.ndarray) -> np.ndarray:
-        own = _own_spec(leaf_spec)
+        own = specs.origin_of(leaf_spec)
         return leaf[0] - own.minimum if specs.is_range(own) else leaf[0]
 
     try:
@@ -88,7 +76,7 @@ def read_action(spec: specs.EnvironmentSpec, action: Tree) -> Tree:
         shifted = trees.map_leaves(counted_from_zero, spec.action, given)
         specs.write(spec.action, shifted, converted, 0, "action")
     except SpecError as error:
-        own = trees.map_leaves(_own_spec, spec.action)
+        own = trees.map_leaves(specs.origin_of, spec.action)
         raise SpecError(
             f"observe() was given the action {action!r}, which does not fit {own}. Pass the action "
             "that the environment was stepped with."

@@ -18,6 +18,7 @@ from acmelite.agents.sac import SACBuilder, SACConfig
 from acmelite.agents.wrappers import NormalizeObservations
 from acmelite.builder import Learner, Policy, Rollout
 from acmelite.errors import ConfigError, SpecError
+from acmelite.runner.own_loop import conversions
 from acmelite.runner.storage.contents import params_sha256
 from acmelite.runner.training.learner import Learning
 from tests.probes import Probe, ratio_table
@@ -170,6 +171,25 @@ def test_episodes_take_turns_at_being_the_configs_environments_and_schedules_get
     environment = Noting(length=2)
     play(agent_for(Telling(), environment, num_steps=500), environment, 10)
     assert environment.actions == [500, 500, 501, 501, 512, 512, 513, 513, 520, 520]
+
+
+@pytest.mark.parametrize(
+    "own", [dm_specs.DiscreteArray(3, np.int64), dm_specs.Array((2,), np.float64)], ids=repr
+)
+def test_an_action_has_the_dtype_that_the_environment_declared(own, monkeypatch):
+    environment = Corridor()
+    monkeypatch.setattr(environment, "action_spec", lambda: own)
+    spec = specs.make_environment_spec(environment)
+    own.validate(conversions.action_for_environment(spec, specs.zeros(spec.action, 1)))
+
+
+@pytest.mark.slow
+def test_a_setting_follows_its_schedule():
+    environment = Corridor()
+    builder = PPOBuilder().with_settings(entropy_cost="linear:1:0", num_groups=1, group_size=1)
+    agent = agent_for(builder, environment, num_steps=1000)
+    play(agent, environment, 600)
+    assert 0.4 <= agent.metrics["entropy_cost"] < 0.55
 
 
 def test_a_greedy_actor_neither_explores_nor_disturbs_training():
