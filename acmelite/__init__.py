@@ -50,6 +50,7 @@ _MODULES = (
     "loggers",
     "networks",
     "replay",
+    "schedules",
     "specs",
 )
 

@@ -4,6 +4,8 @@ import difflib
 import traceback
 from collections.abc import Iterable
 
+__all__ = ["AcmeliteError", "ConfigError", "Interrupted", "NodeError", "RunError", "SpecError"]
+
 
 class AcmeliteError(Exception):
     """The command line prints these without a traceback of their own."""
@@ -49,6 +51,7 @@ def pack(error: AcmeliteError) -> tuple[str, str]:
 
 
 def unpack(kind: str, message: str) -> AcmeliteError:
+    """An error of the class with that name, as another process has reported it."""
     kinds = (AcmeliteError, ConfigError, SpecError, RunError, NodeError)
     return next(known for known in kinds if known.__name__ == kind)(message)
 
