@@ -154,7 +154,7 @@ def of_stored(
 
 def evaluate(
     run_dir: str | os.PathLike[str],
-    builder: Builder | None = None,
+    builder: Builder | str | None = None,
     environment: environments.EnvironmentFactory | str | None = None,
     *,
     episodes: int = 30,
@@ -165,7 +165,7 @@ def evaluate(
 
     Args:
       run_dir: the run. It may still be going.
-      builder: the run's builder, if it has code of your own.
+      builder: as for `load_policy`: a builder of your own, or a name like "my_module:MyBuilder".
       environment: the run's environment, if it was not given by name, or another that fits.
       episodes: how many. Episode i is the same whatever their number.
       seed: decides the episodes.

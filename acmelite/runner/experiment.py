@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from acmelite import launch
 from acmelite.builder import Builder
@@ -11,6 +11,7 @@ from acmelite.environments import EnvironmentFactory
 from acmelite.runner.jax_setup import Compute
 from acmelite.runner.settings import RunSettings
 from acmelite.runner.storage.checkpoints import Checkpoint
+from acmelite.runner.storage.formats import RunConfig
 from acmelite.specs import EnvironmentSpec
 from acmelite.system import host
 
@@ -24,7 +25,7 @@ class Experiment:
     spec: EnvironmentSpec
     settings: RunSettings
     compute: Compute
-    config: dict[str, Any]  # The content of config.json.
+    config: RunConfig
     cluster_cores: int | None = None  # What a cluster sets aside for the whole run.
     available_cluster_cores: int | None = None  # What it has free, whether the run uses it or not.
 

@@ -119,9 +119,11 @@ def _set_up(
     stack: contextlib.ExitStack,
 ) -> _Plan:
     """`stack` lets go of the run directory and of the cluster."""
-    environment = identity.environment_as_stored(environment, settings.run_dir)
+    stored = identity.stored_config(settings.run_dir)
+    if stored:
+        environment = environment.resuming(stored["environment"])
     spec = _read_spec(environment)
-    builder = identity.as_stored(builder, settings.run_dir)
+    builder = identity.resuming(builder, stored)
     builder = limits.check_run(builder, spec, settings)
     compute = jax_setup.choose(settings, display.say)
     config = identity.describe(builder, environment, spec, settings, compute)

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from acmelite.builder import Builder
 from acmelite.errors import ConfigError
@@ -85,9 +84,7 @@ def _refuse_unless_allowed(path: Path, changes: list[str], allow_changes: bool) 
         )
 
 
-def at_resume(
-    path: Path, stored: RunConfig, now: Mapping[str, Any], allow_changes: bool
-) -> list[str]:
+def at_resume(path: Path, stored: RunConfig, now: RunConfig, allow_changes: bool) -> list[str]:
     """How the run `now` differs from the stored one. Raises if that needs `allow_changes`.
 
     Changes that are only suspected, or that only change rounding, never need it.
@@ -113,9 +110,7 @@ def at_resume(
     return certain + possible
 
 
-def on_learner(
-    path: Path, then: RunConfig, now: Mapping[str, Any], allow_changes: bool
-) -> list[str]:
+def on_learner(path: Path, then: RunConfig, now: RunConfig, allow_changes: bool) -> list[str]:
     """The changes that only the learner's node can see: its device, and its traced programs."""
     old_device = then["platform"].get("device")
     new_device = now["platform"].get("device")

@@ -5,7 +5,7 @@ import contextvars
 import importlib.metadata
 import json
 import platform
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -81,14 +81,6 @@ def as_stored(builder: Builder, run_dir: str | None) -> Builder:
     return resuming(builder, stored_config(run_dir))
 
 
-def environment_as_stored(
-    environment: EnvironmentFactory, run_dir: str | None
-) -> EnvironmentFactory:
-    """The environment with the rules of the release that began the run, if there is a run."""
-    config = stored_config(run_dir)
-    return environment.resuming(config["environment"]) if config else environment
-
-
 def _own_classes(builder: Builder) -> list[str]:
     """Of the builder and of the builders that it wraps, from the outside in."""
     kind = type(builder)
@@ -132,7 +124,7 @@ def describe(
     spec: specs.EnvironmentSpec,
     settings: RunSettings,
     compute: Compute,
-) -> dict[str, Any]:
+) -> RunConfig:
     """The content of config.json."""
     spaces = {"observation": spec.agent_observation, "action": spec.action}
     agent = _survey_agent(builder, spec)
@@ -167,7 +159,7 @@ def describe(
     return as_json(config)
 
 
-def foreign(config: Mapping[str, Any]) -> str | None:
+def foreign(config: RunConfig) -> str | None:
     """How this host differs, in what decides rounding, from the one that made `config`."""
     there = {"processor": config["platform"]["processor"], **config["versions"]}
     here = {"processor": host.processor(), **library_versions()}

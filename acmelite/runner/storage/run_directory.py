@@ -8,13 +8,14 @@ import json
 import os
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from acmelite.errors import ConfigError
 from acmelite.runner.monitoring import csv_logs
 from acmelite.runner.storage import checkpoints, differences, versions
+from acmelite.runner.storage.formats import RunConfig
 from acmelite.system import interrupts
 
 CONFIG = "config.json"
@@ -127,7 +128,7 @@ class Resumption(NamedTuple):
 
 
 def resumable(
-    path: Path, config: Mapping[str, Any], allow_changes: bool, notify: Callable[[str], None]
+    path: Path, config: RunConfig, allow_changes: bool, notify: Callable[[str], None]
 ) -> Resumption:
     """The checkpoint to go on from, if any, and how this run differs from it. Writes nothing."""
     checkpoint = checkpoints.latest(path, notify)

@@ -50,7 +50,7 @@ def make_store(
 
 def with_learners_facts(experiment: Experiment, trainer: Trainer) -> Experiment:
     """Adds the parts of config.json that need the learner: its device, and its traced programs."""
-    config = dict(experiment.config)
+    config = experiment.config.copy()
     config["platform"] = config["platform"] | {"device": trainer.learning.device_kind}
     # Without jit nothing is traced, so that a breakpoint in the agent meets only real data.
     if config["code"]["own_agent"] and experiment.compute.jit:
