@@ -92,11 +92,11 @@ def recorded(value: Any) -> Any:
     if dataclasses.is_dataclass(value) and not callable(value):
         return {f.name: recorded(getattr(value, f.name)) for f in dataclasses.fields(value)}
     if hasattr(value, "tolist") and not isinstance(value, type):  # NumPy's and JAX's.
-        return value.tolist() if value.size <= _LONGEST_RECORDED_ARRAY else _digest(value)
+        return value.tolist() if value.size <= _LONGEST_RECORDED_ARRAY else array_digest(value)
     return name_of(value)
 
 
-def _digest(array: Array) -> str:
+def array_digest(array: Array) -> str:
     return f"{array.dtype}{list(array.shape)} {hashlib.sha256(array.tobytes()).hexdigest()[:16]}"
 
 

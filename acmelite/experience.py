@@ -15,7 +15,7 @@ class PolicyInput(NamedTuple):
     reward: Array  # Earned on the way to this observation.
     first: Array  # This observation starts an episode.
     environment_index: Array  # Among all the run's environments: for a ladder of exploration rates.
-    environment_step: Array  # This environment's steps so far: for a schedule.
+    environment_step: Array  # This environment's steps and resets so far: for a schedule.
 
 
 class Records(NamedTuple):

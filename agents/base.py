@@ -14,7 +14,7 @@ from acmelite.agents.common import ramps
 from acmelite.agents.common.settings import AgentConfig
 from acmelite.builder import Builder, Learner, LearnerOutput, Metrics, Rollout, SlicedStep
 from acmelite.config import name_of, recorded
-from acmelite.errors import SpecError
+from acmelite.errors import ConfigError, SpecError
 from acmelite.experience import Array, Batch
 from acmelite.networks import encodings, torsos
 from acmelite.trees import Tree
@@ -33,6 +33,7 @@ _SHARED_DEFAULTS: Defaults = {
     "observation_encoding": "auto",
     "max_abs_reward": 0.0,
 }
+_RATE_DECAYS = ("settle_steps", "decay_steps")
 _FRAMES_PER_SLICE = {"nature": 40, "resnet": 20}  # So that activations stay in a core's cache.
 
 
@@ -43,6 +44,13 @@ class State(NamedTuple):
     target: Tree  # Whatever follows the parameters without a gradient.
     optimizer: Tree
     steps: Array
+
+
+class _Means(NamedTuple):
+    """What the slices of a batch average, before the optimiser's update."""
+
+    gradients: Tree
+    metrics: Metrics
 
 
 class LossDetails(NamedTuple):
@@ -125,9 +133,12 @@ class AgentBuilder(Builder, Generic[ConfigT]):
         if spec.is_atari:
             defaults["max_abs_reward"] = 1.0
         defaults |= self.tuned_defaults(spec)
-        if "learning_rate" in self.config.scheduled_settings():
-            defaults |= {"settle_steps": 0, "decay_steps": 0}  # They would bend the schedule.
+        if self._has_scheduled_rate():
+            defaults |= dict.fromkeys(_RATE_DECAYS, 0)
         return defaults
+
+    def _has_scheduled_rate(self) -> bool:
+        return "learning_rate" in self.config.scheduled_settings()
 
     def resuming(self, hyperparameters: Mapping[str, Any]) -> "Self":
         tuned = {**_SHARED_DEFAULTS, **self.image_defaults, **self.vector_defaults}
@@ -136,6 +147,8 @@ class AgentBuilder(Builder, Generic[ConfigT]):
             for name, default in tuned.items()
             if _is_recorded_whole(hyperparameters.get(name), default)
         }
+        if self._has_scheduled_rate():
+            stored = {name: value for name, value in stored.items() if name not in _RATE_DECAYS}
         config = ramps.as_stored(self.config.with_defaults(stored), hyperparameters)
         return dataclasses.replace(self, config=config)
 
@@ -146,6 +159,12 @@ class AgentBuilder(Builder, Generic[ConfigT]):
         action_kinds.require(self.name, self.actions, spec)
         config = self.config.with_defaults(self.default_settings(spec))
         ramps.require_lengths(config)
+        for name in _RATE_DECAYS:
+            if self._has_scheduled_rate() and getattr(config, name):
+                raise ConfigError(
+                    f"learning_rate is a schedule, and {name}={getattr(config, name)} would lower "
+                    f"it a second time. Use {name}=0."
+                )
         if config.torso != "mlp" and not self._sees_images(spec):
             side = encodings.SMALLEST_SIDE
             raise SpecError(
@@ -250,7 +269,7 @@ class AgentBuilder(Builder, Generic[ConfigT]):
         The value of each schedule is added to the metrics, under the name of its setting.
         """
         config = self.config
-        has_constant_rate = "learning_rate" not in config.scheduled_settings()
+        has_constant_rate = not self._has_scheduled_rate()
 
         def initial_state(key: Array) -> State:
             params, target = init(key)
@@ -264,9 +283,9 @@ class AgentBuilder(Builder, Generic[ConfigT]):
             (loss, (priorities, metrics)), gradients = derivative(state.params, state.target, batch)
             scheduled = jax.tree.map(jnp.float32, config.scheduled_values(batch))
             metrics = {**metrics, **scheduled}
-            return (gradients, metrics), priorities, {"loss": loss, **metrics}
+            return _Means(gradients, metrics), priorities, {"loss": loss, **metrics}
 
-        def apply(state: State, means: tuple[Tree, Metrics]) -> State:
+        def apply(state: State, means: _Means) -> State:
             gradients, metrics = means
             rate = config.learning_rate if has_constant_rate else metrics["learning_rate"]
             optimizer = self._optimizer_at(rate, state.steps)

@@ -97,7 +97,7 @@ def td_loss(config: DQNConfig, q_tm1: Array, returns_tm1: Array, batch: Batch) -
 
 
 def loss(config: DQNConfig, q_tm1: Array, q_t: Array, target_q_t: Array, batch: Batch) -> base.Loss:
-    """Double Q-learning, from [B, A] values."""
+    """Double Q-learning, from [B, A] values. `DQNBuilder` calls the two halves itself."""
     return td_loss(config, q_tm1, double_q_returns(q_t, target_q_t, batch.data), batch)
 
 
@@ -123,6 +123,9 @@ class DQNBuilder(q_learning.QBuilder[DQNConfig]):
         "learning_rate": 5e-4,
         "priority_period": 16,  # Steps on vectors are small, so one call should take many.
     }
+
+    def default_settings(self, spec: EnvironmentSpec) -> base.Defaults:
+        return {"priority_period": 1, **super().default_settings(spec)}  # A table may lack it.
 
     def returns(self, q: QFunction, target_q: QFunction, batch: Batch) -> Array:
         """The [B] returns that the values are moved towards. A variant of DQN overrides this."""

@@ -119,7 +119,7 @@ class IMPALABuilder(CustomizableBuilder[IMPALAConfig]):
     """IMPALA. Its network maps `(observation, first, state)` to `(logits, values, state)`."""
 
     config: IMPALAConfig = dataclasses.field(default_factory=IMPALAConfig)
-    network: NetworkFactory | None = None
+    network: NetworkFactory | None = None  # Here it may also be given by position.
     name = "impala"
     image_defaults: ClassVar = {
         "learning_rate": 5e-4,
@@ -132,18 +132,22 @@ class IMPALABuilder(CustomizableBuilder[IMPALAConfig]):
 
     def default_settings(self, spec: EnvironmentSpec) -> base.Defaults:
         defaults = {**super().default_settings(spec), "replay_size": 0}
-        if self.network or self.encoder or self.config.torso == "mlp":  # These expect raw pixels.
+        if (
+            self.own_network or self.encoder or self.config.torso == "mlp"
+        ):  # These expect raw pixels.
             defaults["standardize_pixels"] = False
         return defaults
 
-    def for_greedy_actions(self) -> "IMPALABuilder":
+    def for_greedy_actions(self) -> "IMPALABuilder | None":
+        if self._overrides("make_policy"):
+            return None  # A policy of the user's own may go on sampling.
         return self._without_sampling()
 
     def describe_evaluation(self) -> str:
         return "sampled from the policy"
 
     def _pixels(self, spec: EnvironmentSpec) -> standardization.Standardizer:
-        return standardization.of_pixels(self.encoder_spec(spec), spec.frame_stack)
+        return standardization.of_pixels(spec, self.encoder_spec(spec))
 
     def network_spec(self, spec: EnvironmentSpec) -> EnvironmentSpec:
         spec = super().network_spec(spec)
@@ -183,7 +187,7 @@ class IMPALABuilder(CustomizableBuilder[IMPALAConfig]):
                 action = jax.vmap(jax.random.categorical)(keys, log_pi)
             else:
                 action = log_pi.argmax(axis=1)
-            log_prob = jnp.take_along_axis(log_pi, action[:, None], axis=1)[:, 0]
+            log_prob = networks.pick(log_pi, action)
             return action, {"log_prob": log_prob}, outputs.state
 
         policy = self.policy_for_network(spec, Policy(act, network.initial_state))

@@ -16,7 +16,6 @@ from dm_env import specs as dm_specs
 from acmelite import adders, specs, trees, turns
 from acmelite.agents import base, r2d2
 from acmelite.agents.common import actions, player_networks, previous_step, q_learning, tables
-from acmelite.agents.common.customizable import NetworkFactory
 from acmelite.builder import Feed, Learner, Policy, PolicyOutput, Rollout
 from acmelite.config import AUTO, setting
 from acmelite.experience import Array, Batch, Outline, PolicyInput
@@ -140,6 +139,7 @@ class IQLBuilder(q_learning.QBuilder[TeamConfig]):
     config: TeamConfig = dataclasses.field(default_factory=TeamConfig)
     name = "iql"
     actions = actions.TURNS
+    _unused_members = ("optimizer", "extra_loss")  # `network` is a method here.
     evaluation_epsilon = 0.0  # A game cannot loop.
     vector_defaults: ClassVar = {
         "hidden_size": 128,
@@ -162,7 +162,7 @@ class IQLBuilder(q_learning.QBuilder[TeamConfig]):
         "decay_steps": 0,
         "settle_steps": 15_000,
     }
-    # For one move each. A team leaves a safe play only if it keeps exploring and soon forgets.
+    # For games of one move each. A team leaves a safe play only if it keeps exploring and soon forgets.
     one_round_defaults: ClassVar = {
         "hidden_size": 64,
         "hidden_layers": 1,
@@ -184,18 +184,6 @@ class IQLBuilder(q_learning.QBuilder[TeamConfig]):
         "decay_steps": 3700,
         "settle_steps": 0,
     }
-
-    def __post_init__(self) -> None:
-        """`network` names both an argument and a method here, so the argument is put aside."""
-        given = vars(self).pop("network")
-        original = getattr(given, "__self__", None)
-        if isinstance(original, IQLBuilder):  # `dataclasses.replace` has passed the method.
-            given = original.own_network
-        vars(self)["_own_network"] = given
-
-    @property
-    def own_network(self) -> NetworkFactory | None:
-        return vars(self).get("_own_network")
 
     def tuned_defaults(self, spec: EnvironmentSpec) -> base.Defaults:
         if turns.longest_game(spec) <= turns.players(spec):
@@ -227,6 +215,7 @@ class IQLBuilder(q_learning.QBuilder[TeamConfig]):
         chex.assert_shape([q, target_q], (B, T + 1, None, None))
 
         legal = allowed(data.observation, q.shape[2])
+        # From here on, values are [B, T, players], or [B, T, 1] if `combine` sums them.
         best_t = self.combine(pick(target_q, _best(q, legal)))[:, 1:]
         q_a_tm1 = self.combine(pick(q[:, :-1], _everyones(data.action, legal[:, :-1])))
         returns = functools.partial(r2d2.n_step_returns, config, data)
@@ -270,7 +259,7 @@ class IQLBuilder(q_learning.QBuilder[TeamConfig]):
         return EnvironmentSpec(dm_specs.Array(inputs.shape[-1:], jnp.float32), action)
 
     def make_network(self, spec: EnvironmentSpec) -> pure.Network[RecurrentQOutputs]:
-        """One player's network: the user's, as `network` holds the built-in one for the team."""
+        """The user's network, which is for one player. The built-in one is in `network`."""
         player_spec = self._player_spec(spec)
         shapes = {"q": (player_spec.action.num_values,)}
         return self.network_from(None, pure.Interface(player_spec, RecurrentQOutputs, shapes))

@@ -25,6 +25,9 @@ from acmelite.trees import Tree
 
 __all__ = ["PRESETS", "PPOBuilder", "PPOConfig"]
 
+_LARGEST_LOG_RATIO = 20  # Beyond it, the ratio would soon overflow.
+_LEAST_ADVANTAGE_RATE = 0.05  # The size of advantages is that of about the last 20 batches.
+
 
 @dataclasses.dataclass(frozen=True)
 class PPOConfig(base.AgentConfig):
@@ -92,7 +95,7 @@ def loss(
     chex.assert_shape(values, (B, T + 1))
 
     log_ratio_tm1 = jnp.where(data.mask, log_pi_tm1 - data.extras["log_prob"], 0)
-    ratio_tm1 = jnp.exp(jnp.minimum(log_ratio_tm1, 20))
+    ratio_tm1 = jnp.exp(jnp.minimum(log_ratio_tm1, _LARGEST_LOG_RATIO))
     # With ratios of one, V-trace is GAE. A zero stops the trace between episodes.
     rho_tm1 = data.mask * (ratio_tm1 if config.vtrace else 1.0)
     reward_t = base.clip_rewards(config, data.reward)
@@ -126,7 +129,8 @@ def _follow_mean_squares(state: base.State, metrics: Metrics) -> Metrics:
     rate = 1 / state.steps
     advantage_square = 2 * metrics["value_loss"]  # The value's errors are the advantages.
     return {
-        "advantage": advantage + jnp.maximum(rate, 0.05) * (advantage_square - advantage),
+        "advantage": advantage
+        + jnp.maximum(rate, _LEAST_ADVANTAGE_RATE) * (advantage_square - advantage),
         "reward": reward + rate * (metrics["reward_square"] - reward),
     }
 
@@ -141,7 +145,9 @@ class PPOBuilder(CustomizableBuilder[PPOConfig]):
     image_defaults: ClassVar = {"learning_rate": 2.5e-4}
     vector_defaults: ClassVar = {"learning_rate": 1e-3}
 
-    def for_greedy_actions(self) -> "PPOBuilder":
+    def for_greedy_actions(self) -> "PPOBuilder | None":
+        if self._overrides("make_policy"):
+            return None  # A policy of the user's own may go on sampling.
         return self._without_sampling()
 
     def describe_evaluation(self) -> str:

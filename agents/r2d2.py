@@ -139,7 +139,7 @@ def loss(config: R2D2Config, q: Array, target_q: Array, batch: Batch) -> base.Lo
     B, T = data.reward.shape
     chex.assert_shape([q, target_q], (B, T + 1, None))
 
-    best_t = jnp.take_along_axis(target_q, q.argmax(axis=-1)[..., None], -1)[:, 1:, 0]
+    best_t = pick(target_q, q.argmax(axis=-1))[:, 1:]
     returns_tm1 = n_step_returns(config, data, stretch(best_t))
     q_a_tm1 = pick(q[:, :-1], data.action)
     # An episode's start needs no burn-in, and no other sequence would learn from it.
@@ -193,10 +193,13 @@ class R2D2Builder(q_learning.QBuilder[R2D2Config]):
         "learning_rate": 1e-3,
     }
 
-    def make_network(
-        self, spec: EnvironmentSpec, burn_in: int = 0
+    def make_network(self, spec: EnvironmentSpec) -> pure.Network[RecurrentQOutputs]:
+        return self._network_with_burn_in(spec, burn_in=0)
+
+    def _network_with_burn_in(
+        self, spec: EnvironmentSpec, burn_in: int
     ) -> pure.Network[RecurrentQOutputs]:
-        """Only the built-in network heeds `burn_in`."""
+        """The built-in network heeds `burn_in` itself, so that its torso runs in one call."""
         config = self.config
         num_actions = spec.action.num_values
         torso = functools.partial(self.make_encoder, spec, jax.nn.relu, layers=1)
@@ -230,14 +233,15 @@ class R2D2Builder(q_learning.QBuilder[R2D2Config]):
 
     def make_learner(self, spec: EnvironmentSpec) -> Learner:
         burn_in = self.config.burn_in
-        network = self.make_network(spec, burn_in)
+        is_own = bool(self._own_networks(spec))
+        network = self.make_network(spec) if is_own else self._network_with_burn_in(spec, burn_in)
 
         def init(key: Array) -> tuple[Tree, Tree]:
             params = network.init(key)
             return params, params
 
         def unroll(params: Tree, data: Trajectory) -> RecurrentQOutputs:
-            if self.network and burn_in:
+            if is_own and burn_in:
                 return _apply_with_burn_in(network, burn_in, params, data)
             state = previous_step.network_state(data)
             return network.apply(params, data.observation, data.first, state)

@@ -114,11 +114,13 @@ class SACBuilder(continuous.ContinuousBuilder[SACConfig]):
     config: SACConfig = dataclasses.field(default_factory=SACConfig)
     name = "sac"
 
-    def for_greedy_actions(self) -> "SACBuilder":
+    def for_greedy_actions(self) -> "SACBuilder | None":
+        if self._overrides("make_policy"):
+            return None  # A policy of the user's own may go on sampling.
         return self._without_sampling()
 
     def for_evaluation(self) -> "SACBuilder":
-        return self.for_greedy_actions()
+        return self._without_sampling()
 
     def describe_evaluation(self) -> str:
         return "the squashed mean of the policy"

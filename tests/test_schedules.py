@@ -98,6 +98,15 @@ def test_the_optimiser_takes_the_scheduled_rate_and_it_is_logged():
     assert_allclose([changes, logged], [[0.4, 0.3, 0]] * 2, atol=1e-4)
 
 
+def test_a_scheduled_rate_is_not_lowered_a_second_time():
+    spec = spec_of("Pong")
+    stored = impala.IMPALABuilder().configure(spec).hyperparameters()
+    scheduled = impala.IMPALABuilder().with_settings(learning_rate="linear:0.1:0:100")
+    assert scheduled.resuming(stored).configure(spec).config.settle_steps == 0
+    with pytest.raises(ConfigError, match="Use decay_steps=0"):
+        scheduled.with_settings(decay_steps=5).configure(spec)
+
+
 def test_exploration_follows_the_steps_of_all_environments():
     config = dqn.DQNConfig(epsilon="linear:1:0:1600", epsilon_spread=0, num_groups=4, group_size=4)
     inputs = PolicyInput((), (), (), np.arange(3), np.array([0, 25, 200]))

@@ -5,8 +5,8 @@ from acmelite.networks.heads import ActorCritic, over_time
 from acmelite.networks.indexing import pick
 from acmelite.networks.layers import Conv2D, Linear, max_pool
 from acmelite.networks.outputs import (
-    ActorAndCriticOutputs,
     ActorCriticOutputs,
+    ContinuousOutputs,
     HeadOutputs,
     QOutputs,
     RecurrentQOutputs,
@@ -16,9 +16,9 @@ from acmelite.networks.torsos import MLP, Encoder, NatureCNN, ResNet
 __all__ = [
     "MLP",
     "ActionDistribution",
-    "ActorAndCriticOutputs",
     "ActorCritic",
     "ActorCriticOutputs",
+    "ContinuousOutputs",
     "Conv2D",
     "Encoder",
     "HeadOutputs",

@@ -41,7 +41,7 @@ class HeadOutputs(NamedTuple):
     extras: Tree = ()
 
 
-class ActorAndCriticOutputs(NamedTuple):
+class ContinuousOutputs(NamedTuple):
     """For the `extra_loss` of SAC and D4PG."""
 
     actor: HeadOutputs

@@ -96,6 +96,17 @@ def _traits_of(module: Module, interface: Interface[Any]) -> _Traits:
     return _Traits(is_flax(module), keywords)
 
 
+def _find_traits(make: Callable[[], Module], interface: Interface[Any]) -> _Traits:
+    """Makes the module once, under a trace, so that no array is computed and no device opened."""
+    found: list[_Traits] = []  # A traced function can return only arrays.
+
+    def look() -> None:
+        found.append(_traits_of(make(), interface))
+
+    jax.eval_shape(hk.transform(look).init, _KEY)
+    return found[0]
+
+
 class Network(Generic[OutputsT]):
     """`make()` makes the module. It is called inside a Haiku transform, as Haiku needs."""
 
@@ -103,10 +114,7 @@ class Network(Generic[OutputsT]):
         self._make = make
         self._interface = interface
         self._haiku = hk.transform(lambda *inputs, **keywords: make()(*inputs, **keywords))
-        found: list[_Traits] = []
-        look = hk.transform(lambda: found.append(_traits_of(make(), interface)))
-        jax.eval_shape(look.init, _KEY)
-        self._traits = found[0]
+        self._traits = _find_traits(make, interface)
 
     @property
     def takes_previous_step(self) -> bool:
@@ -146,7 +154,8 @@ class Network(Generic[OutputsT]):
         outputs = self._named(returned)
         self._check_shapes(outputs, observation)
         if self._interface.is_recurrent:
-            self._check_state(before=others[-1], after=outputs[len(self._interface.shapes)])
+            *_, next_state, _extras = outputs
+            self._check_state(before=others[-1], after=next_state)
         return outputs
 
     def apply_to_step(self, params: Tree, inputs: PolicyInput, state: Tree) -> OutputsT:

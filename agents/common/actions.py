@@ -19,7 +19,8 @@ class Actions(NamedTuple):
 def _is_bounded_box(spec: trees.Tree) -> bool:
     if not isinstance(spec, dm_specs.BoundedArray) or spec.dtype.kind != "f":
         return False
-    return bool(bounds(spec)[2].all())
+    _, _, is_bounded = bounds(spec)
+    return bool(is_bounded.all())
 
 
 def _is_choice_or_real(spec: dm_specs.Array) -> bool:

@@ -17,7 +17,7 @@ from acmelite.agents.common.customizable import CustomizableBuilder
 from acmelite.builder import Feed, Learner
 from acmelite.errors import ConfigError
 from acmelite.experience import Array, Batch
-from acmelite.networks import ActorAndCriticOutputs, HeadOutputs, pure
+from acmelite.networks import ContinuousOutputs, HeadOutputs, pure
 from acmelite.networks.distributions import box
 from acmelite.specs import EnvironmentSpec
 from acmelite.trees import Tree
@@ -82,8 +82,8 @@ class ContinuousBuilder(CustomizableBuilder[ConfigT]):
         return self.feeds_for_network(spec, tables.transition_feed(self.config))
 
     def _own_module(self, spec: EnvironmentSpec, index: int) -> pure.Module:
-        assert self.network is not None
-        pair = None if pure.is_flax(self.network) else self.network(spec)
+        assert self.own_network is not None
+        pair = None if pure.is_flax(self.own_network) else self.own_network(spec)
         if not isinstance(pair, (tuple, list)) or len(pair) != 2:
             raise ConfigError(
                 f"The network of {self.name} must be a function that returns two modules: an "
@@ -103,14 +103,16 @@ class ContinuousBuilder(CustomizableBuilder[ConfigT]):
         interface = pure.Interface(spec, HeadOutputs, shapes, _dimensions(spec), role="critic")
         return pure.Network(functools.partial(self._own_module, spec, 1), interface)
 
-    def _networks(self, spec: EnvironmentSpec) -> Sequence[pure.Network[HeadOutputs]]:
+    def _own_networks(self, spec: EnvironmentSpec) -> Sequence[pure.Network[HeadOutputs]]:
+        if self.own_network is None:
+            return []
         sizes = self.head_sizes()
         actor = self._own_actor(spec, sizes.actor_outputs_per_dimension)
         return actor, self._own_critic(spec, sizes.critic_outputs)
 
     def actor(self, spec: EnvironmentSpec, per_dimension: int) -> hk.Transformed:
         """From observations to [B, per_dimension * action dimensions]."""
-        if self.network:
+        if self.own_network:
             own = self._own_actor(spec, per_dimension)
             return hk.Transformed(
                 init=lambda key, *_: own.init(key),
@@ -125,7 +127,7 @@ class ContinuousBuilder(CustomizableBuilder[ConfigT]):
 
     def critic(self, spec: EnvironmentSpec, copies: int, outputs: int) -> hk.Transformed:
         """From observations and unit actions to [copies, B, outputs]."""
-        if self.network:
+        if self.own_network:
             own = self._own_critic(spec, outputs)
 
             def init(key: Array, *_: Tree) -> Tree:
@@ -158,12 +160,12 @@ class ContinuousBuilder(CustomizableBuilder[ConfigT]):
             "critic": critic.init(critic_key, observation, unit),
         }
 
-    def _outputs(self, spec: EnvironmentSpec, params: Tree, batch: Batch) -> ActorAndCriticOutputs:
+    def _outputs(self, spec: EnvironmentSpec, params: Tree, batch: Batch) -> ContinuousOutputs:
         """For `extra_loss`. XLA shares this work with the agent's own loss."""
         observation, unit = batch.data.observation, batch.data.action
-        if self.network:
-            own_actor, own_critic = self._networks(spec)
-            return ActorAndCriticOutputs(
+        if self.own_network:
+            own_actor, own_critic = self._own_networks(spec)
+            return ContinuousOutputs(
                 own_actor.apply(params["actor"], observation),
                 _apply_each(own_critic, params["critic"], observation, unit),
             )
@@ -171,7 +173,7 @@ class ContinuousBuilder(CustomizableBuilder[ConfigT]):
         actor = self.actor(spec, sizes.actor_outputs_per_dimension)
         critic = self.critic(spec, sizes.num_critics, sizes.critic_outputs)
         values = critic.apply(params["critic"], observation, unit)
-        return ActorAndCriticOutputs(
+        return ContinuousOutputs(
             HeadOutputs(actor.apply(params["actor"], observation)),
             HeadOutputs(values[..., 0] if sizes.critic_outputs == 1 else values),
         )
@@ -189,7 +191,7 @@ class ContinuousBuilder(CustomizableBuilder[ConfigT]):
             data = batch.data._replace(action=to_unit(spec, batch.data.action))
             batch = batch._replace(data=data)
             agent_loss = loss(params, target, batch)
-            if self.extra_loss is None:
+            if self._own_loss is None:
                 return agent_loss
             outputs = self._outputs(spec, params, batch)
             return self.with_extra_loss(agent_loss, params, outputs, batch)

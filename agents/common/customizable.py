@@ -3,14 +3,14 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar, cast
 
 import jax.numpy as jnp
 
 from acmelite.agents import base
-from acmelite.agents.common import previous_step
+from acmelite.agents.common import own_methods, previous_step
 from acmelite.builder import Feed, Learner, Metrics, Policy
-from acmelite.config import name_of
+from acmelite.config import AUTO, name_of
 from acmelite.errors import ConfigError
 from acmelite.experience import Array, Batch
 from acmelite.networks import pure
@@ -21,10 +21,15 @@ if TYPE_CHECKING:
     import optax
     from typing_extensions import Self
 
+    Optimizer: TypeAlias = (
+        optax.GradientTransformation
+        | Callable[[optax.ScalarOrSchedule], optax.GradientTransformation]
+    )
+
 __all__ = ["CustomizableBuilder"]
 
-NetworkFactory = Callable[[EnvironmentSpec], Any]
-"""Makes a `pure.Module`, or for SAC and D4PG a pair of them."""
+NetworkFactory = Callable[[EnvironmentSpec], pure.Module | tuple[pure.Module, pure.Module]]
+"""Makes a module, or for SAC and D4PG a pair of them."""
 
 ExtraLoss = Callable[[Tree, Tree, Batch], Array | tuple[Array, Metrics]]
 """`(params, outputs, batch) -> loss`, or `(loss, metrics)`. The loss is a mean over items."""
@@ -32,6 +37,14 @@ ExtraLoss = Callable[[Tree, Tree, Batch], Array | tuple[Array, Metrics]]
 _EXTRA_LOSS = "extra_loss"  # Its name among the metrics.
 _RULE_SETTINGS = ("optimizer", "optimizer_epsilon")
 _RATE_SETTINGS = ("learning_rate", "decay_steps", "settle_steps")
+_NETWORK_SETTINGS = (
+    "torso",
+    "hidden_size",
+    "lstm_size",
+    "hidden_layers",
+    "lstm_layers",
+    "skip_lstm",
+)
 
 ConfigT = TypeVar("ConfigT", bound=base.AgentConfig)
 
@@ -53,19 +66,39 @@ class CustomizableBuilder(base.AgentBuilder[ConfigT]):
 
     _: dataclasses.KW_ONLY
     network: NetworkFactory | None = None
-    optimizer: "optax.GradientTransformation | Callable[..., Any] | None" = None
+    optimizer: "Optimizer | None" = None
     extra_loss: ExtraLoss | None = None
+
+    # Members of a subclass that look as if they changed the agent, and do not.
+    _unused_members: ClassVar[tuple[str, ...]] = (*own_methods.ARGUMENTS, "_network", "_module")
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        own_methods.keep_visible(cls)
 
     @property
     def own_network(self) -> NetworkFactory | None:
-        """The `network` that the user gave."""
-        return self.network
+        """The argument `network`, even if a subclass has a method of that name."""
+        return vars(self).get("network")
+
+    @property
+    def _own_optimizer(self) -> "Optimizer | None":
+        return vars(self).get("optimizer")
+
+    @property
+    def _own_loss(self) -> ExtraLoss | None:
+        return vars(self).get("extra_loss")
+
+    def _overrides(self, *names: str) -> bool:
+        return any(own_methods.defined_by_user(type(self), name) for name in names)
 
     def make_network(self, spec: EnvironmentSpec) -> pure.Network[Any]:
         """The user's network, or else the built-in one."""
         raise ConfigError(f"{type(self).__name__} has no make_network, so it takes no network=.")
 
-    def _networks(self, spec: EnvironmentSpec) -> Sequence[pure.Network[Any]]:
+    def _own_networks(self, spec: EnvironmentSpec) -> Sequence[pure.Network[Any]]:
+        if self.own_network is None and not self._overrides("make_network"):
+            return []
         return [self.make_network(spec)]
 
     def network_spec(self, spec: EnvironmentSpec) -> EnvironmentSpec:
@@ -82,16 +115,16 @@ class CustomizableBuilder(base.AgentBuilder[ConfigT]):
         """For `make_network`: the user's module if there is one, or else `built_in()`."""
         own = self.own_network
         if own is None:
-            assert built_in is not None
+            if built_in is None:
+                raise ConfigError(f"{self.name} has a network of this form only with network=.")
             return pure.Network(built_in, interface)
         if pure.is_flax(own):  # Unlike Haiku's, a Flax module can be made beforehand.
             return pure.Network(lambda: own, interface)
-        return pure.Network(functools.partial(own, interface.spec), interface)
+        make = cast(Callable[[EnvironmentSpec], pure.Module], own)
+        return pure.Network(functools.partial(make, interface.spec), interface)
 
     def _takes_previous_step(self, spec: EnvironmentSpec) -> bool:
-        if self.own_network is None:
-            return False
-        return any(network.takes_previous_step for network in self._networks(spec))
+        return any(network.takes_previous_step for network in self._own_networks(spec))
 
     def feeds_for_network(self, spec: EnvironmentSpec, *feeds: Feed) -> list[Feed]:
         """The feeds, with the last action and reward if the network takes them."""
@@ -106,7 +139,7 @@ class CustomizableBuilder(base.AgentBuilder[ConfigT]):
         return policy
 
     def _has_rate_of_its_own(self) -> bool:
-        return self.optimizer is not None and not callable(self.optimizer)
+        return self._own_optimizer is not None and not callable(self._own_optimizer)
 
     def default_settings(self, spec: EnvironmentSpec) -> base.Defaults:
         defaults = dict(super().default_settings(spec))
@@ -115,29 +148,40 @@ class CustomizableBuilder(base.AgentBuilder[ConfigT]):
         return defaults
 
     def resuming(self, hyperparameters: Mapping[str, Any]) -> "Self":
-        has_changed_optimizer = hyperparameters.get("own_optimizer") != name_of(self.optimizer)
+        has_changed_optimizer = hyperparameters.get("own_optimizer") != name_of(self._own_optimizer)
         if has_changed_optimizer:  # The stored rate was meant for the other optimiser.
             hyperparameters = {k: v for k, v in hyperparameters.items() if k not in _RATE_SETTINGS}
         return super().resuming(hyperparameters)
 
     def configure(self, spec: EnvironmentSpec) -> "Self":
-        for name, code in (("network", self.own_network), ("extra_loss", self.extra_loss)):
+        self._check_arguments()
+        builder = super().configure(spec)
+        if builder._own_optimizer is not None:
+            builder._check_own_optimizer()
+        for network in builder._own_networks(spec):
+            network.check()
+        return builder
+
+    def _check_arguments(self) -> None:
+        for name, code in (("network", self.own_network), ("extra_loss", self._own_loss)):
             if code is not None and not callable(code):
                 raise ConfigError(f"{name} must be a function, not a {type(code).__name__}.")
-        builder = super().configure(spec)
-        if builder.optimizer is not None:
-            builder._check_own_optimizer()
-        if builder.own_network is not None:
-            for network in builder._networks(spec):
-                network.check()
-        return builder
+        if self._overrides("make_policy", "make_learner", "descend", "loss"):
+            return  # Such a subclass may well use its own members.
+        for name in self._unused_members:
+            if self._overrides(name):
+                argument = name if name in own_methods.ARGUMENTS else "network"
+                raise ConfigError(
+                    f"{type(self).__name__} defines {name}, which {self.name} never reads. Pass "
+                    f"it as an argument: {type(self).__name__}({argument}=...)."
+                )
 
     def _check_own_optimizer(self) -> None:
         """Refuses settings that would be ignored, as a sweep over them would vary nothing."""
         config = self.config
-        if not callable(self.optimizer) and not hasattr(self.optimizer, "update"):
+        if not callable(self._own_optimizer) and not hasattr(self._own_optimizer, "update"):
             raise ConfigError(
-                f"optimizer={self.optimizer!r} is not an optax optimiser. Give one such as "
+                f"optimizer={self._own_optimizer!r} is not an optax optimiser. Give one such as "
                 "optax.lion(1e-4), or put the name of a built-in one in the config."
             )
         for field in dataclasses.fields(config):
@@ -157,36 +201,56 @@ class CustomizableBuilder(base.AgentBuilder[ConfigT]):
     def make_update_rule(
         self, learning_rate: "optax.ScalarOrSchedule"
     ) -> "optax.GradientTransformation":
-        if self.optimizer is None:
+        optimizer = self._own_optimizer
+        if optimizer is None:
             return super().make_update_rule(learning_rate)
-        if callable(self.optimizer):
-            return self.optimizer(learning_rate)
-        return self.optimizer
+        if callable(optimizer):
+            return optimizer(learning_rate)
+        return optimizer
 
     def _fields_beside_config(self) -> dict[str, Any]:
         fields = super()._fields_beside_config()
         del fields["optimizer"]  # The config has a setting of that name.
-        return fields | {"network": self.own_network, "own_optimizer": name_of(self.optimizer)}
+        return fields | {
+            "network": self.own_network,
+            "own_optimizer": name_of(self._own_optimizer),
+            "extra_loss": self._own_loss,
+        }
 
     def describe_inputs(self, spec: EnvironmentSpec) -> list[str]:
-        if self.own_network is not None:
-            return [f"observation goes to your network, {name_of(self.own_network)}"]
-        return super().describe_inputs(spec)
+        if self.own_network is None:
+            return super().describe_inputs(spec)
+        line = f"observation goes to your network, {name_of(self.own_network)}"
+        unused = self._settings_of_built_in_network(spec)
+        if unused:
+            line += f", so these have no effect: {', '.join(unused)}"
+        return [line]
+
+    def _settings_of_built_in_network(self, spec: EnvironmentSpec) -> list[str]:
+        """Those that the user has set."""
+        defaults = self.default_settings(spec)
+        names = ["encoder"] if self.encoder else []
+        for field in dataclasses.fields(self.config):
+            default = defaults.get(field.name) if field.default is AUTO else field.default
+            is_set = getattr(self.config, field.name) != default
+            if is_set and field.name in _NETWORK_SETTINGS:
+                names.append(field.name)
+        return names
 
     def with_extra_loss(
         self, loss: base.Loss, params: Tree, outputs: Tree, batch: Batch
     ) -> base.Loss:
         """The agent's loss, plus the user's `extra_loss` if there is one."""
-        if self.extra_loss is None:
+        if self._own_loss is None:
             return loss
         total, (priorities, metrics) = loss
         batch = previous_step.map_observations(previous_step.plain, batch)
-        extra, added = _checked_extra_loss(self.extra_loss(params, outputs, batch))
-        taken = added.keys() & {"loss", _EXTRA_LOSS, *metrics, *self.config.scheduled_settings()}
+        extra, added = _checked_extra_loss(self._own_loss(params, outputs, batch))
+        taken = added.keys() & {"loss", _EXTRA_LOSS, *metrics, *vars(self.config)}
         if taken:
             raise ConfigError(
-                f"extra_loss returns a metric named {min(taken)}, which {self.name} logs already. "
-                "Give it another name."
+                f"extra_loss returns a metric named {min(taken)}, which {self.name} logs already or "
+                "has as a setting. Give it another name."
             )
         return base.Loss.of(total + extra, {**metrics, _EXTRA_LOSS: extra, **added}, priorities)
 
@@ -200,7 +264,7 @@ class CustomizableBuilder(base.AgentBuilder[ConfigT]):
         def checked_objective(params: Tree, target: Tree, batch: Batch) -> base.Loss:
             loss = objective(params, target, batch)
             _, (_, metrics) = loss
-            if self.extra_loss is not None and _EXTRA_LOSS not in metrics:
+            if self._own_loss is not None and _EXTRA_LOSS not in metrics:
                 raise ConfigError(
                     f"The objective of {type(self).__name__} leaves extra_loss out. Let it return "
                     "self.with_extra_loss(loss, params, outputs, batch)."

@@ -15,6 +15,7 @@ from acmelite.agents.common.customizable import CustomizableBuilder
 from acmelite.builder import Builder
 from acmelite.config import AUTO, setting
 from acmelite.experience import Array, Outline, PolicyInput
+from acmelite.networks import pick
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,8 +60,7 @@ def explore(
     chance, choice = jax.vmap(lambda key: jax.random.uniform(key, (2,)))(keys).T
     random_action = (choice * q.shape[1]).astype(jnp.int32)
     action = jnp.where(chance < epsilon, random_action, q.argmax(axis=1))
-    taken = jnp.take_along_axis(q, action[:, None], 1)[:, 0]
-    return action, {"taken": taken, "best": q.max(axis=1)}
+    return action, {"taken": pick(q, action), "best": q.max(axis=1)}
 
 
 def actor_errors(

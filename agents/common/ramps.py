@@ -35,7 +35,9 @@ def as_stored(config: ConfigT, stored: Mapping[str, object]) -> ConfigT:
 
 
 def require_lengths(config: Config) -> None:
-    for name, ramp in _without_length(config).items():
+    unfinished = _without_length(config)
+    if unfinished:
+        name, ramp = unfinished.popitem()
         raise ConfigError(
             f"{name}='{ramp}' lasts as long as the run, whose length is not known here. "
             f"Give num_steps, or add the actor steps, as in '{ramp}:100000'."

@@ -15,6 +15,7 @@ from acmelite.agents.common import previous_step
 from acmelite.builder import Learner, LearnerOutput, Policy, PolicyOutput, SlicedStep
 from acmelite.experience import Array, Batch, PolicyInput, Trajectory, Transition
 from acmelite.networks import encodings
+from acmelite.specs import EnvironmentSpec
 from acmelite.trees import Tree
 
 
@@ -41,7 +42,7 @@ class Standardizer:
     spec: Tree  # Of the observation.
     selects: Callable[[dm_specs.Array], bool]  # By its spec, whether a leaf is standardised.
     clip: float
-    least_variance: Callable[[dm_specs.Array], float]  # Of a leaf, by its spec.
+    least_variance: float | Callable[[dm_specs.Array], float]  # It may depend on a leaf's spec.
     memory: float  # Roughly the most batches that the statistics remember.
     stride: int = 1  # Of a trajectory's steps, every so many enter the statistics.
 
@@ -58,6 +59,9 @@ class Standardizer:
     def _split(self, joined: Tree) -> tuple[Tree, Moments]:
         return joined["inner"], joined["moments"]
 
+    def _floor(self, spec: dm_specs.Array) -> float:
+        return self.least_variance(spec) if callable(self.least_variance) else self.least_variance
+
     def _selected(self, tree: Tree) -> list[Tree]:
         pairs = zip(trees.leaves(self.spec), trees.leaves(tree), strict=True)
         return [leaf for spec, leaf in pairs if self.selects(spec)]
@@ -68,7 +72,7 @@ class Standardizer:
     def _scaled(self, moments: Moments, observation: Tree) -> Tree:
         # Without the barrier, XLA takes the roots anew for each observation.
         pairs = zip(moments["variances"], self._selected(self.spec), strict=True)
-        scales = [jax.lax.rsqrt(x + self.least_variance(spec)) for x, spec in pairs]
+        scales = [jax.lax.rsqrt(x + self._floor(spec)) for x, spec in pairs]
         remaining = zip(moments["means"], jax.lax.optimization_barrier(scales), strict=True)
 
         def standardise(spec: dm_specs.Array, x: Array) -> Array:
@@ -167,17 +171,17 @@ def _squared_grey_level(spec: dm_specs.Array) -> float:
     return image.grey_level**2
 
 
-def of_pixels(observation: Tree, frame_stack: int = 1) -> Standardizer:
+def of_pixels(spec: EnvironmentSpec, observation: Tree = None) -> Standardizer:
     """What stands still becomes zero, so that a small thing which moves stands out.
 
     A pixel's deviation counts as one grey level at least. Stacks of frames overlap, so a stride
-    of their depth still sees every frame.
+    of their depth still sees every frame. `observation` is the spec with the agent's encoding.
     """
     return _InPlace(
-        observation,
+        spec.agent_observation if observation is None else observation,
         selects=encodings.is_image,
         clip=5.0,
         least_variance=_squared_grey_level,
         memory=1000,
-        stride=frame_stack,
+        stride=spec.frame_stack,
     )

@@ -106,8 +106,9 @@ class RandomNetworkDistillation(Wrapper):
             rewarded = batch._replace(data=data)
             inner_gradients, priorities, metrics = step.gradient(state["inner"], rewarded)
             means = _Means(inner_gradients, own_gradients, error, errors.mean_weight)
+            scheduled = jax.tree.map(jnp.float32, self.scheduled_values(batch))
             added = {"distillation_loss": error, "intrinsic_reward": bonus.mean()}
-            return means, priorities, {**metrics, **added}
+            return means, priorities, {**metrics, **added, **scheduled}
 
         def apply(state: _State, means: _Means) -> _State:
             updates, optimizer_state = optimizer.update(

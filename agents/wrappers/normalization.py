@@ -41,7 +41,7 @@ class NormalizeObservations(Wrapper):
             spec.agent_observation,
             selects=_is_real,
             clip=self.clip,
-            least_variance=lambda _: 1e-8,
+            least_variance=1e-8,
             memory=_MEMORY,
         )
 

@@ -230,6 +230,65 @@ def test_a_teams_network_stays_both_an_argument_and_a_method():
     assert Overriding().configure(spec).network(spec) == "the subclass's"
 
 
+def test_a_subclass_that_calls_its_own_methods_of_those_names_keeps_them():
+    @dataclasses.dataclass(frozen=True)
+    class Own(dqn.DQNBuilder):
+        def __post_init__(self):
+            pass
+
+        def network(self, spec):
+            return self.config.n_step
+
+        def optimizer(self):
+            return "its own"
+
+        def make_learner(self, spec):
+            return self.network(spec), self.optimizer()
+
+    builder = Own().with_settings(n_step=7).configure(spec_of("CartPole-v1"))
+    assert builder.make_learner(None) == (7, "its own")
+    assert builder.hyperparameters()["network"] is None
+    assert Own() == Own() != Own(extra_loss=weight_decay)
+    assert iql.IQLBuilder() == iql.IQLBuilder() != iql.IQLBuilder(network=recurrent_q)
+
+
+@pytest.mark.parametrize(
+    "members",
+    [
+        {"extra_loss": weight_decay},
+        {"optimizer": optax.lion(1e-4)},
+        {"network": staticmethod(feedforward_q)},
+        {"_network": feedforward_q},
+    ],
+)
+def test_a_member_of_a_subclass_that_nothing_would_read_is_refused(members):
+    with pytest.raises(ConfigError, match=r"never reads. Pass it as an argument: Own\(\w+=\.\.\."):
+        type("Own", (dqn.DQNBuilder,), members)().configure(spec_of("CartPole-v1"))
+
+
+def test_a_run_says_which_settings_do_not_reach_the_users_network():
+    spec = spec_of("CartPole-v1")
+    builder = r2d2.R2D2Builder(network=recurrent_q)
+    assert "no effect" not in builder.configure(spec).describe_inputs(spec)[0]
+    (line,) = builder.with_settings(lstm_size=8).configure(spec).describe_inputs(spec)
+    assert line.endswith("so these have no effect: lstm_size")
+
+
+def test_the_gradient_of_a_users_network_stops_at_the_burn_in_except_at_an_episodes_start():
+    spec = spec_of("CartPole-v1")
+    builder = r2d2.R2D2Builder(network=recurrent_q).with_settings(burn_in=2).configure(spec)
+    network, data = builder.make_network(spec), blank_batch(builder, spec).data
+    data.first[1, 0] = True
+
+    def late_values(observation):
+        seen = data._replace(observation=data.observation._replace(observation=observation))
+        outputs = r2d2._apply_with_burn_in(network, 2, network.init(jax.random.key(0)), seen)
+        return outputs.q[:, 2:].sum()
+
+    reached = np.asarray(jax.jit(jax.grad(late_values))(data.observation.observation)).any(axis=2)
+    assert reached[:, :4].tolist() == [[False, False, True, True], [True] * 4]
+
+
 def disagreement(params, outputs, batch):
     """How far the learner's outputs are from those that the actor recorded."""
     data = batch.data

@@ -144,7 +144,7 @@ def test_pixels_are_standardised_by_what_the_learner_has_seen():
     frames = np.random.default_rng(0).integers(256, size=(2, 3, 6, 36, 36), dtype=np.uint8)
     start = base.State({}, (), (), 0)
     inner = Learner(lambda _: start, lambda state, _: (state, None, {}), lambda state: state.params)
-    pixels, ones = standardization.of_pixels(spec.observation), np.ones((3, 5), np.float32)
+    pixels, ones = standardization.of_pixels(spec), np.ones((3, 5), np.float32)
     learner, show = pixels.learner(inner), Policy(lambda _, __, inputs, ___: inputs.observation)
     state = learner.init(None)
     for observation in frames:

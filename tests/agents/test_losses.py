@@ -148,7 +148,7 @@ def test_r2d2s_gradient_stops_at_the_burn_in_except_at_an_episodes_start():
     builder = r2d2.R2D2Builder(r2d2.R2D2Config(burn_in=2, lstm_size=4)).configure(spec)
     params, network = (
         builder.make_learner(spec).init(jax.random.key(0)).params,
-        builder.make_network(spec, burn_in=2),
+        builder._network_with_burn_in(spec, 2),
     )
     first, state = np.zeros((2, 5), bool), (np.zeros((2, 4), np.float32),) * 2
     first[1, 0] = True

@@ -1,5 +1,6 @@
 """A builder's policy, compiled, on NumPy arrays."""
 
+import warnings
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
@@ -147,3 +148,16 @@ class Acting:
 
 def _shapes(tree: Tree) -> Tree:
     return trees.map_leaves(lambda leaf: str(list(leaf.shape)), tree)
+
+
+def greedy_builder(builder: Builder) -> Builder:
+    """The builder of the greedy policy, or with a warning that of the evaluation policy."""
+    greedy = builder.for_greedy_actions()
+    if greedy is not None:
+        return greedy
+    warnings.warn(
+        f"{builder.name} has no greedy policy, so it acts as in evaluation "
+        f"({builder.describe_evaluation()}). Give its builder a for_greedy_actions method.",
+        stacklevel=5,
+    )
+    return builder.for_evaluation()

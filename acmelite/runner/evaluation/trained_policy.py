@@ -13,7 +13,7 @@ from acmelite import seeding, specs, trees
 from acmelite.builder import Builder
 from acmelite.environments import spaces
 from acmelite.errors import AcmeliteError
-from acmelite.runner.actors.policy import Acting
+from acmelite.runner.actors.policy import Acting, greedy_builder
 from acmelite.runner.evaluation.saved_policy import Stored, environment_of, load, local_compute
 from acmelite.runner.storage import versions
 from acmelite.trees import Tree
@@ -49,15 +49,7 @@ class TrainedPolicy:
 
     @functools.cached_property
     def _greedy_acting(self) -> Acting:
-        builder = self._builder
-        greedy = builder.for_greedy_actions()
-        if greedy is None:
-            warnings.warn(
-                f"{builder.name} has no greedy policy, so it acts as in evaluation "
-                f"({builder.describe_evaluation()}). Give its builder a for_greedy_actions method.",
-                stacklevel=4,
-            )
-            greedy = builder.for_evaluation()
+        greedy = greedy_builder(self._builder)
         return Acting(greedy, self._spec, self._compute, size=1)
 
     @functools.cached_property

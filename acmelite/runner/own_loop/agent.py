@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import os
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, NoReturn
@@ -18,7 +17,7 @@ from acmelite.environments import EnvironmentFactory
 from acmelite.errors import ConfigError
 from acmelite.experience import Records
 from acmelite.runner import arguments, jax_setup
-from acmelite.runner.actors.policy import Acting, Decision
+from acmelite.runner.actors.policy import Acting, Decision, greedy_builder
 from acmelite.runner.experiment import Experiment
 from acmelite.runner.own_loop import conversions, saving
 from acmelite.runner.own_loop.episode import EpisodeTracker
@@ -208,15 +207,7 @@ class Agent:
 
     @functools.cached_property
     def _greedy_acting(self) -> Acting:
-        builder = self._experiment.builder
-        greedy = builder.for_greedy_actions()
-        if greedy is None:
-            warnings.warn(
-                f"{builder.name} has no greedy policy, so it acts as in evaluation "
-                f"({builder.describe_evaluation()}). Give its builder a for_greedy_actions method.",
-                stacklevel=4,
-            )
-            greedy = builder.for_evaluation()
+        greedy = greedy_builder(self._experiment.builder)
         return Acting(greedy, self._spec, self._experiment.compute, size=1)
 
     def _decide(self) -> Decision:
@@ -249,6 +240,11 @@ class Agent:
                 f"{self._experiment.builder.name} learns from what its policy recorded with that "
                 "action, such as its probability. Pass the selected one, and change it in a "
                 "wrapper of the environment."
+            )
+        if any(feed.adder.observes_last_action_and_reward for feed in feeds):
+            raise ConfigError(
+                f"observe() was given the action {action!r}, but the agent selected {offered!r}, "
+                "and its network would take that for its last action. Pass the selected one."
             )
         return given
 

@@ -45,7 +45,7 @@ def leaf(value: object) -> Leaf | None:
         with contextlib.suppress(TypeError, ValueError, RuntimeError):
             array = np.asarray(value)
             if not array.dtype.hasobject:
-                return Leaf(config._digest(array))
+                return Leaf(config.array_digest(array))
     return None
 
 

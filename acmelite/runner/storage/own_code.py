@@ -19,6 +19,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from acmelite.builder import Builder
 from acmelite.config import Config, name_of, recorded
+from acmelite.networks.pure import is_flax
 from acmelite.runner.storage import authorship, bytecode, fingerprints
 from acmelite.runner.storage.authorship import is_built_in, is_library_code, is_users
 from acmelite.runner.storage.fingerprints import digest
@@ -50,11 +51,6 @@ def _holds_code(value: object) -> bool:
     if isinstance(value, tuple):
         return any(map(callable, value))
     return callable(value) or isinstance(value, (Builder, Config))
-
-
-def _is_flax_module(value: object) -> bool:
-    linen = sys.modules.get("flax.linen")
-    return linen is not None and isinstance(value, linen.Module)
 
 
 def _captured(function: types.FunctionType) -> dict[str, object]:
@@ -226,7 +222,7 @@ class Survey:
             for name, held in _attributes(value).items():
                 if _holds_code(held):
                     self._visit(held, place.below(f".{name}"))
-        elif _is_flax_module(value) and dataclasses.is_dataclass(value):
+        elif is_flax(value) and dataclasses.is_dataclass(value):
             self._visit(kind, place.below(""))
             # Its other attributes are Flax's own, such as a count of the modules made so far.
             for field in dataclasses.fields(value):
@@ -274,7 +270,7 @@ class Survey:
         """Of a module or an object of settings, only what the code reads from it."""
         has_parts = _is_record(value) or isinstance(value, types.ModuleType)
         read = bytecode.attributes_read(code, name) if has_parts else None
-        if read is None or isinstance(value, (type, Builder, Config)) or _is_flax_module(value):
+        if read is None or isinstance(value, (type, Builder, Config)) or is_flax(value):
             self._visit(value, place)
         elif not is_library_code(value):
             for attribute in sorted(read):

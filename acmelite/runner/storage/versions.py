@@ -14,21 +14,7 @@ SWEEP_FORMAT = 1
 
 # A discrete value or a vector of reals, in the words of config.json.
 _PLAIN_INPUT = re.compile(r"one of \d+ values|float\d+\[\d*\]")
-_TYPE_NAMES = (
-    "bool",
-    "int",
-    "float",
-    "float32",
-    "float64",
-    "str",
-    "tuple",
-    "list",
-    "dict",
-    "ndarray",
-    "set",
-    "frozenset",
-    "range",
-)
+_TYPES_RECORDED_AS_TEXT = ("str", "PosixPath", "range", "ndarray", "ArrayImpl")
 
 
 def refuse_newer(path: Path, version: Any, newest: int) -> None:
@@ -88,7 +74,17 @@ def records_own_spaces(config: RunConfig) -> bool:
 def _with_values_for_type_names(then: Any, now: Any) -> Any:
     if isinstance(then, dict) and isinstance(now, dict):
         return {key: _with_values_for_type_names(x, now.get(key, x)) for key, x in then.items()}
-    return now if isinstance(then, str) and then in _TYPE_NAMES else then
+    return now if _is_type_of(then, now) else then
+
+
+def _is_type_of(then: object, now: object) -> bool:
+    """Whether format 1's record can be the name of the type of the value that is recorded now."""
+    if not isinstance(then, str) or not then.isidentifier() or now is None:
+        return False
+    if not isinstance(now, str):
+        return True
+    is_member_of_enum = now.startswith(f"{then}.")
+    return is_member_of_enum or then in _TYPES_RECORDED_AS_TEXT
 
 
 def comparable(stored: RunConfig, now: Mapping[str, Any]) -> RunConfig:

@@ -9,33 +9,33 @@ from acmelite.runner.training.unrolls import FreeUnrolls
 from acmelite.runner.training.upkeep import Upkeep
 
 
-def train(trainer: Trainer, actors: FreeUnrolls, upkeep: Upkeep) -> None:
+def train(trainer: Trainer, unrolls: FreeUnrolls, upkeep: Upkeep) -> None:
     """Trains until the run has its steps, or a callback stops it."""
     store = trainer.store
     while True:
         upkeep.attend()
         trainer.insert()
-        if not store.has_pending() and upkeep.is_over():
+        if not store.has_pending() and upkeep.ask_whether_to_stop():
             break
-        actors.request_while_replay_has_room()
+        unrolls.request_while_replay_has_room()
         has_learned = trainer.learn() or trainer.pipeline.advance()
         if not has_learned:
             trainer.check_not_blocked()
-        _take_what_has_come(trainer, actors, upkeep, wait=not has_learned)
+        _take_what_has_come(trainer, unrolls, upkeep, wait=not has_learned)
     if store.is_paced():  # Otherwise the limiter would allow batches for ever.
         loop.insert_and_learn(trainer, upkeep.attend)
 
 
-def _take_what_has_come(trainer: Trainer, actors: FreeUnrolls, upkeep: Upkeep, wait: bool) -> None:
+def _take_what_has_come(trainer: Trainer, unrolls: FreeUnrolls, upkeep: Upkeep, wait: bool) -> None:
     """Takes up to a round's unrolls. With `wait`, it waits for the first of them."""
     for _ in range(trainer.rollout.num_groups):
-        if trainer.store.has_pending() or upkeep.is_over():
+        if trainer.store.has_pending() or upkeep.ask_whether_to_stop():
             return
-        group = actors.first_ready(wait)
+        group = unrolls.first_ready(wait)
         if group is None:
             return
-        unroll = actors.take(group)
+        unroll = unrolls.take(group)
         trainer.accept(group, unroll)
-        upkeep.record(group, unroll)
+        upkeep.log_and_evaluate(group, unroll)
         trainer.insert()
         wait = False

@@ -15,24 +15,24 @@ from acmelite.runner.training.unrolls import OrderedUnrolls
 from acmelite.runner.training.upkeep import Upkeep
 
 
-def train(trainer: Trainer, actors: OrderedUnrolls, upkeep: Upkeep) -> None:
+def train(trainer: Trainer, unrolls: OrderedUnrolls, upkeep: Upkeep) -> None:
     """Trains until the run has its steps, or a callback stops it."""
 
     def between_steps() -> None:
         upkeep.attend()  # Signals, progress lines and checkpoints.
-        actors.request_ahead()  # Actors start on every unroll whose parameters exist.
+        unrolls.request_ahead()  # Actors start on every unroll whose parameters exist.
 
     # A resumed run may stand in the middle of a round, with items that still wait.
     insert_and_learn(trainer, between_steps)
-    while not upkeep.is_over():
+    while not upkeep.ask_whether_to_stop():  # This is where callbacks are called.
         round_, first_group = divmod(trainer.progress.unrolls, trainer.rollout.num_groups)
         trainer.publish_parameters(round_)  # Actors play with them `policy_lag` rounds later.
         for group in range(first_group, trainer.rollout.num_groups):
-            unroll = actors.take(group)
+            unroll = unrolls.take(group)
             trainer.accept(group, unroll)  # Replay stores its steps, and cuts them into items.
-            upkeep.record(group, unroll)
+            upkeep.log_and_evaluate(group, unroll)
             insert_and_learn(trainer, between_steps)
-            if upkeep.is_over():
+            if upkeep.ask_whether_to_stop():
                 return
 
 
@@ -41,6 +41,8 @@ def insert_and_learn(trainer: Trainer, between_steps: Callable[[], None]) -> Non
     while True:
         between_steps()
         trainer.insert()  # As many items as the limiter admits.
-        if not trainer.learn():  # Draws a batch and steps on it, if the limiter allows one.
+        # This draws the batches that the limiter allows, and hands them to the learner, which steps
+        # on them in that order. Or it reads what came of earlier ones: priorities and metrics.
+        if not trainer.learn():
             break
     trainer.check_not_blocked()

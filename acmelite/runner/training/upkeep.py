@@ -47,12 +47,12 @@ class Upkeep:
         if not self._has_announced_first_step and self._trainer.pipeline.advance():
             self.attend()
 
-    def record(self, group: int, unroll: Unroll) -> None:
+    def log_and_evaluate(self, group: int, unroll: Unroll) -> None:
         """Logs the episodes of an unroll that was just accepted, and evaluates if that is due."""
         self._reporter.record(group, unroll)
         self._evaluations.request_if_due()
 
-    def is_over(self) -> bool:
+    def ask_whether_to_stop(self) -> bool:
         """Whether the run has its steps, or the callbacks stop it. They are called here, if due."""
         has_its_steps = self._trainer.progress.actor_steps >= self._num_steps
         if self._are_callbacks_due(has_its_steps):

@@ -4,6 +4,7 @@ import functools
 import signal
 
 import dm_env
+import haiku as hk
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -255,6 +256,19 @@ def test_another_action_is_refused_where_the_loss_reads_what_the_policy_recorded
         agent.observe(0, timestep)
     agent.observe(int(action), timestep)
     assert agent.actor_steps == 1
+
+
+def test_another_action_is_refused_where_the_network_remembers_the_selected_one():
+    def network(spec):
+        return lambda observation, last_action: hk.Linear(2)(last_action[:, None] * 1.0)
+
+    environment = Corridor()
+    agent = agent_for(DQNBuilder(network=network), environment)
+    timestep = environment.reset()
+    agent.observe_first(timestep)
+    other = 1 - agent.select_action(timestep.observation)
+    with pytest.raises(ConfigError, match="for its last action"):
+        agent.observe(other, environment.step(other))
 
 
 def test_a_call_out_of_order_says_what_to_call_and_changes_nothing():
