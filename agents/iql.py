@@ -162,7 +162,8 @@ class IQLBuilder(q_learning.QBuilder[TeamConfig]):
         "decay_steps": 0,
         "settle_steps": 15_000,
     }
-    # For games of one move each. A team leaves a safe play only if it keeps exploring and soon forgets.
+    # For games of one move each. A team leaves a safe play only if it keeps exploring and soon
+    # forgets.
     one_round_defaults: ClassVar = {
         "hidden_size": 64,
         "hidden_layers": 1,

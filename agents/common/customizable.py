@@ -249,8 +249,8 @@ class CustomizableBuilder(base.AgentBuilder[ConfigT]):
         taken = added.keys() & {"loss", _EXTRA_LOSS, *metrics, *vars(self.config)}
         if taken:
             raise ConfigError(
-                f"extra_loss returns a metric named {min(taken)}, which {self.name} logs already or "
-                "has as a setting. Give it another name."
+                f"extra_loss returns a metric named {min(taken)}, which {self.name} logs already "
+                "or has as a setting. Give it another name."
             )
         return base.Loss.of(total + extra, {**metrics, _EXTRA_LOSS: extra, **added}, priorities)
 

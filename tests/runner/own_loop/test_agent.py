@@ -260,13 +260,13 @@ def test_another_action_is_refused_where_the_loss_reads_what_the_policy_recorded
 
 def test_another_action_is_refused_where_the_network_remembers_the_selected_one():
     def network(spec):
-        return lambda observation, last_action: hk.Linear(2)(last_action[:, None] * 1.0)
+        return lambda observation, last_action: hk.Linear(3)(last_action[:, None] * 1.0)
 
     environment = Corridor()
     agent = agent_for(DQNBuilder(network=network), environment)
     timestep = environment.reset()
     agent.observe_first(timestep)
-    other = 1 - agent.select_action(timestep.observation)
+    other = (agent.select_action(timestep.observation) + 1) % 3
     with pytest.raises(ConfigError, match="for its last action"):
         agent.observe(other, environment.step(other))
 
