@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import NoReturn
 
 from acmelite.errors import AcmeliteError, ConfigError, Interrupted, SpecError
-from acmelite.system import streams
+from acmelite.system import garbage, streams
 
 _USAGE = """\
 usage: acmelite train <agent> [flags]   Train, or resume. Add --help for the flags.
@@ -46,7 +46,8 @@ def exit_after(work: Callable[[], int | None]) -> NoReturn:
 
 
 def _command(name: str) -> ModuleType:
-    return importlib.import_module(f"acmelite.cli.{name}")
+    with garbage.kept_for_good():
+        return importlib.import_module(f"acmelite.cli.{name}")
 
 
 def _with_agent(command: str, arguments: Sequence[str]) -> None:
@@ -57,9 +58,11 @@ def _with_agent(command: str, arguments: Sequence[str]) -> None:
             f"Name the agent first: acmelite {command} {'|'.join(agents.NAMES)}, or one of your "
             "own as my_module:MyBuilder."
         )
-    from acmelite.cli import agent_choice
+    with garbage.kept_for_good():
+        from acmelite.cli import agent_choice
 
-    _command(command).main(agent_choice.find(arguments[0]), arguments[1:])
+        agent = agent_choice.find(arguments[0])
+    _command(command).main(agent, arguments[1:])
 
 
 def _dispatch(arguments: Sequence[str]) -> int | None:

@@ -20,7 +20,6 @@ from acmelite.system import accelerators, activity, extras, interrupts, variable
 
 _CONNECT_SECONDS = 5.0
 _TRIAL_SECONDS = 2.0
-_SHORTEST_TRIAL_SECONDS = 0.05
 _TOLERANCE = 1e-6  # Amounts may be fractions, whose sums are rounded.
 _TOKEN = secrets.token_hex(32)  # Ray reads it once per process.
 _RAY_VARIABLES = {
@@ -124,12 +123,18 @@ class Cluster:
                 bundle = {"CPU": nodes[label].cpus, "GPU": nodes[label].gpus}
                 bundle[f"node:{host.address}"] = 0.001  # Every host has 1 of this, by its address.
                 trials[label] = self.ray.util.placement_group([bundle])
+            # A trial's own `wait` rounds down to whole seconds, and with 0 it may not even look.
             deadline = time.monotonic() + _TRIAL_SECONDS
-            return {
-                label: planned[label]
-                for label, trial in trials.items()
-                if trial.wait(max(deadline - time.monotonic(), _SHORTEST_TRIAL_SECONDS))
-            }
+            while True:
+                is_last_look = time.monotonic() >= deadline
+                granted = {
+                    label: planned[label]
+                    for label, trial in trials.items()
+                    if self.ray.util.placement_group_table(trial)["state"] == "CREATED"
+                }
+                if is_last_look or len(granted) == len(trials):
+                    return granted
+                time.sleep(interrupts.POLL_SECONDS)
         finally:
             for trial in trials.values():
                 self.ray.util.remove_placement_group(trial)

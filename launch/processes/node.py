@@ -17,7 +17,7 @@ from acmelite import errors
 from acmelite.launch import context
 from acmelite.launch.processes import messages, rpc
 from acmelite.launch.program import Service, Worker
-from acmelite.system import accelerators, activity, interrupts
+from acmelite.system import accelerators, activity, garbage, interrupts
 from acmelite.system.threads import in_background
 from acmelite.trees import Tree
 from acmelite.wire.channel import Channel, ChannelClosedError
@@ -120,7 +120,7 @@ def _run(this: _Node, control: Channel) -> None:
     in_background(this.send_heartbeats)
     in_background(this.follow_launcher)
     try:
-        with activity.doing("importing its code"):
+        with activity.doing("importing its code"), garbage.kept_for_good():
             node = cloudpickle.loads(code)
         interrupts.check()
         if isinstance(node, Worker):

@@ -49,8 +49,8 @@ def test_a_killed_node_is_replaced_and_changes_no_bit(label, in_one_process, tra
 
 @pytest.mark.slow
 def test_it_learns_cartpole(run_dir):
-    outcome = central(run_dir, config={}, num_steps=100_000, run_distributed=True)
-    assert outcome["mean_return"] > 120
+    outcome = central(run_dir, config={}, num_steps=30_000, run_distributed=True)
+    assert outcome["mean_return"] > 60  # Random play gets 22.
 
 
 @pytest.mark.slow

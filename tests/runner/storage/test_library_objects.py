@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pytest
 
-pytestmark = pytest.mark.slow  # Flax is among the packages of the slow tests.
+pytestmark = pytest.mark.flax
 
 
 def test_their_settings_are_recorded():
