@@ -24,10 +24,10 @@ from acmelite.replay.frames import RawFrames
 from acmelite.replay.pages import Layout
 from acmelite.replay.store import Store
 from acmelite.runner import jax_setup
-from acmelite.runner.actors.policy import Acting
+from acmelite.runner.actors.policy import CompiledPolicy
 from acmelite.runner.experiment import Experiment
 from acmelite.runner.settings import RunSettings
-from acmelite.runner.training.learner import Learning
+from acmelite.runner.training.learner import CompiledLearner
 from benchmarks import playing, watching
 from benchmarks.stand_ins import Job
 
@@ -63,9 +63,9 @@ def step_seconds(job: Job, deterministic_ops: bool) -> float:
     jax_setup.start(compute)
     feeds, rollout = builder.make_feeds(spec), builder.make_rollout()
     size = sum(feed.batch_size for feed in feeds)
-    learning = Learning(Experiment(builder, environment, spec, settings, compute, {}), size)
+    learning = CompiledLearner(Experiment(builder, environment, spec, settings, compute, {}), size)
     learning.initialise()
-    record = Acting(builder, spec, compute, 1).record(learning.params())
+    record = CompiledPolicy(builder, spec, compute, 1).record(learning.params())
     layout = Layout(rollout.unroll_length, spec.frame_stack - 1)
     store = Store(feeds, record, layout, RawFrames(record.observation, layout.page_steps), seed=0)
     draw, keys = store.blank_draw(), seeding.key_data(0, seeding.Purpose.LEARNER, range(size))

@@ -15,7 +15,7 @@ from acmelite.runner.actors.actor import Actor
 from acmelite.runner.actors.journal import Bookmark
 from acmelite.runner.experiment import Experiment
 from acmelite.runner.settings import RunSettings
-from acmelite.runner.training.learner import Learning
+from acmelite.runner.training.learner import CompiledLearner
 from acmelite.seeding import Purpose, key_data
 from acmelite.system import host
 from acmelite.wire.channel import Channel
@@ -42,7 +42,7 @@ def measure(torso: str, seconds: float) -> tuple[dict[str, float], bool]:
         builder, environment, spec, settings, jax_setup.choose(settings, print), {}
     )
     actor, feeds = Actor(experiment), builder.make_feeds(spec)
-    learning = Learning(experiment, feeds[0].batch_size)
+    learning = CompiledLearner(experiment, feeds[0].batch_size)
     learning.initialise()
     params, steps = learning.params(), rollout.group_size * rollout.unroll_length
     batch_steps = feeds[0].batch_size * rollout.unroll_length

@@ -142,7 +142,7 @@ def _actors_that_fit(
 ) -> int:
     """How many find both a host and free CPUs beside the other nodes, and at least one."""
     actors = {str(index): launch.Resources(cpus=settings.actor_cpus) for index in range(groups)}
-    hosts = cluster.seats(others | actors)
+    hosts = cluster.assign_hosts(others | actors)
     with_a_host = sum(1 for label in actors if hosts[label])
     free_cpus = cluster.free()[0] - sum(resources.cpus for resources in others.values())
     return max(min(with_a_host, int(free_cpus / settings.actor_cpus)), 1)

@@ -97,7 +97,7 @@ class Cluster:
     def free(self) -> Amounts:
         return _amounts_in(self.ray.available_resources())
 
-    def seats(self, nodes: Mapping[str, Resources]) -> dict[str, Host | None]:
+    def assign_hosts(self, nodes: Mapping[str, Resources]) -> dict[str, Host | None]:
         """A host for each node if the cluster were idle, or None for one that has no room.
 
         Nodes that want the launching host choose first, and then those that want the most GPUs.

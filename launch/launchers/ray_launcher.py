@@ -172,7 +172,7 @@ def _plan_hosts(cluster: Cluster, program: Program) -> dict[str, Host]:
     Ray places any other wherever there is room: one that starts later, one that is replaced, and
     one whose planned host another job fills.
     """
-    planned = cluster.seats(program.resources)
+    planned = cluster.assign_hosts(program.resources)
     _check_fits(cluster, program, planned)
     _await_room(cluster, program)
     at_start = {

@@ -18,11 +18,11 @@ from acmelite.replay.frames import RawFrames
 from acmelite.replay.pages import Layout
 from acmelite.replay.store import Store
 from acmelite.runner import jax_setup
-from acmelite.runner.actors.policy import Acting
+from acmelite.runner.actors.policy import CompiledPolicy
 from acmelite.runner.experiment import Experiment
 from acmelite.runner.monitoring.meters import Progress
 from acmelite.runner.settings import RunSettings
-from acmelite.runner.training.learner import Learning
+from acmelite.runner.training.learner import CompiledLearner
 from acmelite.runner.training.pipeline import Pipeline
 from acmelite.specs import EnvironmentSpec
 from acmelite.trees import Tree
@@ -72,13 +72,13 @@ def learner_step(builder: Builder, spec: EnvironmentSpec) -> jax.stages.Compiled
     """
     state, params = _state_and_params(builder, spec)
     rollout = builder.make_rollout()
-    record = Acting(builder, spec, _compute(), size=1).record(params)
+    record = CompiledPolicy(builder, spec, _compute(), size=1).record(params)
     layout = Layout(rollout.unroll_length, history=spec.frame_stack - 1)
     frames = RawFrames(record.observation, layout.page_steps, 1, 1)
     store = Store(builder.make_feeds(spec), record, layout, frames, seed=0)
     experiment = Experiment(builder, None, spec, SETTINGS, _compute(), config={})
     with mock.patch.object(jax, "local_devices", return_value=[a100()]):
-        learning = Learning(experiment, store.batch_size)
+        learning = CompiledLearner(experiment, store.batch_size)
     with mock.patch.object(learning, "load", side_effect=lambda batch: batch):
         batch = Pipeline(rollout, learning, store, Progress(), seed=0, depth=0).blank_batch()
     arguments = learning._arguments(batch, learning.room)
@@ -90,7 +90,7 @@ def central_inference(builder: Builder, spec: EnvironmentSpec) -> jax.stages.Com
     rollout = builder.make_rollout()
     size = SETTINGS.groups_per_inference(rollout.num_groups) * rollout.group_size
     _, params = _state_and_params(builder, spec)
-    acting = Acting(builder, spec, _compute(), size)
+    acting = CompiledPolicy(builder, spec, _compute(), size)
     frames = (specs.zeros(spec.observation, size),) * spec.frame_stack
     numbers = np.zeros((size, 5), np.uint32)
     reward = np.zeros(size, np.float32)

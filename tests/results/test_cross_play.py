@@ -9,7 +9,7 @@ from acmelite.agents.sad import SADBuilder, TeamConfig
 from acmelite.results import cross_play
 from acmelite.runner import jax_setup
 from acmelite.runner.actors.group import Group
-from acmelite.runner.actors.policy import Acting
+from acmelite.runner.actors.policy import CompiledPolicy
 from acmelite.runner.evaluation import evaluator
 from acmelite.runner.settings import RunSettings
 
@@ -36,7 +36,9 @@ def test_sad_is_told_its_partners_move_and_nothing_of_its_own_hand(seat):
     spec = game.read_spec()
     builder = SADBuilder(TeamConfig(hidden_size=8, lstm_size=4)).configure(spec).for_evaluation()
     params = jax.jit(builder.make_learner(spec).init)(jax.random.key(0)).params
-    acting = Acting(builder, spec, jax_setup.choose(RunSettings(), print), evaluator.AT_ONCE)
+    acting = CompiledPolicy(
+        builder, spec, jax_setup.choose(RunSettings(), print), evaluator.AT_ONCE
+    )
 
     def carries(noise_seed):
         player, seen = evaluator.Player(acting, params, 1, 0), []

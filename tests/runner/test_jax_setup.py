@@ -9,7 +9,7 @@ from acmelite.builder import Policy
 from acmelite.errors import ConfigError
 from acmelite.kernels import choice
 from acmelite.runner import jax_setup
-from acmelite.runner.actors.policy import Acting
+from acmelite.runner.actors.policy import CompiledPolicy
 from acmelite.runner.settings import RunSettings
 from acmelite.runner.storage import identity
 from acmelite.system import host
@@ -73,7 +73,7 @@ def test_only_the_learners_device_must_have_bfloat16(monkeypatch):
 
             return Policy(act, policy.initial_carry)
 
-    acting = Acting(Watched(), environments.make("CartPole-v1").read_spec(), rough, size=1)
+    acting = CompiledPolicy(Watched(), environments.make("CartPole-v1").read_spec(), rough, size=1)
     observations = [np.zeros((1, 4), np.float32)]
     acting(PARAMS, acting.initial_carry, observations, np.zeros((1, 5), np.uint32), np.zeros(1))
     assert seen == [choice.Kernels("onednn", "float32")]

@@ -55,7 +55,7 @@ def test_central_inference_on_a_cluster_gets_a_gpu_or_a_share(gpus, hosts, expec
     cluster = FakeCluster(*((8, count) for count in gpus))
     nodes = resources_of(cluster, inference="central", learner_devices="all", learner_hosts=hosts)
     assert [node.gpus for node in nodes.values()] == expected
-    assert nodes["inference"].accelerator and all(cluster.seats(nodes).values())
+    assert nodes["inference"].accelerator and all(cluster.assign_hosts(nodes).values())
 
 
 def test_central_inference_without_a_gpu_says_why():

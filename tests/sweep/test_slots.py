@@ -47,7 +47,7 @@ def test_local_slots_take_the_gpus_in_turn(parallel, run, expected, tmp_path, mo
 def test_slots_on_a_cluster_share_its_free_gpus(cluster, sweep, run, expected):
     settings = SweepSettings("unused", launcher="ray", ray_address="auto", **sweep)
     planned = dict(enumerate(slots.on_cluster(settings, needs_of(**run), 100, cluster)))
-    seats = cluster.seats(planned)
+    seats = cluster.assign_hosts(planned)
     placed = collections.Counter((seats[i].identity, slot.gpus) for i, slot in planned.items())
     assert placed == expected
     for slot in planned.values():

@@ -19,7 +19,7 @@ from acmelite.runner import jax_setup
 from acmelite.runner.actors import policy
 from acmelite.runner.actors.group import Endings, Group, restarted
 from acmelite.runner.actors.journal import Bookmark, Cursor
-from acmelite.runner.actors.policy import Act, Acting
+from acmelite.runner.actors.policy import Act, CompiledPolicy
 from acmelite.runner.experiment import Experiment
 from acmelite.runner.storage import identity
 from acmelite.system import activity, host
@@ -88,7 +88,7 @@ class Actor:
         jax_setup.start(experiment.compute)
         self._experiment = experiment
         self._rollout = experiment.builder.make_rollout()
-        self._acting = Acting(
+        self._acting = CompiledPolicy(
             experiment.builder, experiment.spec, experiment.compute, self._rollout.group_size
         )
         self._groups: dict[int, _OpenGroup] = {}

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from acmelite import trees
-from acmelite.runner.actors.policy import Act, Acting, Decision
+from acmelite.runner.actors.policy import Act, CompiledPolicy, Decision
 from acmelite.trees import Tree
 
 _PATIENCE_SECONDS = 0.05  # For a group whose environments are slow, or whose actor is gone.
@@ -85,7 +85,7 @@ class _FrameStacks:
 
 
 class Batcher:
-    def __init__(self, acting: Acting, slots: int, group_size: int) -> None:
+    def __init__(self, acting: CompiledPolicy, slots: int, group_size: int) -> None:
         self._acting = acting
         self._slots = slots
         self._group_size = group_size

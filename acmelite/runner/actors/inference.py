@@ -16,7 +16,7 @@ from acmelite.environments import EnvironmentFactory, probe
 from acmelite.runner.actors.actor import Actor, Unroll
 from acmelite.runner.actors.batching import Batcher
 from acmelite.runner.actors.journal import Bookmark, Journal
-from acmelite.runner.actors.policy import Act, Acting
+from acmelite.runner.actors.policy import Act, CompiledPolicy
 from acmelite.runner.actors.stepper import RemoteFactory, Steppers
 from acmelite.runner.experiment import Experiment
 from acmelite.system import interrupts
@@ -29,7 +29,7 @@ class Inference(Actor):
         groups = self._rollout.num_groups
         group_size = self._rollout.group_size
         slots = experiment.settings.groups_per_inference(groups)
-        acting = Acting(
+        acting = CompiledPolicy(
             experiment.builder,
             experiment.spec,
             experiment.compute,

@@ -47,14 +47,14 @@ class Decision(NamedTuple):
 
 
 class Act(Protocol):
-    """`Acting` with its parameters given."""
+    """`CompiledPolicy` with its parameters given."""
 
     def __call__(
         self, carry: Tree, observations: Sequence[Tree], counters: np.ndarray, reward: np.ndarray
     ) -> Decision: ...
 
 
-class Acting:
+class CompiledPolicy:
     """Acts in `size` environments. By default on the CPU, so that placement changes no bit."""
 
     def __init__(

@@ -42,7 +42,7 @@ class ActorPool:
         self._requests: list[collections.deque[_Request]] = [collections.deque() for _ in journals]
 
     def _call(self, group: int, method: str, *arguments: Tree) -> launch.Call:
-        actor, thread = self.placement.seat(group)
+        actor, thread = self.placement.thread_of(group)
         if actor not in self._clients:
             self._clients[actor] = self._handles[actor].connect()
         return self._clients[actor].call(method, group, *arguments, lane=thread)
@@ -82,7 +82,7 @@ class ActorPool:
         interrupts.check()
         del self._clients[actor]
         for group in [
-            group for group in self._openings if self.placement.seat(group).actor == actor
+            group for group in self._openings if self.placement.thread_of(group).actor == actor
         ]:
             del self._openings[group]
             self.open(group)
@@ -91,7 +91,7 @@ class ActorPool:
 
     def peek(self, group: int) -> Unroll:
         """Waits for the group's next unroll."""
-        actor = self.placement.seat(group).actor
+        actor = self.placement.thread_of(group).actor
         waiting = f"waiting for an unroll of group {group} from {self._handles[actor].label}"
         with activity.doing(waiting, waiting=True), interrupts.interruptible():
             while True:

@@ -12,7 +12,7 @@ from acmelite.builder import Builder
 from acmelite.environments import EnvironmentFactory, normalizers
 from acmelite.runner import jax_setup
 from acmelite.runner.actors.group import Group, restarted
-from acmelite.runner.actors.policy import Acting, Decision, pack_counters
+from acmelite.runner.actors.policy import CompiledPolicy, Decision, pack_counters
 from acmelite.runner.experiment import Experiment
 from acmelite.specs import EnvironmentSpec
 from acmelite.system import activity
@@ -55,7 +55,9 @@ class Playing(Protocol):
 class Player:
     """A policy with its parameters. The run had `environments`, and had taken `actor_steps`."""
 
-    def __init__(self, acting: Acting, params: Tree, environments: int, actor_steps: int) -> None:
+    def __init__(
+        self, acting: CompiledPolicy, params: Tree, environments: int, actor_steps: int
+    ) -> None:
         self._acting = acting
         self._params = acting.load(params)
         self._environment_index = environments - 1  # On a ladder of rates, it explores least.
@@ -101,7 +103,7 @@ class EvaluationPolicy:
 
     def __init__(self, builder: Builder, spec: EnvironmentSpec, compute: jax_setup.Compute) -> None:
         jax_setup.start(compute)
-        self._acting = Acting(builder.for_evaluation(), spec, compute, AT_ONCE)
+        self._acting = CompiledPolicy(builder.for_evaluation(), spec, compute, AT_ONCE)
         self._environments = builder.make_rollout().num_environments
 
     def player(self, params: Tree, actor_steps: int) -> Player:

@@ -13,7 +13,7 @@ from acmelite import seeding, specs, trees
 from acmelite.builder import Builder
 from acmelite.environments import spaces
 from acmelite.errors import AcmeliteError
-from acmelite.runner.actors.policy import Acting, greedy_builder
+from acmelite.runner.actors.policy import CompiledPolicy, greedy_builder
 from acmelite.runner.evaluation.saved_policy import Stored, environment_of, load, local_compute
 from acmelite.runner.storage import versions
 from acmelite.trees import Tree
@@ -39,7 +39,7 @@ class TrainedPolicy:
         self._spec = stored.spec
         self._seed = seed
         self._compute = local_compute()
-        self._acting = Acting(self._builder, self._spec, self._compute, size=1)
+        self._acting = CompiledPolicy(self._builder, self._spec, self._compute, size=1)
         self._params = self._acting.load(self.params)
         environments = self._builder.make_rollout().num_environments
         self._index = environments - 1
@@ -48,9 +48,9 @@ class TrainedPolicy:
         self.reset()
 
     @functools.cached_property
-    def _greedy_acting(self) -> Acting:
+    def _greedy_acting(self) -> CompiledPolicy:
         greedy = greedy_builder(self._builder)
-        return Acting(greedy, self._spec, self._compute, size=1)
+        return CompiledPolicy(greedy, self._spec, self._compute, size=1)
 
     @functools.cached_property
     def _spaces(self) -> _Spaces:
@@ -96,7 +96,7 @@ class TrainedPolicy:
         """`act` for `environment()`, where discrete values count from 0 and actions get clipped."""
         return self._step(self._acting, observation, reward)
 
-    def _step(self, acting: Acting, observation: Tree, reward: float | None) -> Tree:
+    def _step(self, acting: CompiledPolicy, observation: Tree, reward: float | None) -> Tree:
         newest = specs.zeros(self._spec.observation, 1)
         specs.write(self._spec.observation, observation, newest, 0, "observation")
         self._observations = [*self._observations[1:], newest]

@@ -17,11 +17,11 @@ from acmelite.environments import EnvironmentFactory
 from acmelite.errors import ConfigError
 from acmelite.experience import Records
 from acmelite.runner import arguments, jax_setup
-from acmelite.runner.actors.policy import Acting, Decision, greedy_builder
+from acmelite.runner.actors.policy import CompiledPolicy, Decision, greedy_builder
 from acmelite.runner.experiment import Experiment
 from acmelite.runner.own_loop import conversions, saving
 from acmelite.runner.own_loop.episode import EpisodeTracker
-from acmelite.runner.own_loop.training import Training
+from acmelite.runner.own_loop.training import InlineTrainer
 from acmelite.runner.planning import limits, table_checks
 from acmelite.runner.settings import RunSettings
 from acmelite.runner.storage import identity
@@ -97,8 +97,10 @@ class Agent:
         self._experiment = _make_experiment(builder, spec, seed, num_steps)
         jax_setup.start(self._experiment.compute)
         self._num_environments = self._experiment.builder.make_rollout().num_environments
-        self._acting = Acting(self._experiment.builder, spec, self._experiment.compute, size=1)
-        self._training = Training(self._experiment, self._acting)
+        self._acting = CompiledPolicy(
+            self._experiment.builder, spec, self._experiment.compute, size=1
+        )
+        self._training = InlineTrainer(self._experiment, self._acting)
         self._tracker = EpisodeTracker(spec, self._acting)
         self._episodes_begun = 0
 
@@ -206,9 +208,9 @@ class Agent:
         self._episodes_begun = restored.episodes_begun
 
     @functools.cached_property
-    def _greedy_acting(self) -> Acting:
+    def _greedy_acting(self) -> CompiledPolicy:
         greedy = greedy_builder(self._experiment.builder)
-        return Acting(greedy, self._spec, self._experiment.compute, size=1)
+        return CompiledPolicy(greedy, self._spec, self._experiment.compute, size=1)
 
     def _decide(self) -> Decision:
         """Episodes take turns at being each of the environments that the config speaks of.
@@ -269,7 +271,7 @@ class GreedyActor:
     def __init__(
         self,
         spec: specs.EnvironmentSpec,
-        acting: Acting,
+        acting: CompiledPolicy,
         seed: int,
         num_environments: int,
         learned: Callable[[], _Learned],

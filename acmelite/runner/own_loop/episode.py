@@ -7,7 +7,7 @@ import numpy as np
 
 from acmelite import specs
 from acmelite.errors import ConfigError
-from acmelite.runner.actors.policy import Acting, Decision, pack_counters
+from acmelite.runner.actors.policy import CompiledPolicy, Decision, pack_counters
 from acmelite.runner.own_loop import conversions
 from acmelite.runner.own_loop.conversions import Step
 from acmelite.trees import Tree
@@ -27,7 +27,7 @@ class Position(NamedTuple):
 class EpisodeTracker:
     """Follows the calls of an `Actor`. A call that it refuses changes nothing."""
 
-    def __init__(self, spec: specs.EnvironmentSpec, acting: Acting) -> None:
+    def __init__(self, spec: specs.EnvironmentSpec, acting: CompiledPolicy) -> None:
         self._spec = spec
         self._acting = acting
         self.position: Position | None = None

@@ -12,11 +12,11 @@ import numpy as np
 from acmelite import specs, trees
 from acmelite.errors import ConfigError, RunError
 from acmelite.experience import Records
-from acmelite.runner.actors.policy import Acting, Decision
+from acmelite.runner.actors.policy import CompiledPolicy, Decision
 from acmelite.runner.experiment import Experiment
 from acmelite.runner.monitoring.meters import Progress
 from acmelite.runner.own_loop.episode import Position
-from acmelite.runner.own_loop.training import Training
+from acmelite.runner.own_loop.training import InlineTrainer
 from acmelite.runner.storage import checkpoints, contents, differences, migrations, run_directory
 from acmelite.runner.storage.checkpoints import Checkpoint
 from acmelite.runner.training import building
@@ -27,7 +27,7 @@ _CHECKPOINTS_KEPT = 2
 
 
 class Restored(NamedTuple):
-    training: Training
+    training: InlineTrainer
     position: Position | None
     episodes_begun: int
 
@@ -45,7 +45,7 @@ def _latest(directory: Path, only: str | None = None) -> Checkpoint | None:
 def save(
     directory: Path,
     experiment: Experiment,
-    training: Training,
+    training: InlineTrainer,
     position: Position | None,
     episodes_begun: int,
 ) -> None:
@@ -106,7 +106,7 @@ def _tolerable(directory: Path, compare: Callable[[bool], list[str]]) -> list[st
 
 
 def restore(
-    directory: Path, checkpoint: Checkpoint, experiment: Experiment, acting: Acting
+    directory: Path, checkpoint: Checkpoint, experiment: Experiment, acting: CompiledPolicy
 ) -> Restored:
     _check_spec(directory, checkpoint, experiment.spec)
     stored = checkpoint.manifest["config"]
@@ -115,7 +115,7 @@ def restore(
 
     saved = migrations.run_part(checkpoint)
     progress = Progress(**saved["progress"])
-    training = Training(experiment, acting, checkpoint.read("learner"), progress)
+    training = InlineTrainer(experiment, acting, checkpoint.read("learner"), progress)
     config = building.with_learners_facts(experiment, training.trainer).config
     compare = functools.partial(differences.on_learner, directory, stored, config)
     changes += _tolerable(directory, compare)

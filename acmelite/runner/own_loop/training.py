@@ -12,12 +12,12 @@ from acmelite import trees
 from acmelite.experience import Records
 from acmelite.replay.store import steps_held
 from acmelite.runner.actors.journal import Bookmark, Journal
-from acmelite.runner.actors.policy import Acting
+from acmelite.runner.actors.policy import CompiledPolicy
 from acmelite.runner.experiment import Experiment
 from acmelite.runner.monitoring import events
 from acmelite.runner.monitoring.meters import Progress
 from acmelite.runner.training import building, loop
-from acmelite.runner.training.learner import Learning
+from acmelite.runner.training.learner import CompiledLearner
 from acmelite.runner.training.pipeline import Pipeline
 from acmelite.runner.training.trainer import Trainer
 from acmelite.system import interrupts
@@ -32,7 +32,7 @@ def _deferring_signals() -> Iterator[None]:
         interrupts.check()
 
 
-class Training:
+class InlineTrainer:
     """`learner_state` and `progress` are those of a checkpoint, if there is one.
 
     The newest record is always held back from replay. If its episode is then abandoned, it can
@@ -42,13 +42,13 @@ class Training:
     def __init__(
         self,
         experiment: Experiment,
-        acting: Acting,
+        acting: CompiledPolicy,
         learner_state: dict[str, np.ndarray] | None = None,
         progress: Progress | None = None,
     ) -> None:
         stack = contextlib.ExitStack()
         weakref.finalize(self, stack.close)
-        learning = Learning(experiment, building.batch_size(experiment))
+        learning = CompiledLearner(experiment, building.batch_size(experiment))
         stack.callback(learning.close)
         if learner_state is None:
             learning.initialise()

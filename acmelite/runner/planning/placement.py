@@ -26,11 +26,11 @@ class ActorThread(NamedTuple):
 
 class Placement(NamedTuple):
     actors: int
-    lanes: int  # Threads per actor.
+    threads: int  # Of each actor.
 
-    def seat(self, group: int) -> ActorThread:
+    def thread_of(self, group: int) -> ActorThread:
         """Where a group runs."""
-        return ActorThread(group % self.actors, group // self.actors % self.lanes)
+        return ActorThread(group % self.actors, group // self.actors % self.threads)
 
 
 def _even(count: int, groups: int) -> int:

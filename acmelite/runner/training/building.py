@@ -14,7 +14,7 @@ from acmelite.runner.experiment import Experiment
 from acmelite.runner.monitoring import events
 from acmelite.runner.planning import frame_storage, placement
 from acmelite.runner.training import tracing
-from acmelite.runner.training.learner import Learning
+from acmelite.runner.training.learner import CompiledLearner
 from acmelite.runner.training.trainer import Trainer
 from acmelite.system import activity, interrupts
 
@@ -24,7 +24,7 @@ def batch_size(experiment: Experiment) -> int:
 
 
 def make_store(
-    experiment: Experiment, record: Records, learning: Learning, stack: contextlib.ExitStack
+    experiment: Experiment, record: Records, learning: CompiledLearner, stack: contextlib.ExitStack
 ) -> Store:
     """Replay for steps with the shapes of `record`. `stack` closes it."""
     settings = experiment.settings

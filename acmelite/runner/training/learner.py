@@ -30,7 +30,7 @@ def _is_cpu(device: jax.Device) -> bool:
     return bool(device.platform == "cpu")
 
 
-class Learning:
+class CompiledLearner:
     """Takes a learner's steps in one of three ways.
 
     Whole: a call is one step on one batch.

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from acmelite.experience import Batch
 from acmelite.runner.monitoring.meters import Meter
-from acmelite.runner.training.learner import Learning
+from acmelite.runner.training.learner import CompiledLearner
 from acmelite.runner.training.steps import Outcome
 from acmelite.system import activity, interrupts
 from acmelite.trees import Tree
@@ -39,7 +39,7 @@ class LearnerThread:
     is sharded: then it has used the state up.
     """
 
-    def __init__(self, learning: Learning, meter: Meter, steps: int, threaded: bool) -> None:
+    def __init__(self, learning: CompiledLearner, meter: Meter, steps: int, threaded: bool) -> None:
         self._learning = learning
         self._meter = meter
         self._lock = threading.RLock()

@@ -28,7 +28,7 @@ from acmelite.replay.store import Draw, Store
 from acmelite.runner.monitoring import events
 from acmelite.runner.monitoring.meters import Meter, Progress
 from acmelite.runner.training import non_finite, steps
-from acmelite.runner.training.learner import Learning
+from acmelite.runner.training.learner import CompiledLearner
 from acmelite.runner.training.learner_thread import LearnerThread, Result
 from acmelite.runner.training.non_finite import NotFiniteError
 from acmelite.system import activity
@@ -90,7 +90,7 @@ class Pipeline:
     def __init__(
         self,
         rollout: Rollout,
-        learning: Learning,
+        learning: CompiledLearner,
         store: Store,
         progress: Progress,
         seed: int,

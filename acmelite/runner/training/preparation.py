@@ -8,7 +8,7 @@ from typing import NamedTuple
 from acmelite.errors import ConfigError
 from acmelite.replay.frames import CompressedFrames
 from acmelite.runner.actors.journal import Bookmark, Journal
-from acmelite.runner.actors.policy import Acting
+from acmelite.runner.actors.policy import CompiledPolicy
 from acmelite.runner.actors.pool import ActorPool
 from acmelite.runner.evaluation.requests import Evaluations, Unfinished
 from acmelite.runner.experiment import Experiment, Peers, Start
@@ -72,7 +72,7 @@ def prepare(experiment: Experiment, peers: Peers, start: Start, stack: contextli
     if has_work:
         if settings.check_resources:
             fitting.check_resources(experiment, start.run_dir, trainer, costs, setup.actors)
-        threads = pool.placement.lanes
+        threads = pool.placement.threads
         events.report(events.ActorsPlaced(setup.actors, threads, groups, setup.central))
         _announce_caveats(experiment, trainer, changes)
     # Changed settings with which no step will be taken must not be recorded as the run's.
@@ -125,7 +125,7 @@ def _make_trainer(
         learning.restore(checkpoint.read("learner"))
         saved = migrations.run_part(checkpoint)
         progress = Progress(**saved["progress"])
-    acting = Acting(builder, experiment.spec, experiment.compute, rollout.group_size)
+    acting = CompiledPolicy(builder, experiment.spec, experiment.compute, rollout.group_size)
     store = building.make_store(experiment, acting.record(learning.params()), learning, stack)
     depth = placement.prefetch_depth(experiment.settings, learning.on_cpu)
     pipeline = Pipeline(rollout, learning, store, progress, experiment.settings.seed, depth)

@@ -22,7 +22,7 @@ from acmelite.runner import jax_setup
 from acmelite.runner.experiment import Experiment
 from acmelite.runner.monitoring import events
 from acmelite.runner.training import slices, steps
-from acmelite.runner.training.learner import Learning
+from acmelite.runner.training.learner import CompiledLearner
 from acmelite.runner.training.steps import Outcome
 from acmelite.system import activity, interrupts
 from acmelite.trees import Tree
@@ -75,7 +75,7 @@ def _check_divides(batch_size: int, devices: int) -> None:
         )
 
 
-class ShardedLearning(Learning):
+class ShardedLearning(CompiledLearner):
     """Every host must make the same calls. The lead passes its own on to `followers`."""
 
     def __init__(
@@ -213,7 +213,7 @@ def _free_address() -> str:
 
 def start_learning(
     experiment: Experiment, batch_size: int, followers: Sequence[launch.Handle]
-) -> Learning:
+) -> CompiledLearner:
     """Starts JAX, with the other hosts if there are any, and builds the learner."""
     clients = [handle.connect() for handle in followers]
     wanted = experiment.settings.learner_devices
@@ -228,4 +228,4 @@ def start_learning(
     count = jax.local_device_count()
     if wanted == 1 and count > 1:
         events.notify(f"The learner uses 1 of {count} devices: see --learner_devices.")
-    return Learning(experiment, batch_size)
+    return CompiledLearner(experiment, batch_size)

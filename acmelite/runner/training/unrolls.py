@@ -49,7 +49,7 @@ class _Unrolls:
         self._upkeep.finish_first_step()
         with self._waiting():
             unroll = self._pool.take(group)
-        actor, thread = self._pool.placement.seat(group)
+        actor, thread = self._pool.placement.thread_of(group)
         self._trainer.meter.add_effort(actor, thread, unroll.effort)
         return unroll
 
@@ -126,13 +126,13 @@ class FreeUnrolls(_Unrolls):
         # Unrolls that are not yet in the table, by the actor and thread that they are from.
         under_way: collections.Counter[ActorThread] = collections.Counter()
         for group in self._queue:
-            under_way[pool.placement.seat(group)] += pool.outstanding(group)
+            under_way[pool.placement.thread_of(group)] += pool.outstanding(group)
         if store.has_pending():
-            under_way[pool.placement.seat(self._queue[-1])] += 1
+            under_way[pool.placement.thread_of(self._queue[-1])] += 1
         for group in self._queue:
             if pool.outstanding(group) >= _MOST_UNROLLS_PER_GROUP:
                 continue
-            thread = pool.placement.seat(group)
+            thread = pool.placement.thread_of(group)
             is_idle = under_way[thread] == 0
             if is_idle or store.has_room(steps_per_unroll * (under_way.total() + 1)):
                 pool.request(group, self._newest_parameters())

@@ -21,7 +21,7 @@ from acmelite.builder import Learner, Policy, Rollout
 from acmelite.errors import ConfigError, SpecError
 from acmelite.runner.own_loop import conversions
 from acmelite.runner.storage.contents import params_sha256
-from acmelite.runner.training.learner import Learning
+from acmelite.runner.training.learner import CompiledLearner
 from tests.probes import Probe, ratio_table
 from tests.runner.own_loop.tasks import Aim, Corridor, Counter, agent_for, greedy_return, play
 
@@ -38,13 +38,13 @@ def prioritised(**changes):
 def batches(monkeypatch):
     """The data of each call of the learner."""
     seen = []
-    prepare_step = Learning.prepare_step
+    prepare_step = CompiledLearner.prepare_step
 
     def watched(self, batch, count=1):
         seen.append(trees.map_leaves(np.array, batch.data))
         return prepare_step(self, batch, count)
 
-    monkeypatch.setattr(Learning, "prepare_step", watched)
+    monkeypatch.setattr(CompiledLearner, "prepare_step", watched)
     return seen
 
 
@@ -266,7 +266,7 @@ def test_another_action_is_refused_where_the_network_remembers_the_selected_one(
     agent = agent_for(DQNBuilder(network=network), environment)
     timestep = environment.reset()
     agent.observe_first(timestep)
-    other = (agent.select_action(timestep.observation) + 1) % 3
+    other = np.int32(6 if agent.select_action(timestep.observation) == 5 else 5)
     with pytest.raises(ConfigError, match="for its last action"):
         agent.observe(other, environment.step(other))
 
@@ -369,7 +369,7 @@ def test_after_ctrl_c_in_an_update_it_can_be_saved_and_loses_nothing(tmp_path, m
 
     undisturbed, agent = after_30_steps(), after_30_steps()
     undisturbed.update()
-    prepare_step = Learning.prepare_step
+    prepare_step = CompiledLearner.prepare_step
 
     def interrupted(*arguments):
         if agent.learner_steps == 3:
@@ -377,7 +377,7 @@ def test_after_ctrl_c_in_an_update_it_can_be_saved_and_loses_nothing(tmp_path, m
         return prepare_step(*arguments)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Learning, "prepare_step", interrupted)
+        patch.setattr(CompiledLearner, "prepare_step", interrupted)
         agent.update()
     agent.save(tmp_path)
     agent.restore(tmp_path)

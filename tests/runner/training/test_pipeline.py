@@ -42,13 +42,13 @@ def go(run_dir, builder, steps=150, **settings):
 @pytest.fixture
 def calls(monkeypatch):
     """How many steps each call of the learner took."""
-    counts, step = [], learner.Learning.prepare_step
+    counts, step = [], learner.CompiledLearner.prepare_step
 
     def counted(self, batch, count=1):
         counts.append(count)
         return step(self, batch, count)
 
-    monkeypatch.setattr(learner.Learning, "prepare_step", counted)
+    monkeypatch.setattr(learner.CompiledLearner, "prepare_step", counted)
     return counts
 
 
@@ -216,7 +216,7 @@ def test_a_loss_is_the_same_in_slices_as_on_an_accelerator(kind, tmp_path, capsy
 def test_a_run_that_moves_to_another_device_is_no_longer_reproducible(run_dir, monkeypatch):
     assert go(run_dir, Probe(), 30).reproducible
     assert read_json(run_dir, "config")["platform"]["device"] == jax.devices()[0].device_kind
-    monkeypatch.setattr(learner.Learning, "device_kind", "NVIDIA A100")
+    monkeypatch.setattr(learner.CompiledLearner, "device_kind", "NVIDIA A100")
     (cause,) = go(run_dir, Probe(), 60).not_reproducible_because
     assert "platform.device: was" in cause and "now 'NVIDIA A100'" in cause
     assert json.dumps(read_json(run_dir, "config")).count("NVIDIA A100") == 1
