@@ -4,12 +4,13 @@ import copy
 import dataclasses
 import enum
 import hashlib
+import inspect
 import math
 import numbers
 import os
 import types
 import typing
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from acmelite import schedules
@@ -77,6 +78,8 @@ def name_of(code: object) -> str | None:
 
 def recorded(value: Any) -> Any:
     """A setting as config.json has it: a plain value as it is, and code by its name."""
+    if isinstance(value, schedules.RampText):
+        return str(value)
     if value is None or isinstance(value, (bool, int, float, str)):
         return value
     if isinstance(value, (set, frozenset)):
@@ -139,7 +142,7 @@ def _checked_ramp(text: str, limits: Mapping[str, Any]) -> str:
     requirement = _requirement(ramp.start, limits) or _requirement(ramp.end, limits)
     if requirement:
         raise ConfigError(f"Its start and its end must be {requirement}.")
-    return str(ramp)
+    return schedules.RampText(ramp)
 
 
 def _checked(value: Any, kinds: Sequence[Any], limits: Mapping[str, Any]) -> Any:
@@ -167,6 +170,26 @@ def _checked(value: Any, kinds: Sequence[Any], limits: Mapping[str, Any]) -> Any
     raise ConfigError(f"It must be {' or '.join(descriptions)}.")
 
 
+def refuse_lost_defaults(kind: type, names: Collection[str]) -> None:
+    """Refuses a subclass whose new default for one of these fields the dataclass never sees."""
+    for owner in kind.__mro__:
+        is_dataclass = "__dataclass_fields__" in vars(owner)
+        has_own_constructor = "__init__" in vars(owner) and not is_dataclass
+        if has_own_constructor or not dataclasses.is_dataclass(owner):
+            continue
+        for name in vars(owner).keys() & names:
+            if name not in inspect.get_annotations(owner):
+                raise ConfigError(
+                    f"{owner.__name__} sets {name} without an annotation, which has no effect. "
+                    f"Write `{name}: TYPE = ...`, in a class that is a dataclass."
+                )
+            if not is_dataclass:
+                raise ConfigError(
+                    f"{owner.__name__} sets {name}, which has no effect until it is a dataclass. "
+                    "Put @dataclasses.dataclass(frozen=True) above the class."
+                )
+
+
 @dataclasses.dataclass(frozen=True)
 class Config:
     """Checks every field against its annotation and its limits."""
@@ -175,6 +198,7 @@ class Config:
     """The `Scheduled` settings that the policy reads. Their functions count actor steps."""
 
     def __post_init__(self) -> None:
+        refuse_lost_defaults(type(self), [field.name for field in dataclasses.fields(self)])
         annotations = field_types(type(self))
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)

@@ -1,10 +1,14 @@
 """The errors that acmelite raises on purpose. Each message names the cause and the cure."""
 
 import difflib
+import os
+import sysconfig
 import traceback
 from collections.abc import Iterable
 
 __all__ = ["AcmeliteError", "ConfigError", "Interrupted", "NodeError", "RunError", "SpecError"]
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
 
 
 class AcmeliteError(Exception):
@@ -42,6 +46,14 @@ def blame(label: str, error: Exception) -> AcmeliteError:
         return error
     trace = "".join(traceback.format_exception(error)).rstrip()
     return NodeError(f"{label} failed:\n{trace}")
+
+
+def users_traceback(error: BaseException) -> str:
+    """The error and the lines that led to it, without those of acmelite and installed packages."""
+    hidden = (sysconfig.get_path("purelib"), sysconfig.get_path("stdlib"), _PACKAGE, "<frozen")
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if not frame.filename.startswith(hidden)]
+    return "".join(traceback.format_list(own)) + f"{type(error).__name__}: {error}"
 
 
 def pack(error: AcmeliteError) -> tuple[str, str]:

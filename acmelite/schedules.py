@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
+from typing import NoReturn
 
 from acmelite import numerals
 from acmelite.errors import ConfigError, did_you_mean
@@ -46,6 +47,19 @@ class Ramp:
         if self.kind == "cosine":
             progress = (1 - jnp.cos(math.pi * progress)) / 2
         return (1 - progress) * self.start + progress * self.end
+
+
+class RampText(str):
+    """A ramp as a config holds it. Computing with it is a mistake, which it explains."""
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise ConfigError(
+            f"The setting '{self}' is a schedule, and has no one value. In a loss, read it from "
+            "self.config.at(batch), and not from self.config."
+        )
+
+    __mul__ = __rmul__ = __sub__ = __rsub__ = __truediv__ = __rtruediv__ = _refuse
+    __pow__ = __rpow__ = __neg__ = _refuse
 
 
 def parse(text: str) -> Ramp:

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import warnings
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
 
@@ -13,7 +14,7 @@ from acmelite.agents.common import actions as action_kinds
 from acmelite.agents.common import ramps
 from acmelite.agents.common.settings import AgentConfig
 from acmelite.builder import Builder, Learner, LearnerOutput, Metrics, Rollout, SlicedStep
-from acmelite.config import name_of, recorded
+from acmelite.config import name_of, recorded, refuse_lost_defaults
 from acmelite.errors import ConfigError, SpecError
 from acmelite.experience import Array, Batch
 from acmelite.networks import encodings, torsos
@@ -141,6 +142,7 @@ class AgentBuilder(Builder, Generic[ConfigT]):
         return "learning_rate" in self.config.scheduled_settings()
 
     def resuming(self, hyperparameters: Mapping[str, Any]) -> "Self":
+        self._check_config_class()
         tuned = {**_SHARED_DEFAULTS, **self.image_defaults, **self.vector_defaults}
         stored = {
             name: hyperparameters[name]
@@ -153,9 +155,18 @@ class AgentBuilder(Builder, Generic[ConfigT]):
         return dataclasses.replace(self, config=config)
 
     def lasting(self, actor_steps: int) -> "Self":
+        rate = schedules.ramp_in(self.config.learning_rate)
+        if rate and rate.end == 0 and rate.actor_steps and rate.actor_steps < actor_steps:
+            warnings.warn(
+                f"learning_rate is 0 from step {rate.actor_steps:,} on, so nothing is learned in "
+                f"the steps up to {actor_steps:,}. Give the schedule that length, as in "
+                f"{rate.lasting(actor_steps)}. A resumed run needs --allow_changes for it.",
+                stacklevel=1,
+            )
         return dataclasses.replace(self, config=ramps.lasting(self.config, actor_steps))
 
     def configure(self, spec: specs.EnvironmentSpec) -> "Self":
+        self._check_config_class()
         action_kinds.require(self.name, self.actions, spec)
         config = self.config.with_defaults(self.default_settings(spec))
         ramps.require_lengths(config)
@@ -173,6 +184,18 @@ class AgentBuilder(Builder, Generic[ConfigT]):
             )
         slice_size = dataclasses.replace(self, config=config)._default_slice_size(spec)
         return dataclasses.replace(self, config=config.with_defaults({"slice_size": slice_size}))
+
+    def _check_config_class(self) -> None:
+        refuse_lost_defaults(type(self), ["config"])
+        usual = self.__dataclass_fields__["config"].default_factory
+        if not dataclasses.is_dataclass(usual):
+            return
+        for field in dataclasses.fields(usual):
+            if not hasattr(self.config, field.name):
+                raise ConfigError(
+                    f"{type(self).__name__} needs a {name_of(usual)}, not a "
+                    f"{type(self.config).__name__}, which has no {field.name}."
+                )
 
     def _sees_images(self, spec: specs.EnvironmentSpec) -> bool:
         return any(map(encodings.is_image, trees.leaves(self.encoder_spec(spec))))

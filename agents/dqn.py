@@ -88,7 +88,7 @@ def td_loss(config: DQNConfig, q_tm1: Array, returns_tm1: Array, batch: Batch) -
 
     data = batch.data
     chex.assert_shape(q_tm1, (len(data.reward), None))
-    chex.assert_shape(returns_tm1, data.reward.shape)
+    chex.assert_shape(returns_tm1, data.reward.shape, custom_message="The returns must be [B].")
 
     errors = jax.lax.stop_gradient(returns_tm1) - pick(q_tm1, data.action)
     total = jnp.mean(tables.importance_weights(config, batch) * rlax.huber_loss(errors))

@@ -45,6 +45,9 @@ class SADAuxBuilder(SADBuilder):
             )
         return builder
 
+    def _reads_extras(self) -> bool:
+        return True
+
     def heads(self, spec: EnvironmentSpec, features: Array, legal: Array) -> dict[str, Array]:
         outputs = super().heads(spec, features, legal)
         _, cards = spec.observation[turns.OWN_CARDS].shape

@@ -107,6 +107,20 @@ def test_a_scheduled_rate_is_not_lowered_a_second_time():
         scheduled.with_settings(decay_steps=5).configure(spec)
 
 
+def test_extending_a_run_whose_rate_has_reached_zero_is_warned_of():
+    builder = ppo.PPOBuilder().with_settings(learning_rate="linear:0.1:0")
+    stored = builder.lasting(100).configure(spec_of("CartPole-v1")).hyperparameters()
+    with pytest.warns(UserWarning, match=r"0 from step 100 on.*linear:0.1:0.0:400"):
+        builder.resuming(stored).lasting(400)
+
+
+def test_computing_with_a_ramp_says_how_to_get_its_value():
+    clip = ppo.PPOConfig(clip="linear:0.2:0.1:50").clip
+    for compute in (lambda: clip * jnp.ones(2), lambda: 1 - clip, lambda: 2 * clip):
+        with pytest.raises(ConfigError, match=r"self.config.at\(batch\)"):
+            compute()
+
+
 def test_exploration_follows_the_steps_of_all_environments():
     config = dqn.DQNConfig(epsilon="linear:1:0:1600", epsilon_spread=0, num_groups=4, group_size=4)
     inputs = PolicyInput((), (), (), np.arange(3), np.array([0, 25, 200]))

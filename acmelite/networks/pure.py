@@ -1,10 +1,11 @@
 """A Haiku or Flax module as pure functions, whose outputs are checked on every trace."""
 
+import contextlib
 import dataclasses
 import inspect
 import sys
-from collections.abc import Callable, Mapping
-from typing import Any, Generic, NamedTuple, TypeVar
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import haiku as hk
 import jax
@@ -12,9 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from acmelite import specs, trees
-from acmelite.errors import ConfigError
+from acmelite.errors import AcmeliteError, ConfigError, users_traceback
 from acmelite.experience import Array, ObservationActionReward, PolicyInput
 from acmelite.trees import Tree
+
+if TYPE_CHECKING:
+    from jax.extend.core import Jaxpr
 
 Module = Callable[..., Tree]
 """A Haiku module, a function that calls Haiku modules, or a module of `flax.linen`."""
@@ -96,6 +100,28 @@ def _traits_of(module: Module, interface: Interface[Any]) -> _Traits:
     return _Traits(is_flax(module), keywords)
 
 
+@contextlib.contextmanager
+def _explaining_failures(interface: Interface[Any]) -> Iterator[None]:
+    """Adds to a user's own error how the module is made and called, which is the usual cause."""
+    try:
+        yield
+    except AcmeliteError:
+        raise
+    except Exception as error:
+        rules = [
+            "network(spec) gets the EnvironmentSpec and returns a module, which is then called "
+            f"with ({', '.join(interface.arguments)})."
+        ]
+        if interface.is_recurrent:
+            rules.append("The state is () unless the module has initial_state(batch_size).")
+        if "flax" in type(error).__module__:
+            rules.append("A Flax module must be the whole network, and have no dropout.")
+        raise ConfigError(
+            f"The {interface.role} failed when it was tried:\n{users_traceback(error)}\n"
+            + " ".join(rules)
+        ) from error
+
+
 def _find_traits(make: Callable[[], Module], interface: Interface[Any]) -> _Traits:
     """Makes the module once, under a trace, so that no array is computed and no device opened."""
     found: list[_Traits] = []  # A traced function can return only arrays.
@@ -103,7 +129,8 @@ def _find_traits(make: Callable[[], Module], interface: Interface[Any]) -> _Trai
     def look() -> None:
         found.append(_traits_of(make(), interface))
 
-    jax.eval_shape(hk.transform(look).init, _KEY)
+    with _explaining_failures(interface):
+        jax.eval_shape(hk.transform(look).init, _KEY)
     return found[0]
 
 
@@ -163,14 +190,25 @@ class Network(Generic[OutputsT]):
         observation = trees.map_leaves(lambda leaf: leaf[:, None], inputs.observation)
         return self.apply(params, observation, inputs.first[:, None], state)
 
-    def check(self) -> None:
-        """Raises ConfigError if the outputs have wrong shapes. It computes nothing."""
+    def check(self, are_extras_read: bool) -> list[str]:
+        """Raises ConfigError if the outputs have wrong shapes, and returns lesser doubts.
 
-        def first_outputs(key: Array) -> OutputsT:
+        It only traces, and computes nothing.
+        """
+        with _explaining_failures(self._interface):
+            params = jax.eval_shape(self.init, _KEY)
             # With sizes that differ, a lost or swapped axis shows.
-            return self.apply(self.init(key), *self._blank_inputs(size=7, length=3))
-
-        jax.eval_shape(first_outputs, _KEY)
+            inputs = jax.eval_shape(lambda: self._blank_inputs(size=7, length=3))
+            program, outputs = jax.make_jaxpr(self.apply, return_shape=True)(params, *inputs)
+        doubts = []
+        if jax.tree.leaves(outputs.extras) and not are_extras_read:
+            doubts.append(
+                f"The {self._interface.role} returns more than {self._interface.describe_outputs()}"
+                ", and no extra_loss reads the rest."
+            )
+        if self._interface.is_recurrent and jax.tree.leaves(outputs.state):
+            doubts += _doubts_on_state(program.jaxpr, params, inputs, outputs)
+        return doubts
 
     def _blank_inputs(self, size: int, length: int) -> list[Tree]:
         interface = self._interface
@@ -232,3 +270,22 @@ class Network(Generic[OutputsT]):
                 f"got, {shapes_before}, but returned {shapes_after}. The first state comes from "
                 "the module's method initial_state(batch_size), and is () without one."
             )
+
+
+def _doubts_on_state(program: "Jaxpr", params: Tree, inputs: Tree, outputs: Tree) -> list[str]:
+    """The usual faults of a recurrent network, as far as its traced program shows them."""
+    _, (_, first, state) = jax.tree.unflatten(jax.tree.structure((params, inputs)), program.invars)
+    next_state = jax.tree.unflatten(jax.tree.structure(outputs), program.outvars).state
+    doubts = []
+    if not any(variable is first for step in program.eqns for variable in step.invars):
+        doubts.append(
+            "The network has a state and ignores `first`, so in learning it may remember across "
+            "episodes, and in acting it does not. Reset the state wherever `first` is true."
+        )
+    pairs = zip(jax.tree.leaves(state), jax.tree.leaves(next_state), strict=True)
+    if all(before is after for before, after in pairs):
+        doubts.append(
+            "The network returns the state that it got, so in acting it remembers nothing. Return "
+            "the state after the last step."
+        )
+    return doubts

@@ -2,13 +2,14 @@
 
 import dataclasses
 import functools
+import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
 
 import jax.numpy as jnp
 
 from acmelite.agents import base
-from acmelite.agents.common import own_methods, previous_step
+from acmelite.agents.common import own_methods, own_optimizers, previous_step
 from acmelite.builder import Feed, Learner, Metrics, Policy
 from acmelite.config import AUTO, name_of
 from acmelite.errors import ConfigError
@@ -21,11 +22,6 @@ if TYPE_CHECKING:
     import optax
     from typing_extensions import Self
 
-    Optimizer: TypeAlias = (
-        optax.GradientTransformation
-        | Callable[[optax.ScalarOrSchedule], optax.GradientTransformation]
-    )
-
 __all__ = ["CustomizableBuilder"]
 
 NetworkFactory = Callable[[EnvironmentSpec], pure.Module | tuple[pure.Module, pure.Module]]
@@ -35,8 +31,6 @@ ExtraLoss = Callable[[Tree, Tree, Batch], Array | tuple[Array, Metrics]]
 """`(params, outputs, batch) -> loss`, or `(loss, metrics)`. The loss is a mean over items."""
 
 _EXTRA_LOSS = "extra_loss"  # Its name among the metrics.
-_RULE_SETTINGS = ("optimizer", "optimizer_epsilon")
-_RATE_SETTINGS = ("learning_rate", "decay_steps", "settle_steps")
 _NETWORK_SETTINGS = (
     "torso",
     "hidden_size",
@@ -66,7 +60,7 @@ class CustomizableBuilder(base.AgentBuilder[ConfigT]):
 
     _: dataclasses.KW_ONLY
     network: NetworkFactory | None = None
-    optimizer: "Optimizer | None" = None
+    optimizer: "own_optimizers.Optimizer | None" = None
     extra_loss: ExtraLoss | None = None
 
     # Members of a subclass that look as if they changed the agent, and do not.
@@ -82,7 +76,7 @@ class CustomizableBuilder(base.AgentBuilder[ConfigT]):
         return vars(self).get("network")
 
     @property
-    def _own_optimizer(self) -> "Optimizer | None":
+    def _own_optimizer(self) -> "own_optimizers.Optimizer | None":
         return vars(self).get("optimizer")
 
     @property
@@ -138,29 +132,41 @@ class CustomizableBuilder(base.AgentBuilder[ConfigT]):
             return previous_step.policy(policy, spec.action)
         return policy
 
-    def _has_rate_of_its_own(self) -> bool:
-        return self._own_optimizer is not None and not callable(self._own_optimizer)
-
     def default_settings(self, spec: EnvironmentSpec) -> base.Defaults:
         defaults = dict(super().default_settings(spec))
-        if self._has_rate_of_its_own():
-            defaults |= dict.fromkeys(_RATE_SETTINGS, 0)  # The record then claims no other rate.
+        if own_optimizers.has_its_own_rate(self._own_optimizer):
+            # The record then claims no other rate.
+            defaults |= dict.fromkeys(own_optimizers.RATE_SETTINGS, 0)
         return defaults
 
     def resuming(self, hyperparameters: Mapping[str, Any]) -> "Self":
         has_changed_optimizer = hyperparameters.get("own_optimizer") != name_of(self._own_optimizer)
         if has_changed_optimizer:  # The stored rate was meant for the other optimiser.
-            hyperparameters = {k: v for k, v in hyperparameters.items() if k not in _RATE_SETTINGS}
+            hyperparameters = {
+                name: value
+                for name, value in hyperparameters.items()
+                if name not in own_optimizers.RATE_SETTINGS
+            }
         return super().resuming(hyperparameters)
 
     def configure(self, spec: EnvironmentSpec) -> "Self":
         self._check_arguments()
         builder = super().configure(spec)
         if builder._own_optimizer is not None:
-            builder._check_own_optimizer()
+            own_optimizers.check(builder._own_optimizer, builder.config)
         for network in builder._own_networks(spec):
-            network.check()
+            for doubt in network.check(are_extras_read=builder._reads_extras()):
+                warnings.warn(doubt, stacklevel=1)
+        unused = builder._settings_of_built_in_network(spec)
+        if builder.own_network is not None and unused:
+            warnings.warn(
+                f"These have no effect beside a network of your own: {', '.join(unused)}.",
+                stacklevel=1,
+            )
         return builder
+
+    def _reads_extras(self) -> bool:
+        return self._own_loss is not None or self._overrides("make_learner", "loss")
 
     def _check_arguments(self) -> None:
         for name, code in (("network", self.own_network), ("extra_loss", self._own_loss)):
@@ -176,37 +182,12 @@ class CustomizableBuilder(base.AgentBuilder[ConfigT]):
                     f"it as an argument: {type(self).__name__}({argument}=...)."
                 )
 
-    def _check_own_optimizer(self) -> None:
-        """Refuses settings that would be ignored, as a sweep over them would vary nothing."""
-        config = self.config
-        if not callable(self._own_optimizer) and not hasattr(self._own_optimizer, "update"):
-            raise ConfigError(
-                f"optimizer={self._own_optimizer!r} is not an optax optimiser. Give one such as "
-                "optax.lion(1e-4), or put the name of a built-in one in the config."
-            )
-        for field in dataclasses.fields(config):
-            value = getattr(config, field.name)
-            if field.name in _RULE_SETTINGS and value != field.default:
-                raise ConfigError(
-                    f"{field.name}={value!r} has no effect on an optimiser of your own. Leave it "
-                    f"at {field.default!r}."
-                )
-            if field.name in _RATE_SETTINGS and value and self._has_rate_of_its_own():
-                raise ConfigError(
-                    f"{field.name}={value!r} has no effect on an optimiser that has its own rate. "
-                    "Leave it out, or give the optimiser as a function of the rate: "
-                    "optimizer=optax.lion in place of optax.lion(1e-4)."
-                )
-
     def make_update_rule(
         self, learning_rate: "optax.ScalarOrSchedule"
     ) -> "optax.GradientTransformation":
-        optimizer = self._own_optimizer
-        if optimizer is None:
+        if self._own_optimizer is None:
             return super().make_update_rule(learning_rate)
-        if callable(optimizer):
-            return optimizer(learning_rate)
-        return optimizer
+        return own_optimizers.update_rule(self._own_optimizer, learning_rate)
 
     def _fields_beside_config(self) -> dict[str, Any]:
         fields = super()._fields_beside_config()
@@ -220,11 +201,7 @@ class CustomizableBuilder(base.AgentBuilder[ConfigT]):
     def describe_inputs(self, spec: EnvironmentSpec) -> list[str]:
         if self.own_network is None:
             return super().describe_inputs(spec)
-        line = f"observation goes to your network, {name_of(self.own_network)}"
-        unused = self._settings_of_built_in_network(spec)
-        if unused:
-            line += f", so these have no effect: {', '.join(unused)}"
-        return [line]
+        return [f"observation goes to your network, {name_of(self.own_network)}"]
 
     def _settings_of_built_in_network(self, spec: EnvironmentSpec) -> list[str]:
         """Those that the user has set."""

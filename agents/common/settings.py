@@ -2,7 +2,8 @@
 
 import dataclasses
 
-from acmelite.config import AUTO, Config, setting
+from acmelite.config import AUTO, Config, field_types, setting
+from acmelite.errors import ConfigError
 from acmelite.networks import torsos
 from acmelite.schedules import Scheduled
 
@@ -46,3 +47,12 @@ class AgentConfig(Config):
         "With basic, MultiDiscrete is not one-hot, and only channels-last uint8 is an image.",
         choices=("auto", "basic"),
     )
+
+    def __post_init__(self) -> None:
+        is_code = callable(self.optimizer) or hasattr(self.optimizer, "update")
+        if is_code and field_types(type(self))["optimizer"] == (str,):
+            raise ConfigError(
+                "The config's optimizer is the name of a built-in one. Give your own to the "
+                "builder, as in PPOBuilder(config, optimizer=optax.lion(1e-4))."
+            )
+        super().__post_init__()

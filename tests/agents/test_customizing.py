@@ -19,6 +19,9 @@ from acmelite.errors import ConfigError
 from acmelite.experience import Trajectory
 from tests.agents.shapes import ENVIRONMENTS, blank_batch, spec_of
 
+# The networks below return extras, and need no true memory, whatever a test does with them.
+pytestmark = pytest.mark.filterwarnings("ignore:The (network|critic) (returns|has)")
+
 
 def joined(observation, last_action, last_reward):
     last_action = last_action.reshape(*last_reward.shape, -1).astype(jnp.float32)
@@ -186,6 +189,11 @@ def pair(x):
         (sac.SACBuilder(network=lambda spec: hk.Linear(2)), "returns two modules"),
         (sac.SACBuilder(network=actor_and_critic(1, ())), r"actor must return outputs \[B, 2\]"),
         (sac.SACBuilder(network=actor_and_critic(2, (1,))), r"critic must return outputs \[B\]"),
+        (dqn.DQNBuilder(ppo.PPOConfig()), "needs a DQNConfig, not a PPOConfig"),
+        (
+            dqn.DQNBuilder(network=lambda observation: hk.Linear(2)(observation)),
+            r"(?s)test_customizing.py.*no attribute 'shape'.*gets the EnvironmentSpec",
+        ),
         (ppo.PPOBuilder(optimizer="lion"), "not an optax optimiser"),
         (
             ppo.PPOBuilder(ppo.PPOConfig(learning_rate=0.1), optimizer=optax.lion(1e-4)),
@@ -266,12 +274,66 @@ def test_a_member_of_a_subclass_that_nothing_would_read_is_refused(members):
         type("Own", (dqn.DQNBuilder,), members)().configure(spec_of("CartPole-v1"))
 
 
-def test_a_run_says_which_settings_do_not_reach_the_users_network():
-    spec = spec_of("CartPole-v1")
-    builder = r2d2.R2D2Builder(network=recurrent_q)
-    assert "no effect" not in builder.configure(spec).describe_inputs(spec)[0]
-    (line,) = builder.with_settings(lstm_size=8).configure(spec).describe_inputs(spec)
-    assert line.endswith("so these have no effect: lstm_size")
+def remembering(next_state):
+    def network(observation, first, state):
+        return hk.Linear(2)(observation), next_state(observation, first, state)
+
+    network.initial_state = lambda size: jnp.zeros((size, 4))
+    return lambda spec: network
+
+
+def with_reset(observation, first, state):
+    return jnp.where(first[:, -1:], 0, state) + observation[:, -1]
+
+
+@pytest.mark.parametrize(
+    ("builder", "doubts"),
+    [
+        (r2d2.R2D2Builder(network=remembering(with_reset)), []),
+        (r2d2.R2D2Builder(network=remembering(lambda x, _, s: s + x[:, 0])), ["ignores `first`"]),
+        (
+            r2d2.R2D2Builder(network=remembering(lambda x, _, s: s)),
+            ["ignores", "state that it got"],
+        ),
+        (dqn.DQNBuilder(network=feedforward_q), ["no extra_loss reads the rest"]),
+        (dqn.DQNBuilder(network=feedforward_q, extra_loss=weight_decay), []),
+        (
+            r2d2.R2D2Builder(
+                r2d2.R2D2Config(lstm_size=8), network=remembering(with_reset), encoder=print
+            ),
+            ["no effect beside a network of your own: encoder, lstm_size"],
+        ),
+    ],
+)
+def test_a_network_that_is_probably_not_what_was_meant_is_warned_of(builder, doubts, recwarn):
+    builder.configure(spec_of("CartPole-v1"))
+    found = [str(warning.message) for warning in recwarn if warning.category is UserWarning]
+    assert len(found) == len(doubts) and all(map(str.__contains__, found, doubts))
+
+
+def test_a_new_default_that_a_dataclass_would_not_see_is_refused():
+    @dataclasses.dataclass(frozen=True)
+    class Unannotated(dqn.DQNConfig):
+        n_step = 1
+
+    class Undecorated(dqn.DQNBuilder):
+        config: dqn.DQNConfig = dqn.DQNConfig(n_step=1)
+
+    with pytest.raises(ConfigError, match="sets n_step without an annotation"):
+        Unannotated()
+    with pytest.raises(ConfigError, match="sets config, which has no effect until it is a"):
+        Undecorated().configure(spec_of("CartPole-v1"))
+    with pytest.raises(ConfigError, match="Give your own to the builder"):
+        dqn.DQNConfig(optimizer=optax.lion(1e-4))
+
+
+def test_an_optimiser_whose_state_holds_its_rate_follows_a_change():
+    def rule(rate):
+        return dqn.DQNBuilder(optimizer=optax.inject_hyperparams(optax.sgd)).make_update_rule(rate)
+
+    one = jnp.ones(())
+    change, state = rule(0.25).update(one, rule(1.0).init(one), one)
+    assert change == -0.25 and state.count == 1
 
 
 def test_the_gradient_of_a_users_network_stops_at_the_burn_in_except_at_an_episodes_start():

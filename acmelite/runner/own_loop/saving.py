@@ -42,6 +42,20 @@ def _latest(directory: Path, only: str | None = None) -> Checkpoint | None:
     return checkpoint
 
 
+def _refuse_to_replace_another(
+    directory: Path, earlier: Checkpoint, seed: int, actor_steps: int
+) -> None:
+    """A folder keeps only the last saves, so those of another agent would soon be lost."""
+    earlier_seed = earlier.manifest["config"]["seed"]
+    earlier_steps = earlier.manifest["actor_steps"]
+    if earlier_seed != seed or earlier_steps > actor_steps:
+        raise ConfigError(
+            f"{directory} holds an agent of seed {earlier_seed} at {earlier_steps:,} steps, and "
+            f"this one has seed {seed} and {actor_steps:,} steps. Restore that one, or save to "
+            "another folder."
+        )
+
+
 def save(
     directory: Path,
     experiment: Experiment,
@@ -56,7 +70,9 @@ def save(
             "Restore it from an earlier save."
         )
     config = building.with_learners_facts(experiment, trainer).config
-    _latest(directory, only=_PART)  # A run's folder is refused before it is even locked.
+    earlier = _latest(directory, only=_PART)  # A run's folder is refused before it is even locked.
+    if earlier:
+        _refuse_to_replace_another(directory, earlier, config["seed"], trainer.progress.actor_steps)
     with run_directory.claimed(directory), trainer.pipeline.standing_still():
         own_part = {
             "records": training.records,

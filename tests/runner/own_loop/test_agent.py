@@ -407,6 +407,8 @@ def test_what_was_saved_is_only_restored_by_the_same_agent(tmp_path):
         with pytest.raises(ConfigError, match=f"(?s)another agent.*{difference}"):
             other.restore(tmp_path)
         assert other.actor_steps == 0
+    with pytest.raises(ConfigError, match="Restore that one, or save to another folder"):
+        agent_for(Probe(), Counter()).save(tmp_path)
     np.testing.assert_equal(acmelite.load_policy(tmp_path, Probe()).params, agent.params)
 
 
