@@ -5,6 +5,7 @@ import json
 import pytest
 
 from acmelite import agents, environments
+from acmelite.agents.common import ramps
 from acmelite.cli import agent_choice, sweep, train
 from acmelite.errors import ConfigError, RunError, SpecError
 from acmelite.results import arms, runs
@@ -44,7 +45,7 @@ class Sweeps:
             "agent": agent,
             "seed": settings.seed,
             "num_steps": settings.num_steps,
-            "hyperparameters": vars(config.with_ramps_lasting(settings.num_steps)),
+            "hyperparameters": vars(ramps.lasting(config, settings.num_steps)),
             "environment": environment.describe(),
         }
         (self.run_dir / folder).mkdir(parents=True, exist_ok=True)

@@ -266,7 +266,7 @@ def test_another_action_is_refused_where_the_network_remembers_the_selected_one(
     agent = agent_for(DQNBuilder(network=network), environment)
     timestep = environment.reset()
     agent.observe_first(timestep)
-    other = np.int32(6 if agent.select_action(timestep.observation) == 5 else 5)
+    other = np.int64(6 if agent.select_action(timestep.observation) == 5 else 5)
     with pytest.raises(ConfigError, match="for its last action"):
         agent.observe(other, environment.step(other))
 

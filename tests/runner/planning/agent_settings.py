@@ -43,4 +43,4 @@ def flags_in(message):
 def foreign_flags(message, agent):
     """Those that the message names, and that `acmelite train` would refuse for this agent."""
     known = flags_of(agents.named(agent).CONFIG, RunSettings, environments.AtariProtocol)
-    return flags_in(message) - known - {"preset", "env_name"}
+    return flags_in(message) - known - {"preset", "env_name", "help"}
