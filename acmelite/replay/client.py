@@ -1,115 +1,146 @@
 """A client of a replay server, which waits for the tables' limiters."""
 
-import logging
-import math
-import socket
-import time
-from collections.abc import Mapping
-from typing import overload
+import itertools
+import os
+from collections.abc import Iterable, Mapping
 
-from acmelite import errors
-from acmelite.replay.messages import (
-    Done,
-    Failed,
-    GetInfo,
-    GetSamples,
+import numpy as np
+
+from acmelite.replay.service import table_info
+from acmelite.replay.service.messages import (
+    Checkpoint,
+    Counts,
+    Draw,
+    GetCounts,
+    GetServerInfo,
     Insert,
+    MutatePriorities,
     Operation,
-    Reply,
-    Request,
-    Result,
-    TableInfo,
-    UpdatePriorities,
+    Reset,
+    Write,
 )
+from acmelite.replay.service.prefetching import Batches
+from acmelite.replay.service.session import Session, Target, Wait
+from acmelite.replay.service.table_info import TableInfo
+from acmelite.replay.service.unpacking import Unpacker
+from acmelite.replay.service.writer import TrajectoryWriter
 from acmelite.replay.table import Sample
-from acmelite.system import interrupts
 from acmelite.trees import Tree
-from acmelite.wire.exchange import Exchange
-
-_PATIENCE_SECONDS = 0.2  # The server answers this often, so a waiting client stays interruptible.
-_FIRST_NOTICE_SECONDS = 10.0
-
-_log = logging.getLogger("acmelite")
 
 
 class Client:
-    """Reaches a `Server` from any process on its machine. Use one client per thread.
+    """Reaches the `Server` that has this `address` and `token`. Use one client per thread.
 
-    `insert` and `sample` wait for the limiter, say so every now and then, and raise TimeoutError
-    after `timeout` seconds if one is given.
+    Calls wait for the limiter, say so every now and then, and raise TimeoutError after `timeout`
+    seconds if one is given. On TCP, a call tries for `reconnect_seconds` to reach a server that is
+    lost, and then raises `ServerLostError`. If the server has restarted without writes that it had
+    confirmed, one call raises `WritesLostError`, or only warns with `allow_lost_writes`.
+
+    A pickled client, such as an argument of another process, holds the token.
     """
 
-    def __init__(self, address: str) -> None:
-        self._address = address
-        self._channel: Exchange | None = None
+    def __init__(
+        self,
+        address: str,
+        token: str | None = None,
+        *,
+        reconnect_seconds: float = 60.0,
+        allow_lost_writes: bool = False,
+    ) -> None:
+        target = Target(os.fspath(address), token, reconnect_seconds, allow_lost_writes)
+        target.check()
+        self.__setstate__(target)
 
-    def __reduce__(self) -> tuple[type, tuple[str]]:
-        return Client, (self._address,)
+    def __getstate__(self) -> Target:
+        return self._target
+
+    def __setstate__(self, target: Target) -> None:
+        self._target = target
+        self._session = Session(target)
+        self._unpacker = Unpacker()
+        self._write_serials = itertools.count(1)
+        self._draw_serials = itertools.count(1)
+
+    def __enter__(self) -> "Client":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def close(self) -> None:
-        if self._channel:
-            self._channel.close()
-        self._channel = None
+        """Disconnects until the next call. Writers and `Batches` have connections of their own."""
+        self._session.close()
+        self._unpacker.close()
 
-    def _exchange(self, request: Request) -> Reply:
-        try:
-            if self._channel is None:
-                connection = socket.socket(socket.AF_UNIX)
-                self._channel = Exchange(connection, copying=False)
-                connection.connect(self._address)
-            self._channel.send(request)
-            return self._channel.receive()
-        except BaseException as error:
-            self.close()  # An unread reply would be taken for the next call's.
-            if isinstance(error, OSError):
-                raise errors.RunError(
-                    f"The replay server at {self._address} has stopped, or never ran there."
-                ) from error
-            raise
+    def _call(self, operation: Operation, wait: Wait) -> Tree:
+        if self._session.process_id != os.getpid():  # A forked child is a client of its own.
+            self._session = Session(self._target)
+            self._unpacker = Unpacker()
+        return self._session.call(lambda: operation, wait)
 
-    @overload
-    def _call(self, table: str, operation: Insert, timeout: float | None) -> int: ...
-    @overload
-    def _call(self, table: str, operation: GetSamples, timeout: float | None) -> list[Sample]: ...
-    @overload
-    def _call(self, table: str, operation: UpdatePriorities) -> None: ...
-    @overload
-    def _call(self, table: str, operation: GetInfo) -> TableInfo: ...
-    def _call(self, table: str, operation: Operation, timeout: float | None = None) -> Result:
-        """Asks again and again, for as long as the limiter blocks the operation."""
-        start = time.monotonic()
-        deadline = math.inf if timeout is None else start + timeout
-        notice_seconds = _FIRST_NOTICE_SECONDS
-        while True:
-            seconds_left = max(deadline - time.monotonic(), 0)
-            reply = self._exchange(Request(table, operation, min(_PATIENCE_SECONDS, seconds_left)))
-            if isinstance(reply, Done):
-                return reply.result
-            if isinstance(reply, Failed):
-                raise errors.unpack(reply.kind, reply.message)
-            interrupts.check()
-            verb = "insert" if isinstance(operation, Insert) else "sample"
-            if time.monotonic() >= deadline:
-                raise TimeoutError(f"Could not {verb} within {timeout:g} s: {reply.status}.")
-            if time.monotonic() - start >= notice_seconds:
-                _log.warning("Waiting for %.0f s to %s: %s.", notice_seconds, verb, reply.status)
-                notice_seconds *= 2
+    def _write(self, operation: Write, wait: Wait) -> Tree:
+        result = self._call(operation, wait)
+        self._session.last_confirmed_write = operation.serial
+        return result
+
+    def trajectory_writer(self, num_keep_alive_refs: int) -> TrajectoryWriter:
+        """A writer whose items may read its latest `num_keep_alive_refs` steps."""
+        return TrajectoryWriter(self._target, num_keep_alive_refs)
 
     def insert(
         self, table: str, item: Tree, priority: float = 1.0, timeout: float | None = None
     ) -> int:
-        """Adds an item, and returns its key."""
-        return self._call(table, Insert(item, float(priority)), timeout)
+        """Adds an item, which is stored whole and uncompressed, and returns its key."""
+        insert = Insert(next(self._write_serials), table, item, float(priority))
+        return self._write(insert, Wait("insert", timeout))
+
+    def batches(
+        self, table: str, batch_size: int, *, prefetch: int = 2, timeout: float | None = None
+    ) -> Batches:
+        """Batches without end, of which a thread draws `prefetch` ahead. `timeout` is per batch."""
+        return Batches(self._target, table, int(batch_size), prefetch, timeout)
 
     def sample(self, table: str, count: int = 1, timeout: float | None = None) -> list[Sample]:
-        """Draws that many items."""
-        return self._call(table, GetSamples(int(count)), timeout)
+        """Draws that many items, which may differ in their shapes."""
+        draw = Draw(next(self._draw_serials), table, int(count), is_batch=False)
+        drawn = self._call(draw, Wait("sample", timeout))
+        return self._unpacker.samples(drawn)
+
+    def mutate_priorities(
+        self,
+        table: str,
+        updates: Mapping[int, float] | None = None,
+        deletes: Iterable[int] | None = None,
+    ) -> None:
+        """Sets priorities by key, and then deletes items. Keys that are gone are ignored."""
+        if updates is None:
+            updates = {}
+        mutation = MutatePriorities(
+            next(self._write_serials),
+            table,
+            keys=np.fromiter(updates.keys(), np.int64),
+            priorities=np.fromiter(updates.values(), np.float64),
+            deletes=np.fromiter(() if deletes is None else deletes, np.int64),
+        )
+        self._write(mutation, Wait("change priorities"))
 
     def update_priorities(self, table: str, priorities: Mapping[int, float]) -> None:
-        """Sets priorities by key. Keys that are gone are ignored."""
-        plain = {int(key): float(value) for key, value in priorities.items()}
-        self._call(table, UpdatePriorities(plain))
+        """`mutate_priorities` with updates alone."""
+        self.mutate_priorities(table, priorities)
 
-    def info(self, table: str) -> TableInfo:
+    def reset(self, table: str) -> None:
+        """Empties the table, and zeroes its limiter's counts."""
+        self._write(Reset(next(self._write_serials), table), Wait("reset a table"))
+
+    def server_info(self, timeout: float | None = None) -> dict[str, TableInfo]:
+        """Each table's rules and counts, by its name."""
+        tables = self._call(GetServerInfo(), Wait("get the server's tables", timeout))
+        return {info.name: info for info in map(table_info.from_data, tables)}
+
+    def info(self, table: str) -> Counts:
         """The table's `size`, and its counts of `inserts` and `samples`."""
-        return self._call(table, GetInfo())
+        return self._call(GetCounts(table), Wait("get a table's counts"))
+
+    def checkpoint(self) -> str:
+        """Has the server save every table, and returns the file's path on the server's host."""
+        return self._call(Checkpoint(), Wait("have a checkpoint written"))

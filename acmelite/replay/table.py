@@ -14,9 +14,9 @@ from numpy.typing import ArrayLike
 
 from acmelite import trees
 from acmelite.errors import ConfigError, RunError
-from acmelite.replay import columns, deadlocks, indexes
-from acmelite.replay.rate_limiters import RateLimiter
-from acmelite.replay.selectors import Selector
+from acmelite.replay import columns, deadlocks, indexes, signatures
+from acmelite.replay.rate_limiters import Queue, RateLimiter, Stack
+from acmelite.replay.selectors import Fifo, Lifo, Selector
 from acmelite.replay.slot_trees import Picks
 from acmelite.replay.slots import NO_KEY, Bookkeeping, Slots, slots_of
 from acmelite.trees import Tree
@@ -63,6 +63,8 @@ class Table:
 
     Items are rows of columns. `insert` keeps any object, uncopied, in a column of objects.
     `insert_many` takes columns of your own. A table holds one of these two kinds.
+
+    With a `signature`, a tree of `Spec` or of dm_env's specs, it refuses items that differ from it.
     """
 
     def __init__(
@@ -75,6 +77,7 @@ class Table:
         max_times_sampled: int = 0,
         *,
         seed: int = 0,
+        signature: Tree = None,
     ) -> None:
         if max_size < rate_limiter.min_size_to_sample:
             raise ConfigError(
@@ -89,12 +92,24 @@ class Table:
         self.max_size = max_size
         self.rate_limiter = rate_limiter
         self.max_times_sampled = max_times_sampled
+        self.signature = signatures.from_specs(signature)
         self.reset(seed)
+
+    @classmethod
+    def queue(cls, name: str, max_size: int, *, signature: Tree = None) -> "Table":
+        """A table that gives each item once, oldest first, and blocks inserts while it is full."""
+        return cls(name, Fifo(), Fifo(), max_size, Queue(max_size), 1, signature=signature)
+
+    @classmethod
+    def stack(cls, name: str, max_size: int, *, signature: Tree = None) -> "Table":
+        """A table that gives each item once, newest first, and blocks inserts while it is full."""
+        return cls(name, Lifo(), Lifo(), max_size, Stack(max_size), 1, signature=signature)
 
     def reset(self, seed: int = 0) -> None:
         """Empties the table, zeroes the limiter's counts and restarts the random draws."""
         self.inserts = 0
         self.samples = 0
+        self.key_offset = 0  # New keys are those that the table would give that many inserts later.
         self._priority_changes = 0
         self._draws_used = 0  # Of the items that are held, if `max_times_sampled` limits them.
         self._rng = np.random.default_rng(seed)
@@ -104,6 +119,14 @@ class Table:
         self._indexes = [self._sampling, self._removal]
         self._largest_priority = min(index.largest_priority for index in self._indexes)
         self._has_heap = any(index.reorders_on_update for index in self._indexes)
+
+    def clear(self) -> None:
+        """Empties the table and zeroes the limiter's counts. No earlier key is given out again."""
+        key_offset = self.key_offset + self.inserts
+        rng = self._rng
+        self.reset()
+        self.key_offset = key_offset
+        self._rng = rng
 
     def __len__(self) -> int:
         return self._slots.count - len(self._slots.free)
@@ -168,6 +191,8 @@ class Table:
 
     def insert(self, item: Tree, priority: float = 1.0) -> int:
         """Adds an item and returns its key. If the table overflows, the remover picks a victim."""
+        if self.signature is not None:
+            signatures.check(self.name, self.signature, signatures.of_item(item))
         return self.insert_many(_column_of_objects([item]), [float(priority)]).item()
 
     def insert_many(self, items: Tree, priorities: ArrayLike) -> np.ndarray:
@@ -178,6 +203,8 @@ class Table:
         priorities = self._checked(priorities)
         count = len(priorities)
         self._slots.check_fit(items, count)
+        if self.signature is not None and not _is_column_of_objects(items):
+            signatures.check(self.name, self.signature, signatures.of_rows(items))
         if count == 0:
             return np.zeros(0, np.int64)
         if not self.can_insert(count):
@@ -190,7 +217,7 @@ class Table:
 
     def _insert(self, items: Tree, priorities: np.ndarray) -> np.ndarray:
         slots = self._make_room(len(priorities))
-        keys = self._slots.fill(slots, items, priorities, first_serial=self.inserts)
+        keys = self._slots.fill(slots, items, priorities, self.inserts + self.key_offset)
         self.inserts += len(slots)
         self._note_priority_changes(slots)
         for index in self._indexes:
@@ -220,6 +247,14 @@ class Table:
         self._sampling.vacate(victims[:-1])
         return np.concatenate([slots, victims[:-1]])
 
+    def delete_many(self, keys: np.ndarray) -> None:
+        """Deletes items, and leaves the limiter's counts alone. Keys that are gone are ignored."""
+        keys = np.unique(np.asarray(keys, np.int64))
+        slots = slots_of(keys)
+        slots = slots[self._slots.holds(keys, slots)]
+        if len(slots):
+            self._delete(slots)
+
     def _delete(self, slots: np.ndarray) -> None:
         for index in self._indexes:
             index.remove(slots)
@@ -238,7 +273,7 @@ class Table:
         later_draws = columns.earlier_occurrences(slots[::-1])[::-1]
         fields = zip(
             samples.keys.tolist(),
-            _each_item(samples.data, count),
+            each_item(samples.data, count),
             samples.probabilities.tolist(),
             samples.table_sizes.tolist(),
             self._slots.priorities[slots].tolist(),
@@ -390,7 +425,7 @@ def _objects_as_list(items: Tree) -> Tree:
     return items.tolist() if _is_column_of_objects(items) else items
 
 
-def _each_item(items: Tree, count: int) -> list[Tree]:
+def each_item(items: Tree, count: int) -> list[Tree]:
     if _is_column_of_objects(items):
         return items.tolist()
     return [trees.map_leaves(operator.itemgetter(row), items) for row in range(count)]

@@ -128,14 +128,22 @@ def _name_of(dtype: np.dtype) -> str:
     return dtype.name  # NumPy works it out anew each time, in Python.
 
 
+def is_numeric(dtype: np.dtype) -> bool:
+    return dtype.kind not in "OSUTMm" and not issubclass(dtype.type, np.void)
+
+
 @functools.cache
 def dtype_named(name: str) -> np.dtype:
+    """Only a dtype that `split` accepts. With any other, a message's bytes could be pointers."""
     try:
-        return np.dtype(name)
+        dtype = np.dtype(name)
     except TypeError:
         import ml_dtypes  # JAX's extra types, such as bfloat16.
 
-        return np.dtype(getattr(ml_dtypes, name))
+        dtype = np.dtype(getattr(ml_dtypes, name))
+    if not is_numeric(dtype):
+        refuse(dtype)
+    return dtype
 
 
 def raw_bytes(array: np.ndarray) -> memoryview:

@@ -1,0 +1,89 @@
+"""Turns a server's `Drawn` into samples or a batch. Compressed steps are unpacked only here."""
+
+import operator
+
+import numpy as np
+
+from acmelite import trees
+from acmelite.errors import ConfigError
+from acmelite.replay import signatures
+from acmelite.replay.frames import FrameStorage
+from acmelite.replay.service import forms
+from acmelite.replay.service.forms import PageKind
+from acmelite.replay.service.messages import Drawn, PagedSteps, Trajectories
+from acmelite.replay.table import Sample, Samples
+from acmelite.system import host
+from acmelite.trees import Tree
+
+_MOST_THREADS = 4
+
+
+class Unpacker:
+    """For one thread, which shares large batches among a few more."""
+
+    def __init__(self) -> None:
+        self._storages: dict[PageKind, FrameStorage] = {}
+
+    def close(self) -> None:
+        for storage in self._storages.values():
+            storage.close()
+        self._storages = {}
+
+    def samples(self, drawn: Drawn) -> list[Sample]:
+        fields = zip(
+            drawn.keys.tolist(),
+            self._items(drawn),
+            drawn.probabilities.tolist(),
+            drawn.table_sizes.tolist(),
+            drawn.priorities,
+            drawn.times_sampled,
+            strict=True,
+        )
+        return [Sample._make(each) for each in fields]
+
+    def batch(self, drawn: Drawn, table_name: str) -> Samples:
+        if len(drawn.trajectories) == 1 and not drawn.whole_items:
+            data = self._columns(drawn.trajectories[0])
+        else:
+            data = _stacked(self._items(drawn), table_name)
+        return Samples(drawn.keys, data, drawn.probabilities, drawn.table_sizes)
+
+    def _items(self, drawn: Drawn) -> list[Tree]:
+        by_place = dict(drawn.whole_items)
+        for trajectories in drawn.trajectories:
+            columns = self._columns(trajectories)
+            for row, place in enumerate(trajectories.places):
+                by_place[place] = trees.map_leaves(operator.itemgetter(row), columns)
+        return [by_place[place] for place in range(len(by_place))]
+
+    def _columns(self, trajectories: Trajectories) -> Tree:
+        form = forms.decoded(trajectories.form)
+        leaves = [
+            self._decompressed(leaf.kind, steps) if isinstance(steps, PagedSteps) else steps
+            for leaf, steps in zip(form.leaves, trajectories.leaves, strict=True)
+        ]
+        return trees.unflatten(form.structure, leaves)
+
+    def _decompressed(self, kind: PageKind, steps: PagedSteps) -> np.ndarray:
+        if kind not in self._storages:
+            self._storages[kind] = kind.new_storage(min(host.cores(), _MOST_THREADS))
+        storage = self._storages[kind]
+        storage.write(np.arange(1, len(steps.pages.ends) + 1), steps.pages)
+        return np.asarray(storage.read([steps.addresses])[0][0])
+
+
+def _stacked(items: list[Tree], table_name: str) -> Tree:
+    first = _outline(items[0])
+    for item in items:
+        if _outline(item) != first:
+            one = signatures.described(signatures.of_item(items[0]))
+            other = signatures.described(signatures.of_item(item))
+            raise ConfigError(
+                f"Table {table_name!r} holds items that cannot share a batch: {one}, and {other}. "
+                "Draw them with sample(), or give the table a signature that keeps such items out."
+            )
+    return trees.map_leaves(lambda *leaves: np.stack(leaves), *items)
+
+
+def _outline(item: Tree) -> Tree:
+    return trees.map_leaves(np.shape, item)
