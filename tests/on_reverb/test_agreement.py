@@ -133,6 +133,8 @@ class Served:
         self.writers = [client.trajectory_writer(6) for client in self.clients]
         for writer in self.writers:
             stack.callback(writer.close)
+        for name in ("frame", "action"):  # Reverb takes steps of one chunk to be consecutive.
+            self.writers[1].configure((name,), num_keep_alive_refs=6, max_chunk_length=1)
 
     def sizes(self):
         return [client.server_info()["t"].current_size for client in self.clients]
@@ -165,7 +167,7 @@ def test_their_clients_agree_on_contents_and_sizes(seed, served):
         if kind == "write" and both.table.can_insert():
             frame, action = random.integers(0, 256, (40, 40), np.uint8), random.integers(9)
             back = int(random.integers(1, min(both.writers[0].episode_steps + 1, 6) + 1))
-            index = [-back, slice(-back, None), [-back, -1]][random.integers(3)]
+            index = [-back, slice(-back, None), sorted({-back, -1})][random.integers(3)]
             for writer in both.writers:
                 writer.append({"frame": frame}, partial_step=True)
                 writer.append({"action": action})

@@ -72,6 +72,7 @@ class Wait:
     """One call's wait. It can be interrupted, ends with its timeout, and says why it is long."""
 
     def __init__(self, verb: str, timeout_seconds: float | None = None) -> None:
+        self.is_abandoned = False
         self._verb = verb
         self._timeout_seconds = math.inf if timeout_seconds is None else timeout_seconds
         if math.isnan(self._timeout_seconds):
@@ -100,7 +101,6 @@ class BackgroundWait(Wait):
 
     def __init__(self) -> None:
         super().__init__("work ahead")
-        self.is_abandoned = False
         self.status = "the server has not answered yet"
 
     def go_on(self, status: str, grace_seconds: float = 0) -> None:
@@ -148,6 +148,8 @@ class Session:
             try:
                 reply = self._attempt(make_operation, wait)
             except _Disconnected as error:
+                if wait.is_abandoned:
+                    raise AbandonedError from None
                 if lost_at is None:
                     lost_at = time.monotonic()
                     self._report_loss(error)
