@@ -1,80 +1,75 @@
-"""What an Atari unroll costs the learner's host on Ray, in bytes and in CPU time, without learning.
+"""What moving Atari experience costs each process on Ray, in CPU time and bytes, without learning.
 
-Run it as `tests/offline python -m benchmarks.traffic`. It needs the ray extra.
+Run it as `tests/offline python -m benchmarks.traffic`. It needs the ray extra. The two hosts are
+network namespaces, with the learner on one and the actors on the other. The nodes are a run's own:
+IMPALA's actors, its replay and its training loop. Only the two networks are left out. The policy
+acts at random, and the learner gets every batch and takes no gradient.
 """
 
-import itertools
-import time
-from typing import Any
+import collections
+import dataclasses
+import json
+from pathlib import Path
+from typing import NamedTuple
 
 import jax
-import numpy as np
+import jax.numpy as jnp
 import psutil
 
-from acmelite import environments, launch
+import acmelite
 from acmelite.agents.impala import IMPALABuilder
-from acmelite.experience import Records
-from benchmarks import playing, watching
+from acmelite.builder import Learner, Policy
+from tests.on_ray import cluster
 
-_ENVIRONMENTS, _UNROLL, _UNROLLS, _PUBLICATIONS = range(8), 20, 600, 40
-
-
-class _Recorded:
-    def __init__(self, game: str) -> None:
-        play = playing.unrolls(environments.make(game), _ENVIRONMENTS, _UNROLL)
-        self._unrolls = itertools.cycle(list(itertools.islice(play, 40)))
-
-    def unroll(self, _: Any) -> Records:
-        return next(self._unrolls)
-
-    def offer(self, _: Any) -> None:
-        pass
+_WARM_UP_STEPS = 8000
+_NATURE_CNN_PARAMETERS = 1_687_719
 
 
-def _cpu_seconds() -> np.ndarray:
-    """Of this node, and of the Ray worker that relays it."""
-    return np.array([time.process_time(), sum(psutil.Process().parent().cpu_times()[:2])])
+@dataclasses.dataclass(frozen=True)
+class _Idle(IMPALABuilder):
+    """It records logits and has parameters, as IMPALA does, and computes neither."""
+
+    parameter_count: int = 1
+
+    def make_policy(self, spec):
+        choices = spec.action.num_values
+
+        def act(params, carry, inputs, keys):
+            logits = jax.vmap(lambda key: jax.random.gumbel(key, (choices,)))(keys)
+            return logits.argmax(-1).astype(jnp.int32), {"logits": logits}, carry
+
+        return Policy(act, lambda size: ())
+
+    def make_learner(self, spec):
+        def init(key):
+            return jax.random.normal(key, (self.parameter_count,))
+
+        return Learner(init, lambda state, batch: (state, None, {}), lambda state: state)
 
 
-def _receive(actor: launch.Handle, feeds: Any, size: int) -> list[np.ndarray]:
-    client, params = actor.connect(), np.random.default_rng(0).random(size // 4, np.float32)
-    shared = launch.share(params)
-    records = client.call("unroll", shared).result()
-    store = playing.store_for(feeds, records, "raw", frame_stack=4)
-    start = _cpu_seconds()
-    for index in range(_UNROLLS - 1):
-        store.add(_ENVIRONMENTS, client.call("unroll", shared).result(), fresh=not index)
-        store.insert()
-        while store.can_sample():
-            store.assemble(store.draw())
-    middle = _cpu_seconds()
-    for _ in range(_PUBLICATIONS):
-        client.call("offer", launch.share(params)).result()
-    return [(middle - start) / (_UNROLLS - 1), (_cpu_seconds() - middle) / _PUBLICATIONS]
+class _Reading(NamedTuple):
+    steps: int
+    cpu_seconds: collections.Counter[str]  # By node.
+    bytes_from_actors: int
+    bytes_to_actors: int
 
 
-def _measure(game: str) -> None:
-    spec = environments.make(game).read_spec()
-    builder, traffic = IMPALABuilder().configure(spec), dict[str, Any]()
-    learner = builder.make_learner(spec)
-    shapes = jax.eval_shape(lambda: learner.policy_params(learner.init(jax.random.key(0))))
-    size = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
-    program = launch.Program()
-    actor = program.add_node("actor", launch.Service(_Recorded, game))
-    program.add_node("learner", launch.Worker(_receive, actor, builder.make_feeds(spec), size))
-    results = launch.run_ray(program, launch.Supervision(on_traffic=traffic.update))
-    (per_unroll, per_publication), steps = results["learner"], len(_ENVIRONMENTS) * _UNROLL
-    raw, sent = (traffic["actor"][key] / _UNROLLS / steps for key in ("raw_bytes", "sent_bytes"))
-    print(f"{game}, unrolls of {steps} steps of random play:")
-    print(f"  bytes per step: {sent:,.0f} sent, {raw:,.0f} before compression")
-    for name, index in (("learner's process", 0), ("its relay", 1)):
-        print(
-            f"  {name}: {per_unroll[index] / steps * 1e6:.1f} µs per step, and "
-            f"{per_publication[index] * 1e3:.1f} ms to publish {size / 1e6:.2f} MB of parameters",
-            flush=True,
+class _Watcher:
+    """A callback of the run. It reads the processes' clocks after the warm-up, and at the end."""
+
+    def __init__(self, run_dir: str, hosts: cluster.TwoHosts) -> None:
+        self._nodes_file = Path(run_dir, "nodes.json")
+        self._hosts = hosts
+        self.readings: list[_Reading] = []
+
+    def __call__(self, metrics: acmelite.RunMetrics) -> None:
+        nodes = json.loads(self._nodes_file.read_text())
+        processes = {label: psutil.Process(pid) for label, pid in nodes.items()}
+        processes["the learner's relay"] = processes["learner"].parent()
+        processes["the actors' relay"] = processes["actor/0"].parent()
+        processes["the supervisor"] = psutil.Process()
+        seconds = {label: sum(each.cpu_times()[:2]) for label, each in processes.items()}
+        bytes_moved = self._hosts.bytes_from_worker(), self._hosts.bytes_to_worker()
+        self.readings.append(
+            _Reading(metrics.actor_steps, collections.Counter(seconds), *bytes_moved)
         )
-
-
-if __name__ == "__main__":
-    print(watching.hardware(), flush=True)
-    _measure("MsPacman")

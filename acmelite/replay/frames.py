@@ -36,8 +36,16 @@ class Compressed(NamedTuple):
         return [data[start:end] for start, end in itertools.pairwise([0, *self.ends.tolist()])]
 
 
-Pages = list[np.ndarray] | Compressed
-"""The observation's leaves, each [pages, page_steps, ...], or all of them compressed."""
+class InShard(NamedTuple):
+    """Compressed pages that an actor has put into a shard."""
+
+    shard: int
+    pages: np.ndarray  # The shard's own numbers for them.
+    compressed_bytes: int
+
+
+Pages = list[np.ndarray] | Compressed | InShard
+"""The observation's leaves, each [pages, page_steps, ...], or all of them in one of these forms."""
 
 
 def compress(leaves: list[np.ndarray]) -> Compressed:
@@ -96,6 +104,7 @@ class FrameStorage(abc.ABC):
 
     def raw(self, content: Pages) -> list[np.ndarray]:
         """The leaves of these pages, decompressed if need be."""
+        assert not isinstance(content, InShard)
         if not isinstance(content, Compressed):
             return content
         target = np.empty((len(content.ends), self._page_bytes), np.uint8)
@@ -200,24 +209,45 @@ class _Pieces(NamedTuple):
     addresses: list[np.ndarray]  # Each within the pages of its own piece.
 
 
+class CompressedPages:
+    """Keeps each page as one object of bytes, under its number."""
+
+    def __init__(self) -> None:
+        self._pages = np.empty(1, object)
+
+    def write(self, pages: np.ndarray, content: Compressed) -> None:
+        highest = int(columns.largest(pages))
+        if highest >= len(self._pages):
+            self._pages = columns.grown(self._pages, 2 * highest, None)
+        self._pages[pages] = np.array(content.split(), object)
+
+    def take(self, pages: np.ndarray) -> np.ndarray:
+        return self._pages[pages]
+
+    def release(self, pages: np.ndarray) -> None:
+        self._pages[pages] = None
+
+
 class CompressedFrames(_HostFrames):
-    """Keeps each page as one object of bytes."""
+    """Decompresses the pages that a batch needs, and no others."""
 
     name = "compressed"
 
     def __init__(self, observation: Tree, page_steps: int, threads: int = 1) -> None:
         super().__init__(observation, page_steps, threads)
-        self._pages = np.array(compress(self.zero_page()).split(), object)
+        self._pages = CompressedPages()
+        self._pages.write(np.zeros(1, np.int32), compress(self.zero_page()))
 
     def write(self, pages: np.ndarray, content: Pages) -> None:
-        highest = int(columns.largest(pages))
-        if highest >= len(self._pages):
-            self._pages = columns.grown(self._pages, 2 * highest, None)
-        compressed = content if isinstance(content, Compressed) else compress(content)
-        self._pages[pages] = np.array(compressed.split(), object)
+        assert not isinstance(content, InShard)
+        self._pages.write(pages, content if isinstance(content, Compressed) else compress(content))
 
     def release(self, pages: np.ndarray) -> None:
-        self._pages[pages] = None
+        self._pages.release(pages)
+
+    def _take(self, pages: np.ndarray) -> np.ndarray:
+        """An object of bytes for each of these pages."""
+        return self._pages.take(pages)
 
     def _pieces(self, addresses: Sequence[np.ndarray]) -> _Pieces:
         by_item = np.concatenate([each.reshape(len(each), -1) for each in addresses], axis=1)
@@ -228,7 +258,7 @@ class CompressedFrames(_HostFrames):
         piece_count = piece_of[-1, 0] + 1
 
         # One number stands for a piece and a page, so that a piece decompresses each page once.
-        page_count = len(self._pages)
+        page_count = int(columns.largest(page_of.ravel())) + 1
         pairs, pair_of = np.unique(piece_of * page_count + page_of, return_inverse=True)
         bounds = pairs.searchsorted(np.arange(piece_count + 1) * page_count)
 
@@ -237,7 +267,7 @@ class CompressedFrames(_HostFrames):
         ends = np.cumsum([each[0].size for each in addresses])
         parts = np.split(in_piece, ends[:-1], axis=1)
         shaped = [part.reshape(each.shape) for part, each in zip(parts, addresses, strict=True)]
-        return _Pieces(items_per_piece, self._pages[pairs % page_count], bounds, shaped)
+        return _Pieces(items_per_piece, self._take(pairs % page_count), bounds, shaped)
 
     def _gather(self, addresses: Sequence[np.ndarray], targets: list[list[np.ndarray]]) -> None:
         pieces = self._pieces(addresses)
@@ -255,4 +285,4 @@ class CompressedFrames(_HostFrames):
         self._in_parts(copy, len(pieces.bounds) - 1, len(pieces.pages) * self._page_bytes)
 
     def export(self, pages: np.ndarray) -> Compressed:
-        return Compressed.joining(self._pages[pages].tolist())
+        return Compressed.joining(self._take(pages).tolist())

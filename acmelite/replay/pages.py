@@ -113,6 +113,10 @@ class PageNumbers:
         self.count += len(new)
         return np.concatenate([reused, new])
 
+    def give_back(self, pages: np.ndarray) -> None:
+        """Frees pages without a sweep, for an owner that is told which."""
+        self._free = np.union1d(self._free, pages).astype(np.int32)
+
     def is_due_for_sweep(self) -> bool:
         return self.count - len(self._free) >= self._sweep_at
 

@@ -4,7 +4,7 @@ import collections
 import contextlib
 import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +13,7 @@ from acmelite.errors import ConfigError
 from acmelite.replay import columns, selectors
 from acmelite.replay.frames import Compressed
 from acmelite.replay.pages import Items
+from acmelite.replay.rate_limiters import RateLimiter
 from acmelite.replay.steps import PageContent
 from acmelite.replay.store import Store
 from acmelite.replay.table import Samples, Table
@@ -30,6 +31,21 @@ WARNING = (
 _PAGES_KEPT = 4096  # An item that needs an older page sends it again.
 
 
+class Rules(NamedTuple):
+    """The arguments of a `Table`."""
+
+    name: str
+    sampler: selectors.Selector
+    remover: selectors.Selector
+    max_size: int
+    rate_limiter: RateLimiter
+    max_times_sampled: int
+
+    @classmethod
+    def of(cls, table: Table) -> "Rules":
+        return cls._make(getattr(table, field) for field in cls._fields)
+
+
 def _selector(selector: selectors.Selector) -> "reverb.reverb_types.SelectorType":
     name = type(selector).__name__
     if name not in selectors.__all__:
@@ -38,7 +54,7 @@ def _selector(selector: selectors.Selector) -> "reverb.reverb_types.SelectorType
     return kind(selector.exponent) if isinstance(selector, selectors.Prioritized) else kind()
 
 
-def to_reverb(table: Table) -> "reverb.Table":
+def to_reverb(table: Table | Rules) -> "reverb.Table":
     """An empty `reverb.Table` with the same rules."""
     module = extras.load_reverb("reverb", USER)
     rules = table.rate_limiter
@@ -60,20 +76,13 @@ class ReverbTable(Table):
 
     Each page is one step of a column, which its items share. Reverb's client takes one item at a
     time, so this table does Python work per item.
+
+    It is the server's only client, so it knows what the server's limiter admits without asking.
     """
 
-    def __init__(
-        self, rules: Table, table: "reverb.Table", client: "reverb.Client", store: Store
-    ) -> None:
-        super().__init__(
-            rules.name,
-            rules.sampler,
-            rules.remover,
-            rules.max_size,
-            rules.rate_limiter,
-            rules.max_times_sampled,
-        )
-        self._table = table
+    def __init__(self, rules: Rules, client: "reverb.Client", store: Store) -> None:
+        super().__init__(*rules)
+        self._size = 0
         self._client = client
         self._store = store
         self._column = extras.load_reverb("reverb", USER).TrajectoryColumn
@@ -87,16 +96,13 @@ class ReverbTable(Table):
         self._writer.close()
 
     def __len__(self) -> int:
-        return int(self._table.info.current_size)
-
-    def can_insert(self, count: int = 1) -> bool:
-        return bool(self._table.can_insert(count))
+        return self._size
 
     def can_sample(self, count: int = 1) -> bool:
         # Reverb checks the size before each draw, and each draw may delete an item.
         if self.max_times_sampled and len(self) - count + 1 < self.rate_limiter.min_size_to_sample:
             return False
-        return bool(self._table.can_sample(count))
+        return self.rate_limiter.can_sample(count, len(self), self.inserts, self.samples)
 
     def _append(self, column: str, data: bytes) -> "reverb.pybind.WeakCellRef":
         self._writer.append({column: np.array(data, object)})
@@ -129,13 +135,16 @@ class ReverbTable(Table):
                 item_cell = self._append("item", b"".join(codec.encode(item)))
                 trajectory = [self._column(page_cells), self._column([item_cell])]
                 self._writer.create_item(self.name, priority, trajectory)
-            self._writer.flush()  # The limiter's next answer must count these items.
+            self._writer.flush()  # The next draw counts on these items.
         self.inserts += len(priorities)
+        self._size = min(self._size + len(priorities), self.max_size)
         return np.arange(self.inserts - len(priorities), self.inserts)
 
     def sample_many(self, count: int) -> Samples:
         with activity.doing("sampling from Reverb"):
             drawn = list(self._client.sample(self.name, count, emit_timesteps=False))
+            if self.max_times_sampled:
+                self._size = self._client.server_info()[self.name].current_size
         self.samples += count
         each_item = []
         encoded_pages: list[bytes] = []
@@ -172,19 +181,13 @@ class ReverbTable(Table):
 
 
 @contextlib.contextmanager
-def serving(store: Store) -> Iterator[int]:
-    """Starts a server in this process, and moves the store's tables there. Gives its port."""
-    tables = [feed.table for feed in store.feeds]
+def moved_to(address: str, store: Store) -> Iterator[None]:
+    """Inside, the store uses the empty tables of the Reverb server at `address`."""
+    reverb = extras.load_reverb("reverb", USER)
     with contextlib.ExitStack() as stack:
-        with activity.doing("starting Reverb"):
-            real = [to_reverb(table) for table in tables]
-            server = extras.load_reverb("reverb", USER).Server(real)
-        stack.callback(server.stop)
-        served = [
-            ReverbTable(rules, table, server.localhost_client(), store)
-            for rules, table in zip(tables, real, strict=True)
-        ]
-        for table in served:
-            stack.callback(table.close)
-        store.move_to(served)
-        yield server.port
+        tables = []
+        for feed in store.feeds:
+            tables.append(ReverbTable(Rules.of(feed.table), reverb.Client(address), store))
+            stack.callback(tables[-1].close)
+        store.move_to(tables)
+        yield

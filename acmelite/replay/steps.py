@@ -11,7 +11,7 @@ import numpy as np
 from acmelite import trees
 from acmelite.experience import Records
 from acmelite.replay import columns, pages
-from acmelite.replay.frames import Compressed, FrameStorage
+from acmelite.replay.frames import Compressed, FrameStorage, InShard
 from acmelite.replay.pages import Layout
 
 
@@ -61,9 +61,9 @@ class Steps:
         return packed
 
     def write(self, page_numbers: np.ndarray, records: Records) -> None:
-        """Stores [E, T] records, whose observations may be `Compressed`, in those pages."""
+        """Stores [E, T] records, whose observations may be `Compressed` or `InShard`."""
         observations = records.observation
-        if not isinstance(observations, Compressed):
+        if not isinstance(observations, (Compressed, InShard)):
             observations = pages.paginated(observations, self.layout.page_steps)
         self._write_outcomes(page_numbers, self.packed(records))
         self.frames.write(page_numbers, observations)

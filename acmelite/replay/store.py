@@ -157,7 +157,7 @@ class Store:
         return pages.reshape(environments, -1)
 
     def add(self, environments: range, records: Records, fresh: bool) -> None:
-        """Takes a group's [E, T] records, whose observations may be `Compressed`.
+        """Takes a group's [E, T] records, whose observations may be `Compressed` or `InShard`.
 
         T is the length of a page. `fresh` records follow no others, and may have any length.
         """

@@ -33,6 +33,13 @@ class Experiment:
         return host.cores() if self.cluster_cores is None else self.cluster_cores
 
 
+class ReplayNodes(NamedTuple):
+    """With none of these, all of replay is in the learner's process."""
+
+    shards: Sequence[launch.Handle] = ()
+    reverb: launch.Handle | None = None
+
+
 class Peers(NamedTuple):
     """The nodes that the learner calls."""
 
@@ -40,6 +47,7 @@ class Peers(NamedTuple):
     followers: Sequence[launch.Handle]  # The learner's further hosts.
     evaluator: launch.Handle | None
     most_actors: int  # With `num_actors=auto`, the learner may start fewer.
+    replay: ReplayNodes
 
 
 class Start(NamedTuple):

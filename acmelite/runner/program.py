@@ -3,16 +3,19 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from acmelite import launch
 from acmelite.errors import ConfigError
 from acmelite.launch.launchers import ray_cluster, ray_launcher
+from acmelite.replay import reverb_tables
+from acmelite.replay.shard import Shard
 from acmelite.runner.actors.actor import Actor
 from acmelite.runner.actors.inference import Inference
 from acmelite.runner.actors.stepper import Stepper
 from acmelite.runner.evaluation.evaluator import Evaluator
-from acmelite.runner.experiment import Experiment, Peers, Start
+from acmelite.runner.experiment import Experiment, Peers, ReplayNodes, Start
+from acmelite.runner.replay_nodes.reverb_node import ReverbNode
 from acmelite.runner.settings import RunSettings
 from acmelite.runner.training.node import learn
 from acmelite.runner.training.sharding import Follower
@@ -38,7 +41,7 @@ class Site:
 def site(settings: RunSettings, groups: int) -> Iterator[Site]:
     if settings.launcher == "ray":
         # As under the local launcher, nodes may outnumber this machine's cores.
-        cpus = max(host.cores(), groups + settings.learner_hosts + 2)
+        cpus = max(host.cores(), groups + settings.learner_hosts + settings.replay_shards + 3)
         passed_on = ray_cluster.names_in(settings.ray_variables)
         with ray_cluster.connected(settings.ray_address, cpus, passed_on) as cluster:
             yield Site(functools.partial(ray_launcher.run_on, cluster), cluster)
@@ -50,6 +53,12 @@ def site(settings: RunSettings, groups: int) -> Iterator[Site]:
 
 def _learner_labels(settings: RunSettings) -> list[str]:
     return ["learner", *(f"learner_host/{index}" for index in range(1, settings.learner_hosts))]
+
+
+def _replay_labels(settings: RunSettings) -> list[str]:
+    if settings.replay == "reverb":
+        return ["replay"]
+    return [f"replay/{index}" for index in range(settings.replay_shards)]
 
 
 def _gpus_per_learner_host(settings: RunSettings, gpus_by_machine: list[int]) -> int:
@@ -131,6 +140,12 @@ def _resources(settings: RunSettings, site: Site, say: Say) -> dict[str, launch.
         )
     if settings.eval_steps:
         nodes["evaluator"] = launch.Resources(cpus=settings.actor_cpus)
+    hosts = site.cluster.hosts() if site.cluster else []
+    for index, label in enumerate(_replay_labels(settings)):
+        # A shard needs its host's memory and network more than a core, so they spread over the
+        # hosts. The launching host, which the learner prefers, gets one last.
+        host_identity = hosts[(index + 1) % len(hosts)].identity if hosts else None
+        nodes[label] = launch.Resources(cpus=0, host=host_identity)
     return nodes
 
 
@@ -169,7 +184,22 @@ def _count_actors(
     return min(groups, host.cores()) if settings.inference == "central" else groups
 
 
-def _add_actors(graph: launch.Program, experiment: Experiment, count: int) -> list[launch.Handle]:
+def _add_replay(
+    graph: launch.Program, experiment: Experiment, resources: dict[str, launch.Resources]
+) -> ReplayNodes:
+    """No other node has what these hold, so they are not replaced."""
+    labels = _replay_labels(experiment.settings)
+    if experiment.settings.replay == "reverb":
+        feeds = experiment.builder.make_feeds(experiment.spec)
+        server = launch.Service(ReverbNode, [reverb_tables.Rules.of(feed.table) for feed in feeds])
+        return ReplayNodes(reverb=graph.add_node(labels[0], server, resources[labels[0]]))
+    shards = [graph.add_node(label, launch.Service(Shard), resources[label]) for label in labels]
+    return ReplayNodes(shards=shards)
+
+
+def _add_actors(
+    graph: launch.Program, experiment: Experiment, count: int, shards: Sequence[launch.Handle]
+) -> list[launch.Handle]:
     settings = experiment.settings
     services = []
     for index in range(count):
@@ -179,15 +209,22 @@ def _add_actors(graph: launch.Program, experiment: Experiment, count: int) -> li
             # With auto, the learner measures the first actor, and starts only those that it needs.
             on_demand = settings.num_actors == "auto" and index > 0
             services.append(
-                launch.Service(Actor, experiment, restartable=True, on_demand=on_demand)
+                launch.Service(Actor, experiment, shards, restartable=True, on_demand=on_demand)
             )
     return list(graph.add_group("actor", services, launch.Resources(cpus=settings.actor_cpus)))
 
 
 def build(experiment: Experiment, start: Start, site: Site, say: Say) -> launch.Program:
-    """The graph of a run: the actors, any further nodes, and the learner that calls them all."""
+    """The graph of a run: replay's nodes, the actors, any others, and the learner."""
     settings = experiment.settings
     groups = experiment.builder.make_rollout().num_groups
+    if settings.replay_shards > groups:
+        say(
+            f"Using {groups} shards, not {settings.replay_shards}: a group of environments writes "
+            f"to one shard, and there are {groups} groups."
+        )
+        settings = dataclasses.replace(settings, replay_shards=groups)
+        experiment = dataclasses.replace(experiment, settings=settings)
     resources = _resources(settings, site, say)
     actor_count = _count_actors(settings, groups, site, resources, say)
     if site.cluster and settings.ray_address:
@@ -202,9 +239,12 @@ def build(experiment: Experiment, start: Start, site: Site, say: Say) -> launch.
     def add(label: str, node: launch.Service | launch.Worker) -> launch.Handle:
         return graph.add_node(label, node, resources[label])
 
-    unrollers = _add_actors(graph, experiment, actor_count)
+    replay = _add_replay(graph, experiment, resources)
+    unrollers = _add_actors(graph, experiment, actor_count, replay.shards)
     if settings.inference == "central":
-        inference = launch.Service(Inference, experiment, unrollers, restartable=True)
+        inference = launch.Service(
+            Inference, experiment, unrollers, replay.shards, restartable=True
+        )
         unrollers = [add("inference", inference)]
     followers = [
         add(label, launch.Service(Follower, experiment, restartable=False))
@@ -213,6 +253,6 @@ def build(experiment: Experiment, start: Start, site: Site, say: Say) -> launch.
     evaluator = None
     if settings.eval_steps:
         evaluator = add("evaluator", launch.Service(Evaluator, experiment, restartable=True))
-    peers = Peers(unrollers, followers, evaluator, actor_count)
+    peers = Peers(unrollers, followers, evaluator, actor_count, replay)
     add("learner", launch.Worker(learn, experiment, peers, start))
     return graph

@@ -64,6 +64,9 @@ class RunSettings(Config):
         "What holds the tables. Reverb needs Python 3.10.",
         choices=("embedded", "reverb"),
     )
+    replay_shards: int = setting(
+        0, "Nodes that share replay's observations; 0 leaves them with the learner.", minimum=0
+    )
     inference: str = setting(
         "actors", "Where policies run. Central changes rounding.", choices=("actors", "central")
     )
@@ -147,6 +150,15 @@ class RunSettings(Config):
             raise ConfigError(
                 "Checkpoints cannot hold Reverb's tables. Leave out --checkpoint_replay=always, or "
                 "use --replay=embedded."
+            )
+        if self.replay_shards and self.replay == "reverb":
+            raise ConfigError(
+                "Reverb's server is one node. Leave out --replay_shards, or use --replay=embedded."
+            )
+        if self.replay_shards and self.frame_storage not in ("auto", "compressed"):
+            raise ConfigError(
+                "Shards keep observations compressed. Leave out --replay_shards or "
+                f"--frame_storage={self.frame_storage}. Neither changes the result."
             )
         if self.inference_groups != "auto" and self.inference != "central":
             raise ConfigError(

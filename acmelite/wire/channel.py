@@ -5,7 +5,7 @@ import socket
 import struct
 import threading
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from acmelite import trees
 from acmelite.wire import codec, mailboxes, shared
@@ -24,7 +24,42 @@ class ChannelClosedError(ConnectionError):
     """The other end is gone."""
 
 
-class EncodedMessage(NamedTuple):
+class Encoded(NamedTuple):
+    body: Sequence[codec.Buffer]  # Their concatenation names each attachment by its index.
+    attachments: Sequence[Attachment]
+
+
+def encode(message: trees.Tree) -> Encoded:
+    attachments: list[Attachment] = []
+
+    def attach(leaf: object) -> trees.Tree:
+        if not isinstance(leaf, (socket.socket, shared.Shared)):
+            codec.refuse(leaf)
+        attachments.append(leaf)
+        return {"index": len(attachments) - 1, "is_socket": isinstance(leaf, socket.socket)}
+
+    return Encoded(codec.encode(message, attach), attachments)
+
+
+def hang_up(connection: socket.socket) -> None:
+    with contextlib.suppress(OSError):
+        connection.shutdown(socket.SHUT_RDWR)  # This wakes a thread that waits on the socket.
+    connection.close()
+
+
+class MessageChannel(Protocol):
+    """A `Channel`, or its form for two hosts."""
+
+    def send_encoded(
+        self, body: Sequence[codec.Buffer], attachments: Sequence[Attachment]
+    ) -> None: ...
+
+    def receive(self) -> trees.Tree: ...
+
+    def close(self) -> None: ...
+
+
+class _Received(NamedTuple):
     body: codec.Buffer
     descriptors: list[int]  # One for each attachment. Whoever received them must close them.
 
@@ -62,15 +97,7 @@ class Channel:
         self._incoming = mailboxes.Incoming(most_held)
 
     def send(self, message: trees.Tree) -> None:
-        attachments: list[Attachment] = []
-
-        def attach(leaf: object) -> trees.Tree:
-            if not isinstance(leaf, (socket.socket, shared.Shared)):
-                codec.refuse(leaf)
-            attachments.append(leaf)
-            return {"index": len(attachments) - 1, "is_socket": isinstance(leaf, socket.socket)}
-
-        self.send_encoded(codec.encode(message, attach), attachments)
+        self.send_encoded(*encode(message))
 
     def send_encoded(self, body: Sequence[codec.Buffer], attachments: Sequence[Attachment]) -> None:
         """Sends the concatenation of the buffers in `body`."""
@@ -109,7 +136,7 @@ class Channel:
             self._socket.sendall(memoryview(data)[sent_bytes:])
 
     def receive(self) -> trees.Tree:
-        message = self.receive_encoded()
+        message = self._receive_encoded()
 
         def detach(reference: trees.Tree) -> trees.Tree:
             descriptor = message.descriptors[reference["index"]]
@@ -121,8 +148,7 @@ class Channel:
 
         return codec.decode(message.body, detach)
 
-    def receive_encoded(self) -> EncodedMessage:
-        """The next message as it was sent, for a relay to pass on."""
+    def _receive_encoded(self) -> _Received:
         try:
             start, descriptors, _, _ = socket.recv_fds(
                 self._socket, _HEADER.size, _MOST_DESCRIPTORS
@@ -130,16 +156,16 @@ class Channel:
             rest = self._read(_HEADER.size - len(start))
             header = _Header(*_HEADER.unpack(start + rest))
             if header.mailbox == _NO_MAILBOX and not header.has_file:
-                return EncodedMessage(self._read(header.body_bytes), descriptors)
+                return _Received(self._read(header.body_bytes), descriptors)
         except OSError as error:
             raise ChannelClosedError from error
         if header.mailbox == _NO_MAILBOX:
             body = shared.take(descriptors.pop(), writable=True)
-            return EncodedMessage(body, descriptors)
+            return _Received(body, descriptors)
         if header.has_file:
             self._incoming.add(header.mailbox, descriptors.pop())
         body = self._incoming.collect(header.mailbox, header.body_bytes)
-        return EncodedMessage(body, descriptors)
+        return _Received(body, descriptors)
 
     def _read(self, num_bytes: int) -> bytearray:
         data = bytearray(num_bytes)
@@ -152,6 +178,4 @@ class Channel:
         return data
 
     def close(self) -> None:
-        with contextlib.suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)  # This wakes a thread that is receiving.
-        self._socket.close()
+        hang_up(self._socket)

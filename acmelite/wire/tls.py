@@ -4,7 +4,6 @@ Both sides derive the same key and certificate from the token, and each trusts t
 alone. The handshake therefore proves to each that the other has the token, which is never sent.
 """
 
-import contextlib
 import datetime
 import functools
 import hashlib
@@ -24,7 +23,7 @@ from cryptography.hazmat.primitives.asymmetric import ed25519
 from acmelite.errors import ConfigError
 from acmelite.trees import Tree
 from acmelite.wire import codec
-from acmelite.wire.channel import ChannelClosedError
+from acmelite.wire.channel import ChannelClosedError, hang_up
 from acmelite.wire.exchange import WAKE_SECONDS, OnWait, TooLargeError
 
 HEADER = struct.Struct("<4sQ")  # `MARK`, and then the number of bytes that follow.
@@ -94,10 +93,13 @@ def _contexts(token: str) -> Contexts:
     return both
 
 
-def _set_options(connection: socket.socket) -> None:
+def set_options(connection: socket.socket, gives_up_on_reader: bool = False) -> None:
+    """With `gives_up_on_reader`, it also breaks if the other side takes nothing for a while."""
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    options = _KEEPALIVE_OPTIONS | {"TCP_USER_TIMEOUT": _UNACKNOWLEDGED_MILLISECONDS}
+    options = dict(_KEEPALIVE_OPTIONS)
+    if gives_up_on_reader:
+        options["TCP_USER_TIMEOUT"] = _UNACKNOWLEDGED_MILLISECONDS
     for name, value in options.items():
         if hasattr(socket, name):
             connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
@@ -105,7 +107,7 @@ def _set_options(connection: socket.socket) -> None:
 
 def accepted(connection: socket.socket, token: str | None) -> ssl.SSLSocket:
     """The server's end of a new connection, before its handshake."""
-    _set_options(connection)
+    set_options(connection, gives_up_on_reader=True)
     context = contexts(token).server
     return context.wrap_socket(connection, server_side=True, do_handshake_on_connect=False)
 
@@ -123,7 +125,7 @@ def admit(connection: socket.socket, most_bytes: int, handshake_seconds: float) 
 def connect(host: str, port: int, token: str | None, on_wait: OnWait) -> "TlsExchange":
     context = contexts(token).client
     with socket.create_connection((host, port), _CONNECT_SECONDS) as plain:
-        _set_options(plain)
+        set_options(plain, gives_up_on_reader=True)
         connection = context.wrap_socket(plain, do_handshake_on_connect=False)
     exchange = TlsExchange(connection)
     try:
@@ -211,9 +213,7 @@ class TlsExchange:
         return data
 
     def close(self) -> None:
-        with contextlib.suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
-        self._socket.close()
+        hang_up(self._socket)
 
 
 def _check_size(num_bytes: int, most_bytes: int | None) -> None:

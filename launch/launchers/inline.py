@@ -4,6 +4,7 @@ import collections
 import contextlib
 import functools
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -45,7 +46,7 @@ class _Client:
         self.service = service
         self._inline = inline
         self._label = label
-        self._lanes: dict[int | None, collections.deque[_Call]] = {}
+        self._lanes: dict[int, collections.deque[_Call]] = {}
 
     def _invoke(self, method: str, arguments: Sequence[Tree]) -> Tree:
         with self._inline.acting_as(self._label):
@@ -55,9 +56,10 @@ class _Client:
         self, method: str, *arguments: Tree, lane: int | None = context.MAIN_LANE
     ) -> context.Call:
         work = functools.partial(self._invoke, method, arguments)
-        call = _Call(work, self._lanes.setdefault(lane, collections.deque()))
-        if lane is None:
-            call.result()
+        if lane is not None:
+            return _Call(work, self._lanes.setdefault(lane, collections.deque()))
+        call = _Call(work, collections.deque())  # Any thread may make such a call.
+        call.result()
         return call
 
 
@@ -66,13 +68,16 @@ class _Inline(context.Context):
         self._program = program
         self._supervision = supervision
         self.clients: dict[str, _Client] = {}
-        self.label = "the launcher"  # Of the node whose code is running.
+        self.label = "the launcher"  # Of the node whose code is running on the program's thread.
+        self._thread = threading.current_thread()
 
     @contextlib.contextmanager
     def acting_as(self, label: str) -> Iterator[None]:
         """Blames an error or a stall inside the block on the node `label`."""
+        is_programs_thread = threading.current_thread() is self._thread
         outer = self.label
-        self.label = label
+        if is_programs_thread:
+            self.label = label
         try:
             yield
         except errors.AcmeliteError:
@@ -81,7 +86,8 @@ class _Inline(context.Context):
             interrupts.check()
             raise errors.blame(label, error) from error
         finally:
-            self.label = outer
+            if is_programs_thread:
+                self.label = outer
 
     def connect(self, label: str) -> context.Client:
         if label not in self.clients:

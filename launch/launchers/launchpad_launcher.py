@@ -1,4 +1,4 @@
-"""Runs a program as a Launchpad program on this machine: a Courier node relays each of its nodes.
+"""Runs a program as a Launchpad program on this machine: a Courier node starts each of its nodes.
 
 Launchpad neither replaces a dead node nor notices one, so acmelite's supervisor still watches.
 """
@@ -6,28 +6,26 @@ Launchpad neither replaces a dead node nor notices one, so acmelite's supervisor
 import concurrent.futures
 import contextlib
 import os
+import secrets
 import signal
 import sys
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING
 
 import psutil
 
 from acmelite.launch.processes.process import Inbox, PackedNode
 from acmelite.launch.processes.relay import Relay
-from acmelite.launch.processes.relayed import RelayedProcess
-from acmelite.launch.program import Program, Resources
+from acmelite.launch.processes.relayed import RelayedProcess, RelayLostError, RemoteRelay
+from acmelite.launch.program import Program
 from acmelite.launch.supervision.stalls import Supervision
 from acmelite.launch.supervision.supervisor import Supervisor
 from acmelite.system import extras, interrupts
 from acmelite.trees import Tree
 
 if TYPE_CHECKING:
-    import courier
     import launchpad
-
-T = TypeVar("T")
 
 _USER = "The Launchpad launcher"
 _WARNING = (
@@ -37,14 +35,13 @@ _WARNING = (
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGALRM)
 
 
-class CourierRelay(Relay[str, bytes]):
-    """The Courier node. Courier has no object store, so a shared tree travels with each call."""
+class CourierRelay(Relay):
+    """The Courier node. It starts one node, as if that had a host to itself."""
 
-    def __init__(self, launcher_pid: int, path: list[str]) -> None:
-        super().__init__()
+    def __init__(self, token: str, launcher_pid: int, path: list[str]) -> None:
+        super().__init__("127.0.0.1", token)
         sys.path[:] = path
         self._launcher = psutil.Process(launcher_pid)
-        self._clients: dict[str, courier.Client] = {}
 
     def run(self) -> None:
         """Serves until the launcher is gone. It is the launcher that answers signals."""
@@ -52,82 +49,34 @@ class CourierRelay(Relay[str, bytes]):
             signal.signal(number, lambda *_: None)
         while _is_alive(self._launcher):
             time.sleep(0.2)
-        self.kill()
+        self.close()
         os._exit(0)
 
-    def start(
-        self, address: str, label: str, code: bytes, accelerator: bool, variables: dict[str, str]
-    ) -> None:
-        self._address = address
-        self._launch(PackedNode(label, code, Resources(accelerator)), variables)
 
-    def _call(self, peer: str, method: str, *arguments: object) -> None:
+class _RemoteCourierRelay(RemoteRelay):
+    def __init__(self, courier_node: "launchpad.CourierNode", process: psutil.Process) -> None:
         import courier
 
-        if peer not in self._clients:
-            self._clients[peer] = courier.Client(peer)
-        try:
-            getattr(self._clients[peer], method)(*arguments)
-        except Exception as error:
-            raise ConnectionError from error
-
-    def _own_address(self) -> str:
-        return self._address
-
-    def _publish(self, data: memoryview) -> bytes:
-        return bytes(data)
-
-    def _fetch(self, published: bytes) -> bytes:
-        return published
-
-
-class _Launched(NamedTuple):
-    """A `CourierRelay` that Launchpad has started."""
-
-    courier_node: "launchpad.CourierNode"
-    process: psutil.Process
-
-
-class _CourierProcess(RelayedProcess):
-    """The supervisor's end of a `CourierRelay`."""
-
-    def __init__(self, relay: _Launched, node: PackedNode, inbox: Inbox, is_worker: bool) -> None:
-        import courier
-
-        super().__init__(node.label, relay.courier_node.courier_address.resolve(), inbox, is_worker)
-        self._process = relay.process
-        self._node = node
-        self._has_started = False
-        self._client = courier.Client(self.address)
+        address = courier_node.courier_address.resolve()
+        self._process = process
+        self._client = courier.Client(address)
         # Courier cancels a call whose future is dropped.
         self._calls: list[concurrent.futures.Future[None]] = []
-        self.watch()
+        super().__init__(f"Launchpad node {address}")
 
-    def _tell(self, method: str, *arguments: object) -> None:
+    def tell(self, method: str, *arguments: object) -> None:
         self._calls = [call for call in self._calls if not call.done()]
         self._calls.append(getattr(self._client.futures, method)(*arguments))
 
-    def _answer(self, call: concurrent.futures.Future[T]) -> T:
-        """Waits for a call. Courier by itself would wait for ever if the relay had died."""
+    def _poll(self) -> bytes:
+        """Courier by itself would wait for ever if the relay had died."""
+        call = self._client.futures.poll()
         while not self._closed.is_set() and _is_alive(self._process):
             with contextlib.suppress(Exception):
-                return call.result(interrupts.POLL_SECONDS)
+                return bytes(call.result(interrupts.POLL_SECONDS))
             if call.done() and call.exception():
                 break
-        raise ConnectionError(f"{self.label} was lost with its Launchpad node.")
-
-    def _poll(self) -> bytes:
-        if not self._has_started:
-            label, code, resources = self._node
-            call = self._client.futures.start(
-                self.address, label, code, resources.accelerator, dict(resources.variables)
-            )
-            self._answer(call)
-            self._has_started = True
-        return bytes(self._answer(self._client.futures.poll()))
-
-    def _host(self) -> str:
-        return f"Launchpad node {self.address}"
+        raise RelayLostError("was lost with its Launchpad node.")
 
 
 def _is_alive(process: psutil.Process) -> bool:
@@ -150,19 +99,20 @@ def _keeping_signals() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def _launch(program: Program, stack: contextlib.ExitStack) -> dict[str, _Launched]:
+def _launch(program: Program, stack: contextlib.ExitStack) -> dict[str, RemoteRelay]:
     """Starts a relay for each node. Their processes end with `stack`."""
     lp = extras.load_reverb("launchpad", _USER)
     from absl import flags
     from launchpad.nodes.python.local_multi_processing import PythonProcess
 
     path = [os.path.abspath(folder) for folder in sys.path]
+    token = secrets.token_urlsafe()
     graph = lp.Program("acmelite")
     courier_nodes = {}
     titles = {}
     for label in program.nodes:
         group = label.partition("/")[0]
-        courier_nodes[label] = lp.CourierNode(CourierRelay, os.getpid(), path)
+        courier_nodes[label] = lp.CourierNode(CourierRelay, token, os.getpid(), path)
         graph.add_node(courier_nodes[label], group)
         titles[label] = f"{group}/{len(graph.groups[group]) - 1}"
 
@@ -178,11 +128,12 @@ def _launch(program: Program, stack: contextlib.ExitStack) -> dict[str, _Launche
         stack.callback(_end, started)
 
     # Each process is a shell script around its relay, with Launchpad's title among its arguments.
-    launched = {}
+    relays: dict[str, RemoteRelay] = {}
     for label, title in titles.items():
         process = next(each for each in started if title in each.cmdline())
-        launched[label] = _Launched(courier_nodes[label], process)
-    return launched
+        relays[label] = _RemoteCourierRelay(courier_nodes[label], process)
+        stack.callback(relays[label].close)
+    return relays
 
 
 def _end(processes: set[psutil.Process]) -> None:
@@ -203,7 +154,8 @@ def run_launchpad(program: Program, supervision: Supervision | None = None) -> d
         relays = _launch(program, stack)
 
         def start(node: PackedNode, inbox: Inbox) -> RelayedProcess:
-            is_worker = node.label in program.workers()
-            return _CourierProcess(relays[node.label], node, inbox, is_worker)
+            process = RelayedProcess(node, inbox, is_worker=node.label in program.workers())
+            process.start_on(relays[node.label], variables={})
+            return process
 
         return Supervisor(program, supervision, start, restarts=False).run()

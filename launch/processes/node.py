@@ -16,6 +16,7 @@ import cloudpickle
 from acmelite import errors
 from acmelite.launch import context
 from acmelite.launch.processes import messages, rpc
+from acmelite.launch.processes.connections import Connections
 from acmelite.launch.program import Service, Worker
 from acmelite.system import accelerators, activity, garbage, interrupts
 from acmelite.system.threads import in_background
@@ -29,10 +30,10 @@ _HEARTBEAT_SECONDS = 0.25
 class _Node(context.Context):
     """The node's own end of its control channel, over which it talks to the supervisor."""
 
-    def __init__(self, label: str, control: Channel) -> None:
+    def __init__(self, label: str, control: Channel, network: messages.Network | None) -> None:
         self._label = label
         self._control = control
-        self._callers: queue.SimpleQueue[Channel] = queue.SimpleQueue()
+        self._connections = Connections(self.tell, network)
         self._signals: queue.SimpleQueue[int] = queue.SimpleQueue()
 
     def tell(self, message: messages.FromNode) -> None:
@@ -41,7 +42,7 @@ class _Node(context.Context):
 
     def send_heartbeats(self) -> None:
         while True:
-            self.tell(messages.Heartbeat(activity.snapshot()))
+            self.tell(messages.Heartbeat(activity.snapshot(), dict(self._connections.traffic)))
             while not self._signals.empty():
                 self.tell(messages.Signalled(self._signals.get()))
             time.sleep(_HEARTBEAT_SECONDS)
@@ -54,15 +55,12 @@ class _Node(context.Context):
                 if isinstance(message, messages.Stop):
                     interrupts.request(errors.Interrupted(signal.SIGTERM))
                 else:
-                    self._callers.put(Channel(message.connection))
+                    self._connections.handle(message)
         finally:
             os.killpg(0, signal.SIGKILL)
 
     def connect(self, label: str) -> context.Client:
-        ours, theirs = socket.socketpair()
-        with theirs:
-            self.tell(messages.Connect(label, theirs))
-        return rpc.RemoteClient(label, Channel(ours))
+        return rpc.RemoteClient(label, self._connections.connect(label))
 
     def report(self, message: Tree) -> None:
         self.tell(messages.Report(message))
@@ -91,7 +89,7 @@ class _Node(context.Context):
 
     def _accept_callers(self, dispatcher: rpc.Dispatcher) -> None:
         while True:
-            in_background(dispatcher.listen, self._callers.get())
+            in_background(dispatcher.listen, self._connections.callers.get())
 
 
 def _follows_from_signal(error: Exception) -> bool:
@@ -114,13 +112,12 @@ def _was_raised_while_stopping(error: Exception) -> bool:
     return earlier is not None
 
 
-def _run(this: _Node, control: Channel) -> None:
-    # The one pickle in acmelite: code from the parent, over a socket that has no name.
-    code = control.receive()
+def _run(this: _Node, code: bytes) -> None:
     in_background(this.send_heartbeats)
     in_background(this.follow_launcher)
     try:
         with activity.doing("importing its code"), garbage.kept_for_good():
+            # The one pickle in acmelite: code from the parent, over a socket that has no name.
             node = cloudpickle.loads(code)
         interrupts.check()
         if isinstance(node, Worker):
@@ -139,10 +136,11 @@ def main(label: str, descriptor: int) -> None:
     accelerators.silence_unused_plugins()
     os.set_inheritable(descriptor, False)
     control = Channel(socket.socket(fileno=descriptor))
-    this = _Node(label, control)
+    begin: messages.Begin = control.receive()
+    this = _Node(label, control, begin.network)
     with interrupts.handling_signals(), context.entered(this):
         try:
-            _run(this, control)
+            _run(this, begin.code)
         except errors.Interrupted as interruption:
             this.tell(messages.Stopped(interruption.signal_number))
         except Exception as error:

@@ -9,7 +9,6 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from acmelite.launch.processes import messages
@@ -70,7 +69,7 @@ class Process(abc.ABC):
         self.heartbeats = 0
 
     @abc.abstractmethod
-    def link(self, connection: messages.Connection, service: "Process | None") -> None:
+    def link(self, connection: str, service: "Process | None") -> None:
         """Leads a connection that this node has opened to a service. With None, it closes it."""
 
     def tend(self) -> None:  # noqa: B027
@@ -92,9 +91,9 @@ class Process(abc.ABC):
         """A sentence for the user."""
 
 
-def _variables_of(resources: Resources, given: Mapping[str, str]) -> dict[str, str]:
+def _variables_of(resources: Resources) -> dict[str, str]:
     """The environment variables of a node's process. Later sources outrank earlier ones."""
-    variables = {**_DEFAULT_VARIABLES, **os.environ, **given, **resources.variables}
+    variables = {**_DEFAULT_VARIABLES, **os.environ, **resources.variables}
     if not resources.accelerator:
         variables.update(accelerators.HIDDEN)
     return variables
@@ -104,7 +103,7 @@ class NodeProcess(Process):
     """A child of this process. On Linux it ends with the thread that starts it."""
 
     def __init__(
-        self, node: PackedNode, inbox: Inbox, variables: Mapping[str, str] | None = None
+        self, node: PackedNode, inbox: Inbox, network: messages.Network | None = None
     ) -> None:
         super().__init__(node.label)
         ours, theirs = socket.socketpair()
@@ -112,14 +111,14 @@ class NodeProcess(Process):
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-c", _BOOTSTRAP, node.label, str(theirs.fileno()), path],
-                env=_variables_of(node.resources, variables or {}),
+                env=_variables_of(node.resources),
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,  # Ctrl-C reaches the launcher alone, which orders the end.
             )
         self.pid = self._process.pid
         self._control = Channel(ours)
-        self.send(node.code)
+        self.send(messages.Begin(node.code, network))
         in_background(self._read, inbox)
 
     def _read(self, inbox: Inbox) -> None:
@@ -128,16 +127,19 @@ class NodeProcess(Process):
                 inbox.put(Envelope(self, self._control.receive()))
         inbox.put(Envelope(self, messages.HungUp()))
 
-    def send(self, message: messages.ToNode | bytes) -> None:
+    def send(self, message: messages.ToNode) -> None:
         with contextlib.suppress(ChannelClosedError):
             self._control.send(message)
 
-    def link(self, connection: messages.Connection, service: Process | None) -> None:
-        assert isinstance(connection, socket.socket)
-        with connection:
-            if service is not None:
-                assert isinstance(service, NodeProcess)
-                service.send(messages.Accept(connection))
+    def link(self, connection: str, service: Process | None) -> None:
+        if service is None:
+            self.send(messages.Cut(connection))
+            return
+        assert isinstance(service, NodeProcess)
+        callers_end, services_end = socket.socketpair()
+        with callers_end, services_end:
+            self.send(messages.Linked(connection, callers_end))
+            service.send(messages.Accept(connection, services_end))
 
     def tend(self) -> None:
         if self._process.poll() is not None:

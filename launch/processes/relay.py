@@ -1,42 +1,35 @@
-"""A node's end of another framework, such as Ray: it starts the node and carries its messages.
+"""Stands in for the supervisor on one host of a cluster. A framework such as Ray starts it.
 
-    node <-- socket --> its relay <-- the framework's calls --> another relay <-- socket --> node
+    supervisor <-- the framework's calls --> relay <-- sockets --> the host's nodes
 
-The node is the same process as under the local launcher, with the same signals and threads. Its
-messages to other nodes pass through undecoded: their bodies are compressed, and each shared tree
-is published once for all the calls that use it. The supervisor polls for its other messages.
+It starts the host's nodes, which are the same processes as under the local launcher. It gathers
+their heartbeats and reports into one answer for the supervisor, and fetches their shared trees.
+Calls between nodes do not pass through it: it only hands them their sockets.
 """
 
-import abc
-import collections
-import contextlib
-import os
+import concurrent.futures
 import queue
 import socket
 import threading
-import time
-import uuid
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from collections.abc import Mapping
+from typing import NamedTuple
 
-import zstandard
-
-from acmelite.launch.processes import messages
+from acmelite import errors
+from acmelite.launch.processes import connections, messages, ports
 from acmelite.launch.processes.process import Inbox, NodeProcess, PackedNode
+from acmelite.launch.processes.tree_cache import TreeCache
+from acmelite.launch.program import Resources
 from acmelite.system import interrupts
 from acmelite.system.threads import in_background
-from acmelite.wire import codec, shared
-from acmelite.wire.channel import Channel, ChannelClosedError
+from acmelite.wire import codec
 
-_TREES_KEPT = 4
-
-Address = TypeVar("Address")  # What the framework calls a relay by.
-Published = TypeVar("Published")  # What stands for bytes that other relays can fetch.
-Value = TypeVar("Value")
+_NAME_BYTES = len(connections.new_name())
+_GREETING_SECONDS = 30.0
 
 
 class Started(NamedTuple):
     pid: int
+    relay: messages.Endpoint  # Where nodes of other hosts dial it.
 
 
 class Ended(NamedTuple):
@@ -45,200 +38,137 @@ class Ended(NamedTuple):
     how: str
 
 
-class News(NamedTuple):
-    """A relay's answer to the supervisor's poll."""
+Event = messages.FromNode | Started | Ended
 
-    events: list[messages.FromNode | Started | Ended]
-    traffic: dict[str, int]  # Counts of the bytes that have left the node.
-
-
-class PublishedTree(NamedTuple):
-    """A shared tree, as it travels between relays."""
-
-    key: str  # The same in every message that uses this tree.
-    reference: Any  # Whatever the framework's `_publish` returned.
+News = dict[str, list[Event]]
+"""What has happened since the supervisor's last poll, by the name of each process."""
 
 
-class _Publication(NamedTuple):
-    tree: PublishedTree
-    mapping: memoryview  # It is kept, so that no other file can get this one's inode meanwhile.
+class Relay:
+    """The launching process calls its public methods, with plain data and processes' names."""
 
+    def __init__(self, address: str, token: str) -> None:
+        """Other hosts reach this one at `address`. `token` is the program's."""
+        self._nodes: dict[str, NodeProcess] = {}
+        self._news: News = {}
+        self._lock = threading.Lock()  # For the news.
+        self._trees = TreeCache(address, token)
+        self._port = ports.Port(address, self._hand_to_service)
+        self._network = messages.Network(token, self._trees.endpoint)
 
-class _Delivery(NamedTuple):
-    """A message from another node, on its way to this one."""
+    def close(self) -> None:
+        for name in list(self._nodes):
+            self.kill(name)
+        self._port.close()
+        self._trees.close()
 
-    compressed_body: bytes
-    trees: Sequence[PublishedTree]
+    # Between the nodes and the supervisor.
 
+    def start(
+        self, name: str, label: str, code: bytes, accelerator: bool, variables: Mapping[str, str]
+    ) -> None:
+        """Returns once later calls find the process."""
+        node = PackedNode(label, code, Resources(accelerator, variables=variables))
+        has_started = concurrent.futures.Future[None]()
+        in_background(self._run_node, name, node, has_started)
+        has_started.result()
 
-_Deliveries = queue.SimpleQueue[_Delivery | None]  # None ends the connection.
-
-
-class _Recent(Generic[Value]):
-    """A cache of the values whose keys were used last."""
-
-    def __init__(self) -> None:
-        self._values: collections.OrderedDict[Hashable, Value] = collections.OrderedDict()
-        self._lock = threading.Lock()
-
-    def get(self, key: Hashable, make: Callable[[], Value]) -> Value:
-        with self._lock:
-            if key not in self._values:
-                self._values[key] = make()
-            self._values.move_to_end(key)
-            if len(self._values) > _TREES_KEPT:
-                self._values.popitem(last=False)
-            return self._values[key]
-
-
-class Relay(abc.ABC, Generic[Address, Published]):
-    """Its public methods are called from other processes, and return at once.
-
-    A connection between two nodes has a random name, by which both of their relays know it.
-    """
-
-    def __init__(self) -> None:
-        self._node: NodeProcess | None = None
-        self._events: queue.SimpleQueue[messages.FromNode | Started | Ended] = queue.SimpleQueue()
-        self._unlinked: dict[str, Channel] = {}  # Connections that do not lead anywhere yet.
-        self._deliveries: dict[str, _Deliveries] = {}
-        self._published: _Recent[_Publication] = _Recent()
-        self._fetched: _Recent[shared.Shared] = _Recent()
-        self._traffic: collections.Counter[str] = collections.Counter()
-
-    @abc.abstractmethod
-    def _call(self, peer: Address, method: str, *arguments: object) -> None:
-        """Calls a public method of another relay. One thread's calls arrive in order."""
-
-    @abc.abstractmethod
-    def _own_address(self) -> Address: ...
-
-    @abc.abstractmethod
-    def _publish(self, data: memoryview) -> Published: ...
-
-    @abc.abstractmethod
-    def _fetch(self, published: Published) -> codec.Buffer: ...
-
-    # Between the node and the supervisor.
-
-    def _launch(self, node: PackedNode, variables: Mapping[str, str]) -> None:
-        in_background(self._run_node, node, variables)
-
-    def _run_node(self, packed: PackedNode, variables: Mapping[str, str]) -> None:
-        """Starts the node, and keeps what it says for the supervisor until it ends."""
+    def _run_node(
+        self, name: str, packed: PackedNode, has_started: concurrent.futures.Future[None]
+    ) -> None:
         inbox: Inbox = queue.SimpleQueue()
-        node = NodeProcess(packed, inbox, variables)
-        self._node = node
-        self._events.put(Started(node.pid))
+        try:
+            node = NodeProcess(packed, inbox, self._network)
+            self._nodes[name] = node
+        except Exception as error:
+            self._note(name, Ended(f"{packed.label} could not be started: {error}."))
+            return
+        finally:
+            has_started.set_result(None)
+        self._note(name, Started(node.pid, self._port.endpoint))
+        self._attend_until_hung_up(name, node, inbox)
+        del self._nodes[name]
+        node.close()
+        self._note(name, Ended(node.how_it_ended()))
+
+    def _attend_until_hung_up(self, name: str, node: NodeProcess, inbox: Inbox) -> None:
+        published_keys = set()
         while True:
             node.tend()
             try:
                 message = inbox.get(timeout=interrupts.POLL_SECONDS).message
             except queue.Empty:
                 continue
-            if isinstance(message, messages.HungUp):
-                node.kill()
-                self._events.put(Ended(node.how_it_ended()))
-                return
-            if isinstance(message, messages.Connect):
-                message = message._replace(connection=self._name(message.connection))
-            self._events.put(message)
+            match message:
+                case messages.Publish(key, tree):
+                    published_keys.add(key)
+                    self._trees.publish(key, tree)
+                case messages.Withdraw(key):
+                    published_keys.discard(key)
+                    self._trees.withdraw(key)
+                case messages.Fetch():
+                    in_background(self._fetch, node, message)
+                case messages.HungUp():
+                    break
+                case _:
+                    self._note(name, message)
+        for key in published_keys:
+            self._trees.withdraw(key)
 
-    def _name(self, connection: messages.Connection) -> str:
-        """A socket cannot leave this host, so the relay keeps it, and passes on a name for it."""
-        assert isinstance(connection, socket.socket)
-        name = uuid.uuid4().hex
-        self._unlinked[name] = Channel(connection)
-        return name
+    def _fetch(self, node: NodeProcess, fetch: messages.Fetch) -> None:
+        try:
+            tree = self._trees.fetch(fetch.key, fetch.origin)
+        except Exception as error:
+            packed = errors.pack(errors.blame(f"The relay of {node.label}", error))
+            node.send(messages.Fetched(fetch.number, error=packed))
+        else:
+            node.send(messages.Fetched(fetch.number, tree, is_gone=tree is None))
+
+    def _note(self, name: str, event: Event) -> None:
+        with self._lock:
+            events = self._news.setdefault(name, [])
+            if isinstance(event, messages.Heartbeat):  # Only the latest matters.
+                events[:] = [each for each in events if not isinstance(each, messages.Heartbeat)]
+            events.append(event)
 
     def poll(self) -> bytes:
-        """The encoded `News` since the last call."""
-        events = [self._events.get() for _ in range(self._events.qsize())]
-        return b"".join(codec.encode(News(events, dict(self._traffic))))
+        """The encoded `News`."""
+        with self._lock:
+            news, self._news = self._news, {}
+        return b"".join(codec.encode(news))
 
-    def ask_to_stop(self) -> None:
-        if self._node:
-            self._node.ask_to_stop()
+    def ask_to_stop(self, name: str) -> None:
+        if node := self._nodes.get(name):
+            node.ask_to_stop()
 
-    def kill(self) -> None:
-        if self._node:
-            self._node.kill()
+    def kill(self, name: str) -> None:
+        if node := self._nodes.get(name):
+            node.kill()
 
-    # Between the node and other nodes.
+    # Between two nodes.
 
-    def link(self, name: str, peer: Address) -> None:
-        """Leads a connection that this node has opened to the node of another relay."""
-        channel = self._unlinked.pop(name, None)
-        if channel is None:  # It has been ended already.
-            return
-        deliveries: _Deliveries = queue.SimpleQueue()
-        self._deliveries[name] = deliveries
-        in_background(self._carry_out, name, channel, peer, is_caller=True)
-        in_background(self._carry_in, channel, deliveries)
+    def link(self, caller: str, connection: str, service: str, host: str, port: int) -> None:
+        """Leads a connection of a node here to a service behind the relay at `host` and `port`."""
+        relay = messages.Endpoint(host, port)
+        if node := self._nodes.get(caller):
+            if relay == self._port.endpoint:
+                in_background(node.link, connection, self._nodes.get(service))
+            else:
+                in_background(node.send, messages.Dial(connection, relay, service))
 
-    def accept(self, name: str, peer: Address) -> None:
-        """Gives this node a connection that the node of another relay has opened."""
-        relay_end, node_end = socket.socketpair()
-        channel = Channel(relay_end)
-        deliveries: _Deliveries = queue.SimpleQueue()
-        self._deliveries[name] = deliveries
-        in_background(self._carry_out, name, channel, peer, is_caller=False)
-        in_background(self._carry_in, channel, deliveries, node_end)
+    def cut(self, name: str, connection: str) -> None:
+        if node := self._nodes.get(name):
+            in_background(node.send, messages.Cut(connection))  # A paused node reads nothing.
 
-    def unlink(self, name: str) -> None:
-        """Ends a connection, after the messages that have arrived on it."""
-        if name in self._deliveries:
-            self._deliveries.pop(name).put(None)
-        elif name in self._unlinked:
-            self._unlinked.pop(name).close()
-
-    def deliver(self, name: str, compressed_body: bytes, trees: Sequence[PublishedTree]) -> None:
-        """Takes a message for this node from another relay."""
-        if deliveries := self._deliveries.get(name):
-            deliveries.put(_Delivery(compressed_body, trees))
-
-    def _carry_out(self, name: str, channel: Channel, peer: Address, is_caller: bool) -> None:
-        """Passes what the node sends on one connection to the other node's relay."""
-        compressor = zstandard.ZstdCompressor(level=1)
-        # If the peer is gone, the supervisor finds that out, and ends the connection.
-        with contextlib.suppress(ConnectionError):
-            if is_caller:  # From this thread, so that it arrives before the first message.
-                self._call(peer, "accept", name, self._own_address())
-            while True:
-                body, descriptors = channel.receive_encoded()
-                trees = [self._publish_once(descriptor) for descriptor in descriptors]
-                compressed_body = compressor.compress(body)
-                self._traffic.update(raw_bytes=len(body), sent_bytes=len(compressed_body))
-                self._call(peer, "deliver", name, compressed_body, trees)
-
-    def _carry_in(
-        self, channel: Channel, deliveries: _Deliveries, node_end: socket.socket | None = None
-    ) -> None:
-        """Passes what arrives on one connection to the node. It gets `node_end` first, if given."""
-        decompressor = zstandard.ZstdDecompressor()
-        with contextlib.closing(channel), contextlib.suppress(ChannelClosedError, ConnectionError):
-            if node_end is not None:
-                self._hand_over(node_end)
-            for delivery in iter(deliveries.get, None):
-                attachments = [self._fetch_once(tree) for tree in delivery.trees]
-                body = decompressor.decompress(delivery.compressed_body)
-                channel.send_encoded([body], attachments)
-
-    def _hand_over(self, node_end: socket.socket) -> None:
-        while self._node is None:  # A caller may connect before this node has been started.
-            time.sleep(interrupts.POLL_SECONDS)
-        with node_end:
-            self._node.send(messages.Accept(node_end))
-
-    def _publish_once(self, descriptor: int) -> PublishedTree:
-        inode = os.fstat(descriptor).st_ino
-        mapping = shared.take(descriptor)
-
-        def publish() -> _Publication:
-            self._traffic["published_bytes"] += len(mapping)
-            return _Publication(PublishedTree(uuid.uuid4().hex, self._publish(mapping)), mapping)
-
-        return self._published.get(inode, publish).tree
-
-    def _fetch_once(self, tree: PublishedTree) -> shared.Shared:
-        return self._fetched.get(tree.key, lambda: shared.Shared([self._fetch(tree.reference)]))
+    def _hand_to_service(self, caller: socket.socket) -> None:
+        """The service itself then checks that the caller has the program's token."""
+        caller.settimeout(_GREETING_SECONDS)
+        greeting = b""
+        while len(greeting) < 2 * _NAME_BYTES:
+            received = caller.recv(2 * _NAME_BYTES - len(greeting))
+            if not received:
+                return
+            greeting += received
+        names = greeting.decode("ascii", errors="replace")
+        if service := self._nodes.get(names[:_NAME_BYTES]):
+            service.send(messages.Accept(names[_NAME_BYTES:], caller, is_remote=True))

@@ -12,7 +12,10 @@ from acmelite.launch.context import MAIN_LANE, NodeLostError
 from acmelite.system import interrupts
 from acmelite.system.threads import in_background
 from acmelite.trees import Tree
-from acmelite.wire.channel import Channel, ChannelClosedError
+from acmelite.wire.channel import ChannelClosedError
+from acmelite.wire.pending_channel import PendingChannel
+
+_EVERY_CALL = -1
 
 
 class Request(NamedTuple):
@@ -29,7 +32,9 @@ class Reply(NamedTuple):
 
 
 class RemoteCall:
-    def __init__(self) -> None:
+    def __init__(self, request: Request) -> None:
+        # Until the answer comes, another host may still fetch the shared trees in the request.
+        self.request: Request | None = request
         self.future: concurrent.futures.Future[Tree] = concurrent.futures.Future()
 
     def done(self) -> bool:
@@ -42,7 +47,7 @@ class RemoteCall:
 class RemoteClient:
     """The caller's end. A thread reads the replies, so that neither end can block the other."""
 
-    def __init__(self, label: str, channel: Channel) -> None:
+    def __init__(self, label: str, channel: PendingChannel) -> None:
         self._label = label
         self._channel = channel
         self._numbers = itertools.count()
@@ -52,8 +57,8 @@ class RemoteClient:
         in_background(self._read_replies)
 
     def call(self, method: str, *arguments: Tree, lane: int | None = MAIN_LANE) -> RemoteCall:
-        call = RemoteCall()
         request = Request(next(self._numbers), lane, method, arguments)
+        call = RemoteCall(request)
         with self._lock:
             if self._failure:
                 call.future.set_exception(self._failure)
@@ -75,7 +80,10 @@ class RemoteClient:
         self._channel.close()
 
     def _finish(self, reply: Reply) -> None:
+        if reply.number == _EVERY_CALL and reply.error is not None:
+            raise errors.unpack(*reply.error)
         call = self._unanswered.pop(reply.number)
+        call.request = None
         if reply.error is None:
             call.future.set_result(reply.result)
         else:
@@ -90,7 +98,7 @@ class RemoteClient:
 
 
 class _Pending(NamedTuple):
-    caller: Channel
+    caller: PendingChannel
     request: Request
 
 
@@ -106,15 +114,24 @@ class Dispatcher:
         self._lanes: dict[int, queue.SimpleQueue[_Pending]] = {MAIN_LANE: queue.SimpleQueue()}
         self._lock = threading.Lock()
 
-    def listen(self, caller: Channel) -> None:
+    def listen(self, caller: PendingChannel) -> None:
         """Takes one caller's requests until it is gone."""
-        with contextlib.suppress(ChannelClosedError, errors.Interrupted):
+        try:
             while True:
                 request: Request = caller.receive()
                 if request.lane is None:
                     self._answer(_Pending(caller, request))
                 else:
                     self._queue_of(request.lane).put(_Pending(caller, request))
+        except ChannelClosedError:
+            caller.close()
+        except errors.Interrupted:
+            pass
+        except Exception as error:
+            # A request could not be read, so nothing says which call it was.
+            packed = errors.pack(errors.blame(self._label, error))
+            with contextlib.suppress(ChannelClosedError):
+                caller.send(Reply(_EVERY_CALL, error=packed))
 
     def _queue_of(self, lane: int) -> queue.SimpleQueue[_Pending]:
         with self._lock:

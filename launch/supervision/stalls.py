@@ -14,7 +14,7 @@ _LONGEST_TICK_SECONDS = 1.0
 
 
 class Traffic(NamedTuple):
-    """The bytes that have left one process of a node, on Ray."""
+    """The bytes that one process of a node has sent to other hosts, on Ray."""
 
     label: str
     counts: Mapping[str, int]  # Of `raw_bytes`, `sent_bytes` and `published_bytes`.

@@ -145,7 +145,7 @@ class Supervisor:
             case messages.HungUp():
                 self._on_hung_up(process)
 
-    def _connect(self, caller: Process, label: str, connection: messages.Connection) -> None:
+    def _connect(self, caller: Process, label: str, connection: str) -> None:
         if not self._is_service(label):
             self._fail(takes_no_calls(label))
         if self._is_ending():

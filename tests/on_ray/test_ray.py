@@ -82,12 +82,11 @@ def own(cluster, command):
     return start
 
 
-@pytest.mark.parametrize("agent", ["impala", "r2d2"])
 def test_two_hosts_give_the_bits_of_one_process_though_the_worker_is_lost_and_returns(
-    agent, cluster, own, tmp_path
+    cluster, own, tmp_path
 ):
-    own(agent, tmp_path / "single").finish()
-    run = own(agent, tmp_path / "ray", *ON_CLUSTER, "--num_actors=2")
+    own("impala", tmp_path / "single").finish()
+    run = own("impala", tmp_path / "ray", *ON_CLUSTER, "--num_actors=2")
     run.wait_for_steps(2000)
     for label, is_there in {"actor/0": True, "actor/1": True, "learner": False}.items():
         network = os.readlink(f"/proc/{read_json(tmp_path / 'ray', 'nodes')[label]}/ns/net")
@@ -99,6 +98,24 @@ def test_two_hosts_give_the_bits_of_one_process_though_the_worker_is_lost_and_re
     assert "(2 of 3)" not in run.finish()
     assert result(tmp_path / "ray") == result(tmp_path / "single")
     assert result(tmp_path / "ray")["reproducible"]
+
+
+@pytest.mark.parametrize("agent", ["dqn", "r2d2"])
+def test_shards_on_two_hosts_give_the_bits_of_one_process_though_one_is_killed(
+    agent, cluster, own, tmp_path
+):
+    flags = "--num_steps=6000", "--min_replay_size=100"
+    on_cluster = *flags, *ON_CLUSTER, "--num_actors=2", "--checkpoint_seconds=0.3"
+    own(agent, tmp_path / "single", *flags).finish()
+    run = own(agent, tmp_path / "ray", *on_cluster, "--replay_shards=4")
+    run.wait_for_steps(2000)
+    nodes = read_json(tmp_path / "ray", "nodes")
+    networks = [os.readlink(f"/proc/{nodes[f'replay/{index}']}/ns/net") for index in range(4)]
+    assert [each == cluster.worker_network for each in networks] == [True, False, True, False]
+    os.kill(nodes["replay/0"], signal.SIGKILL)
+    assert "Error: replay/0" in run.finish(1)
+    assert "resuming at" in own(agent, tmp_path / "ray", *on_cluster, "--replay_shards=2").finish()
+    assert result(tmp_path / "ray") == result(tmp_path / "single")
 
 
 def test_a_run_stopped_on_the_cluster_resumes_there_with_central_inference(own, tmp_path):

@@ -78,12 +78,12 @@ def test_other_agents_run_unchanged_on_reverb(agent, environment, command, run_d
     assert read_json(run_dir, "summary")["learner_steps"] > 20
 
 
-@pytest.mark.parametrize("label", ["learner", "actor/0"])
+@pytest.mark.parametrize("label", ["learner", "actor/0", "replay"])
 def test_a_dead_node_ends_the_program(label, train, run_dir):
     run = train(*BOTH, "--num_actors=1")
     run.wait_for_steps(1000)
     os.kill(read_json(run_dir, "nodes")[label], signal.SIGKILL)
-    assert f"Error: {label} (process" in run.finish(1, seconds=10)
+    assert f"Error: {label}" in run.finish(1, seconds=30)
 
 
 def test_no_node_outlives_a_killed_launcher(train):

@@ -5,12 +5,13 @@ import dataclasses
 import functools
 import os
 import time
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import psutil
 
-from acmelite import seeding, trees
+from acmelite import launch, seeding, trees
 from acmelite.environments import EnvironmentFactory, probe
 from acmelite.errors import RunError
 from acmelite.experience import Records
@@ -21,6 +22,7 @@ from acmelite.runner.actors.group import Endings, Group, restarted
 from acmelite.runner.actors.journal import Bookmark, Cursor
 from acmelite.runner.actors.policy import Act, CompiledPolicy
 from acmelite.runner.experiment import Experiment
+from acmelite.runner.replay_nodes.shards import Shards
 from acmelite.runner.storage import identity
 from acmelite.system import activity, host
 from acmelite.trees import Tree
@@ -47,7 +49,7 @@ class Effort(NamedTuple):
 class Unroll(NamedTuple):
     """A group's `unroll_length` ticks, as an actor sends them to the learner node."""
 
-    records: Records  # [environments, ticks]. The observations may be `frames.Compressed`.
+    records: Records  # [environments, ticks]. Observations may be `Compressed` or `InShard`.
     fresh: bool  # The records start with new episodes, and are one tick longer.
     problem: str | None  # Why the group could not go on from its bookmark.
     cursor: Cursor  # Where the group stands afterwards.
@@ -84,7 +86,7 @@ class _Played(NamedTuple):
 
 
 class Actor:
-    def __init__(self, experiment: Experiment) -> None:
+    def __init__(self, experiment: Experiment, shards: Sequence[launch.Handle] = ()) -> None:
         jax_setup.start(experiment.compute)
         self._experiment = experiment
         self._rollout = experiment.builder.make_rollout()
@@ -92,6 +94,7 @@ class Actor:
             experiment.builder, experiment.spec, experiment.compute, self._rollout.group_size
         )
         self._groups: dict[int, _OpenGroup] = {}
+        self._shards = Shards(shards)
         # The version and the parameters are one value, as another thread may replace them.
         self._offered: tuple[int, Tree] = (-1, None)
         is_on_cluster = experiment.cluster_cores is not None
@@ -163,7 +166,9 @@ class Actor:
         if not compress:
             return unroll
         leaves = pages.paginated(unroll.records.observation, self._rollout.unroll_length)
-        return unroll._replace(records=unroll.records._replace(observation=frames.compress(leaves)))
+        compressed = frames.compress(leaves)
+        observation = self._shards.put(index, compressed) if self._shards.count else compressed
+        return unroll._replace(records=unroll.records._replace(observation=observation))
 
     def _counters(self, group: Group) -> np.ndarray:
         """The policy's counters for each tick of an unroll. The episode's step is still 0."""

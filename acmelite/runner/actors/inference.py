@@ -24,8 +24,13 @@ from acmelite.trees import Tree
 
 
 class Inference(Actor):
-    def __init__(self, experiment: Experiment, actors: Sequence[launch.Handle]) -> None:
-        super().__init__(experiment)
+    def __init__(
+        self,
+        experiment: Experiment,
+        actors: Sequence[launch.Handle],
+        shards: Sequence[launch.Handle] = (),
+    ) -> None:
+        super().__init__(experiment, shards)
         groups = self._rollout.num_groups
         group_size = self._rollout.group_size
         slots = experiment.settings.groups_per_inference(groups)

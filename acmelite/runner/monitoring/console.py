@@ -115,23 +115,21 @@ class Display:
         self._bar = None
 
     def processes(self, processes: Mapping[str, int]) -> None:
-        """Names the actors that have started since the last call."""
+        """Names the actors and replay nodes that have started since the last call."""
         for label, process_id in processes.items():
-            if label.startswith("actor/") and self._processes.get(label) != process_id:
+            if label.startswith(("actor/", "replay")) and self._processes.get(label) != process_id:
                 self.say(f"{label}: {_process(process_id)}, CPU only")
         self._processes = processes
 
     def traffic(self, nodes: Sequence[tuple[str, Mapping[str, int]]]) -> None:
         """Says what crossed the network, from each node's label and counts of bytes."""
         actors = [counts for label, counts in nodes if label.startswith("actor/")]
-        raw_bytes = sum(counts.get("raw_bytes", 0) for counts in actors)
         sent_bytes = sum(counts.get("sent_bytes", 0) for counts in actors)
         published_bytes = sum(counts.get("published_bytes", 0) for _, counts in nodes)
-        if raw_bytes:
+        if sent_bytes:
             self.say(
-                f"The actors sent {host.format_bytes(sent_bytes)} ({host.format_bytes(raw_bytes)} "
-                f"before compression). Each host fetched up to "
-                f"{host.format_bytes(published_bytes)} of parameters."
+                f"The actors sent {host.format_bytes(sent_bytes)} to other hosts. Each host "
+                f"fetched up to {host.format_bytes(published_bytes)} of parameters."
             )
 
     def show(self, event: events.Event) -> None:
@@ -160,8 +158,11 @@ class Display:
 
     def _show_learner(self, learner: events.LearnerBuilt) -> None:
         process = _process(learner.process_id)
-        self.say(f"learner: {process}, on {learner.device}; replay shares its process")
-        kept = "on the device" if learner.frame_storage == "device" else learner.frame_storage
+        is_apart = learner.frame_storage in ("shards", "reverb")
+        sharing = "" if is_apart else "; replay shares its process"
+        self.say(f"learner: {process}, on {learner.device}{sharing}")
+        places = {"device": "on the device", "shards": "in shards", "reverb": "in Reverb"}
+        kept = places.get(learner.frame_storage, learner.frame_storage)
         self.say(f"replay: observations are kept {kept}")
 
     def _show_placement(self, placed: events.ActorsPlaced) -> None:

@@ -13,7 +13,7 @@ from acmelite.experience import Records
 from acmelite.replay.store import steps_held
 from acmelite.runner.actors.journal import Bookmark, Journal
 from acmelite.runner.actors.policy import CompiledPolicy
-from acmelite.runner.experiment import Experiment
+from acmelite.runner.experiment import Experiment, ReplayNodes
 from acmelite.runner.monitoring import events
 from acmelite.runner.monitoring.meters import Progress
 from acmelite.runner.training import building, loop
@@ -54,7 +54,8 @@ class InlineTrainer:
             learning.initialise()
         else:
             learning.restore(learner_state)
-        store = building.make_store(experiment, acting.record(learning.params()), learning, stack)
+        record = acting.record(learning.params())
+        store = building.make_store(experiment, record, learning, ReplayNodes(), stack)
         rollout = dataclasses.replace(experiment.builder.make_rollout(), num_groups=1, group_size=1)
         # The pipeline puts the steps that one unroll pays for into one call. A limiter that never
         # stops the learner pays for one step per update, whatever the unroll's length.

@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import jax
 
-from acmelite import trees
+from acmelite import launch, trees
 from acmelite.builder import Rollout
 from acmelite.errors import ConfigError
 from acmelite.replay import frames, pages
 from acmelite.replay.store import Feed, steps_held
+from acmelite.runner.replay_nodes.shards import ShardedFrames, Shards
 from acmelite.runner.settings import RunSettings
 from acmelite.runner.training.device_frames import DeviceFrames
 from acmelite.system import host
@@ -57,7 +58,11 @@ def make(
     counts: PageCounts,
     device: jax.Device,
     accelerator_bytes: int | None,
+    shards: Sequence[launch.Handle] = (),
 ) -> frames.FrameStorage:
+    threads = 1 if accelerator_bytes is None else min(max(host.cores() // 4, 2), _MOST_THREADS)
+    if shards:
+        return ShardedFrames(observation, layout.page_steps, threads, Shards(shards))
     frame_bytes = trees.nbytes(observation)
     page_count = counts.in_use
     page_bytes = layout.page_steps * frame_bytes
@@ -68,7 +73,6 @@ def make(
         kinds = ["raw"]  # Reverb holds the tables' frames, and these are only passing through.
     else:
         kinds = automatic(frame_bytes, counts.in_tables * page_bytes, accelerator_bytes)
-    threads = 1 if accelerator_bytes is None else min(max(host.cores() // 4, 2), _MOST_THREADS)
     for kind in kinds:
         if kind == "compressed":
             return frames.CompressedFrames(observation, layout.page_steps, threads)

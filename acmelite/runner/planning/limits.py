@@ -75,6 +75,7 @@ LIMITS: dict[str, float] = {
     "xla_threads": 2**10,
     "learner_devices": 2**12,
     "learner_hosts": 2**12,
+    "replay_shards": 2**10,
     "actor_cpus": 2**12,
     "learner_cpus": 2**12,
     "keep_checkpoints": 10**6,

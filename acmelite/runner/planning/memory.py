@@ -172,6 +172,9 @@ class Estimate:
         if settings.run_distributed and not isinstance(settings.num_actors, str):
             count = min(settings.num_actors, self._rollout.num_groups) - 1
             parts.append(Part("actors", count * PROCESS_BYTES, (), "lower --num_actors"))
+        if settings.run_distributed:
+            shards = min(settings.replay_shards, self._rollout.num_groups)
+            parts.append(Part("shards", shards * PROCESS_BYTES, (), "lower --replay_shards"))
         hosts = (settings.learner_hosts - 1) * (PROCESS_BYTES + self._network.state_bytes)
         return [*parts, Part("the learner's hosts", hosts, ("learner_hosts",))]
 

@@ -23,12 +23,14 @@ def compression(store: Store, records: Records) -> float:
     """A cautious guess at the observations' compressed bytes per raw byte, from one unroll."""
     content = records.observation
     steps = store.steps
-    if not isinstance(content, frames.Compressed):
+    if not isinstance(content, (frames.Compressed, frames.InShard)):
         first_environment = trees.map_leaves(lambda leaf: leaf[:1], content)
         content = frames.compress(pages.paginated(first_environment, steps.layout.page_steps))
         records = records._replace(last=records.last[:1])
     raw = records.last.size * trees.nbytes(steps.record.observation)
-    return min(max(1.25 * content.data.nbytes / raw, memory.BEST_COMPRESSION), 1.0)
+    is_here = isinstance(content, frames.Compressed)
+    compressed = content.data.nbytes if is_here else content.compressed_bytes
+    return min(max(1.25 * compressed / raw, memory.BEST_COMPRESSION), 1.0)
 
 
 class Needs(NamedTuple):
@@ -42,6 +44,7 @@ class Needs(NamedTuple):
     shared_bytes: int
     state_bytes: int  # A checkpoint without the replay contents.
     flags: agent_flags.AgentFlags = frozenset()
+    share_here: float = 1.0  # Of the observations. The shards of other hosts hold the rest.
 
     def _bytes(self, feed: Feed, items: int, storage: str) -> int:
         record = self.store.steps.record
@@ -50,7 +53,11 @@ class Needs(NamedTuple):
             outcome=trees.nbytes(record._replace(carry=None, observation=None)),
             carry=trees.nbytes(record.carry),
         )
-        compression = self.compression if storage == "compressed" else None
+        compressions = {
+            "compressed": self.compression,
+            "shards": self.compression * self.share_here,
+        }
+        compression = compressions.get(storage)
         return memory.table_bytes(feed, items, step, self.store.steps.layout, compression)
 
     def table_bytes(self, feed: Feed, size: int | None = None) -> int:

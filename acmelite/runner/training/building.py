@@ -10,7 +10,7 @@ from acmelite.experience import Records
 from acmelite.replay import reverb_tables
 from acmelite.replay.pages import Layout
 from acmelite.replay.store import Store
-from acmelite.runner.experiment import Experiment
+from acmelite.runner.experiment import Experiment, ReplayNodes
 from acmelite.runner.monitoring import events
 from acmelite.runner.planning import frame_storage, placement
 from acmelite.runner.training import tracing
@@ -24,7 +24,11 @@ def batch_size(experiment: Experiment) -> int:
 
 
 def make_store(
-    experiment: Experiment, record: Records, learning: CompiledLearner, stack: contextlib.ExitStack
+    experiment: Experiment,
+    record: Records,
+    learning: CompiledLearner,
+    nodes: ReplayNodes,
+    stack: contextlib.ExitStack,
 ) -> Store:
     """Replay for steps with the shapes of `record`. `stack` closes it."""
     settings = experiment.settings
@@ -34,16 +38,24 @@ def make_store(
     pages = frame_storage.pages_needed(feeds, layout, rollout)
     accelerator_bytes = None if learning.on_cpu else learning.free_device_bytes()
     frames = frame_storage.make(
-        settings, record.observation, layout, pages, learning.device, accelerator_bytes
+        settings,
+        record.observation,
+        layout,
+        pages,
+        learning.device,
+        accelerator_bytes,
+        nodes.shards,
     )
     threaded = placement.prefetch_depth(settings, learning.on_cpu) > 0
     store = Store(feeds, record, layout, frames, settings.seed, threaded)
     stack.callback(store.close)
-    if settings.replay == "reverb":
+    if nodes.reverb is not None:
         import rlax  # noqa: F401  After TensorFlow, its import would fail.
 
-        port = stack.enter_context(reverb_tables.serving(store))
-        events.notify(f"Reverb serves the tables on port {port}. {reverb_tables.WARNING}")
+        with activity.doing("waiting for Reverb to start", waiting=True):
+            address = nodes.reverb.connect().call("address").result()
+        stack.enter_context(reverb_tables.moved_to(address, store))
+        events.notify(f"Reverb serves the tables at {address}. {reverb_tables.WARNING}")
     store.load_episodes(experiment.spec)
     return store
 

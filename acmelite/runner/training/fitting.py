@@ -106,5 +106,6 @@ def check_resources(
         shared_bytes=rounds_in_flight * (params_bytes + round_bytes),
         state_bytes=trainer.learning.state_bytes() + rounds_in_flight * params_bytes,
         flags=agent_flags.of(experiment.builder),
+        share_here=1.0 if actors_are_here else 1 / max(settings.replay_shards, 1),
     )
     resource_checks.check(needs, settings, run_dir)

@@ -126,7 +126,8 @@ def _make_trainer(
         saved = migrations.run_part(checkpoint)
         progress = Progress(**saved["progress"])
     acting = CompiledPolicy(builder, experiment.spec, experiment.compute, rollout.group_size)
-    store = building.make_store(experiment, acting.record(learning.params()), learning, stack)
+    record = acting.record(learning.params())
+    store = building.make_store(experiment, record, learning, peers.replay, stack)
     depth = placement.prefetch_depth(experiment.settings, learning.on_cpu)
     pipeline = Pipeline(rollout, learning, store, progress, experiment.settings.seed, depth)
     stack.callback(pipeline.close)
@@ -140,7 +141,8 @@ def _make_trainer(
             resumed = _Resumed(log_rows, placement.Costs(*saved["costs"]), saved.get("evaluations"))
         else:
             resumed = _Resumed(log_rows)
-    events.report(events.LearnerBuilt(learning.describe(), os.getpid(), store.steps.frames.name))
+    storage = "reverb" if peers.replay.reverb else store.steps.frames.name
+    events.report(events.LearnerBuilt(learning.describe(), os.getpid(), storage))
     return trainer, resumed
 
 
