@@ -13,14 +13,18 @@ from acmelite.results.evaluation import Evaluation, EvaluationSettings
 from acmelite.results.wording import counted
 from acmelite.runner import jax_setup
 from acmelite.runner.evaluation import saved_policy
+from acmelite.runner.storage.policy_choice import Choice
 
 _USAGE = """\
 usage: acmelite evaluate RUN_DIR... [flags]
-Plays the latest checkpoint. Runs of one turn-based game are also seated with each other."""
+Plays a run's policy. Runs of one turn-based game are also seated with each other."""
 
 
 @dataclasses.dataclass(frozen=True)
-class _Code(Config):
+class _Setup(Config):
+    env_name: str | None = setting(
+        None, "Another environment than the run's, with the same observations and actions."
+    )
     builder: str | None = setting(
         None,
         "The run's builder, as my_module:MyBuilder or path/to/file.py:MyBuilder. It gets the run's "
@@ -91,9 +95,9 @@ def main(arguments: Sequence[str]) -> None:
         _evaluate(arguments)
 
 
-def _load(folder: str, builder: str | None) -> saved_policy.Stored:
+def _load(folder: str, builder: str | None, checkpoint: Choice) -> saved_policy.Stored:
     try:
-        return saved_policy.load(folder, builder)
+        return saved_policy.load(folder, builder, checkpoint)
     except saved_policy.BuilderNeededError as error:
         raise ConfigError(
             f"{error} For this command, add --builder=my_module:MyBuilder, or "
@@ -104,7 +108,7 @@ def _load(folder: str, builder: str | None) -> saved_policy.Stored:
 def _evaluate(arguments: Sequence[str]) -> None:
     flags = Flags()
     flags.add("Evaluation", EvaluationSettings)
-    flags.add("Evaluation", _Code)
+    flags.add("Evaluation", _Setup)
     flags.add("Evaluation", _Output)
     flags.add("Atari, as in the run unless given", environments.AtariProtocol)
     texts, folders = flags.parse(arguments, _USAGE, paths=True)
@@ -115,10 +119,13 @@ def _evaluate(arguments: Sequence[str]) -> None:
     output = _Output.from_mapping(values)
     if output.video and len(folders) > 1:
         raise ConfigError("--video films one run. Name one, or leave it out.")
-    builder = _Code.from_mapping(values).builder
-    stored = [_load(folder, builder) for folder in folders]
+    setup = _Setup.from_mapping(values)
+    stored = [_load(folder, setup.builder, settings.checkpoint) for folder in folders]
     protocol = fields_of(environments.AtariProtocol, values)
-    environment = evaluation.named_environment(stored[0], **protocol)
+    if setup.env_name is None:
+        environment = evaluation.named_environment(stored[0], **protocol)
+    else:
+        environment = evaluation.other_environment(stored[0], setup.env_name, **protocol)
     if len(stored) == 1:
         _print_one(evaluation.of_stored(stored[0], environment, settings, output.video), output)
     else:

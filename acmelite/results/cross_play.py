@@ -55,7 +55,8 @@ def table(
             f"Cross-play needs runs of one turn-based game, and these are of {', '.join(names)}. "
             "Evaluate one at a time, or compare them with `acmelite report`."
         )
-    players = [evaluation.player(run) for run in runs]
+    evaluation.check_fit(runs[0], environment)
+    players = [evaluation.player(run, settings.greedy) for run in runs]
 
     def play(row: int, column: int) -> Evaluation:
         pair = players[row] if row == column else _Pair(players[row], players[column])

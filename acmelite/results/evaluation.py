@@ -6,17 +6,19 @@ import os
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import tqdm
 
-from acmelite import environments, specs
+from acmelite import environments, specs, trees
 from acmelite.builder import Builder
 from acmelite.config import Config, setting
 from acmelite.errors import ConfigError
 from acmelite.results import statistics
 from acmelite.results import video as videos
 from acmelite.runner.evaluation import evaluator, saved_policy
+from acmelite.runner.storage.policy_choice import Choice, checked
 
 _SILENT_SECONDS = 5.0  # A quicker evaluation shows no progress bar.
 
@@ -27,6 +29,12 @@ Rule = str | int | float | bool | None
 class EvaluationSettings(Config):
     episodes: int = setting(30, "Whole episodes to play.", minimum=1, maximum=1_000_000)
     seed: int = setting(0, "Decides the episodes.", minimum=0, maximum=2**63 - 1)
+    checkpoint: int | str = setting(
+        "last", "Which policy: last, best by the run's evaluations, or a snapshot's step count."
+    )
+    greedy: bool | None = setting(
+        None, "Take the best action, or else sample as in training. Default: the agent's own way."
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,20 +60,55 @@ class Evaluation:
     protocol: dict[str, Rule]
 
 
-def player(stored: saved_policy.Stored) -> evaluator.Player:
-    """It plays the same episodes as the run's own evaluator would."""
-    policy = evaluator.EvaluationPolicy(stored.builder, stored.spec, saved_policy.local_compute())
+class _Actions(NamedTuple):
+    builder: Builder  # Whose policy chooses them.
+    description: str
+
+
+def _actions(builder: Builder, greedy: bool | None) -> _Actions:
+    if greedy is None:
+        return _Actions(builder.for_evaluation(), builder.describe_evaluation())
+    if not greedy:
+        return _Actions(builder, "sampled, as in training")
+    without_chance = builder.for_greedy_actions()
+    if without_chance is None:
+        raise ConfigError(
+            f"{builder.name} has no greedy policy. Give its builder a for_greedy_actions method, "
+            "or leave out greedy."
+        )
+    return _Actions(without_chance, "greedy")
+
+
+def player(stored: saved_policy.Stored, greedy: bool | None = None) -> evaluator.Player:
+    """Unless `greedy` is given, it plays the same episodes as the run's own evaluator would."""
+    builder = _actions(stored.builder, greedy).builder
+    policy = evaluator.EvaluationPolicy(builder, stored.spec, saved_policy.local_compute())
     return policy.player(stored.params, stored.actor_steps)
+
+
+def _action_bounds(spec: specs.EnvironmentSpec) -> list[list[float]]:
+    return [
+        np.broadcast_to(bound, leaf.shape).ravel().tolist()
+        for leaf in trees.leaves(spec.action)
+        if hasattr(leaf, "minimum")
+        for bound in (leaf.minimum, leaf.maximum)
+    ]
 
 
 def check_fit(stored: saved_policy.Stored, environment: environments.EnvironmentFactory) -> None:
     spec = environment.read_spec()
-    then = specs.describe((stored.spec.observation, stored.spec.action))
-    now = specs.describe((spec.observation, spec.action))
+    then = specs.describe((stored.spec.agent_observation, stored.spec.action))
+    now = specs.describe((spec.agent_observation, spec.action))
     if then != now:
         raise ConfigError(
             f"The policy was trained with the observation and action {then}, but this "
             f"{environment.name} has {now}. Evaluate it in an environment with the same."
+        )
+    if _action_bounds(stored.spec) != _action_bounds(spec):
+        warnings.warn(
+            f"The policy was trained with actions in the bounds {_action_bounds(stored.spec)}, and "
+            f"keeps to those. This {environment.name} has {_action_bounds(spec)}.",
+            stacklevel=4,
         )
 
 
@@ -91,13 +134,18 @@ def summarise(
     described = environment.describe()
     protocol: dict[str, Rule] = {
         "agent": stored.config["agent"],
+        "checkpoint": settings.checkpoint,
         "actor_steps": stored.actor_steps,
         "environment": described["name"],
-        "actions": stored.builder.describe_evaluation(),
+        "actions": _actions(stored.builder, settings.greedy).description,
         "rewards": "unclipped and undiscounted, over whole episodes",
-        **dataclasses.asdict(settings),
+        "episodes": settings.episodes,
+        "seed": settings.seed,
         **described.get("atari", {}),
     }
+    trained_on = stored.config["environment"]["name"]
+    if trained_on != described["name"]:
+        protocol["trained_on"] = trained_on
     episodes_cut = sum(episode.cut for episode in played)
     if episodes_cut:
         protocol[f"episodes_cut_at_{evaluator.LONGEST_EPISODE}_steps"] = episodes_cut
@@ -143,9 +191,8 @@ def of_stored(
     if path:
         videos.check(path, environment)
     recording = evaluator.Recording()
-    episodes = evaluator.play(
-        player(stored), environment, settings.episodes, settings.seed, recording
-    )
+    playing = player(stored, settings.greedy)
+    episodes = evaluator.play(playing, environment, settings.episodes, settings.seed, recording)
     evaluation = summarise(episodes, stored, environment, settings)
     if path:
         _film(path, environment, settings.seed, recording)
@@ -160,8 +207,10 @@ def evaluate(
     episodes: int = 30,
     seed: int = 0,
     video: str | os.PathLike[str] | None = None,
+    checkpoint: Choice = "last",
+    greedy: bool | None = None,
 ) -> Evaluation:
-    """Plays whole episodes with the evaluation policy of the run's latest checkpoint.
+    """Plays whole episodes with a policy that a run has saved.
 
     Args:
       run_dir: the run. It may still be going.
@@ -170,14 +219,27 @@ def evaluate(
       episodes: how many. Episode i is the same whatever their number.
       seed: decides the episodes.
       video: an MP4 file for the first episode.
+      checkpoint: "last", "best" by the run's evaluations, or the step count of a snapshot.
+      greedy: True takes the best action, and False samples as in training. By default, it acts
+        as in the run's own evaluations.
     """
-    settings = EvaluationSettings(episodes, seed)
-    stored = saved_policy.load(run_dir, builder)
+    settings = EvaluationSettings(episodes, seed, checked(checkpoint), greedy)
+    stored = saved_policy.load(run_dir, builder, checkpoint)
     if environment is None:
         environment = named_environment(stored)
     elif isinstance(environment, str):
-        environment = environments.make(environment)
+        environment = other_environment(stored, environment)
     return of_stored(stored, environment, settings, video)
+
+
+def other_environment(
+    stored: saved_policy.Stored, name: str, **changes: Rule
+) -> environments.EnvironmentFactory:
+    """The environment of that name. An Atari game has the run's protocol, with `changes`."""
+    rules = dict(changes)
+    if isinstance(environments.make(name), environments.Atari):
+        rules = stored.config["environment"].get("atari", {}) | rules
+    return environments.make(name, environments.AtariProtocol.from_mapping(rules))
 
 
 def named_environment(
@@ -190,6 +252,6 @@ def named_environment(
         if changes:
             raise
         raise ConfigError(
-            f"{error} If the run had an environment of your own, pass it in Python: "
-            "acmelite.evaluate(run_dir, environment=...)."
+            f"{error} If the run had an environment of your own, name it with --env_name, or "
+            "pass it in Python: acmelite.evaluate(run_dir, environment=...)."
         ) from None

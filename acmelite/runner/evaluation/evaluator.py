@@ -99,11 +99,11 @@ class Player:
 
 
 class EvaluationPolicy:
-    """Makes the players of one agent, during its run and after it. They share one compilation."""
+    """Makes players of a builder's policy, in a run and after it. They share one compilation."""
 
     def __init__(self, builder: Builder, spec: EnvironmentSpec, compute: jax_setup.Compute) -> None:
         jax_setup.start(compute)
-        self._acting = CompiledPolicy(builder.for_evaluation(), spec, compute, AT_ONCE)
+        self._acting = CompiledPolicy(builder, spec, compute, AT_ONCE)
         self._environments = builder.make_rollout().num_environments
 
     def player(self, params: Tree, actor_steps: int) -> Player:
@@ -163,7 +163,8 @@ class Evaluator:
 
     def __init__(self, experiment: Experiment) -> None:
         self._experiment = experiment
-        self._policy = EvaluationPolicy(experiment.builder, experiment.spec, experiment.compute)
+        builder = experiment.builder.for_evaluation()
+        self._policy = EvaluationPolicy(builder, experiment.spec, experiment.compute)
 
     def evaluate(
         self, actor_steps: int, params: Tree, statistics: normalizers.Statistics, episodes: int

@@ -13,11 +13,12 @@ from acmelite.runner.settings import RunSettings
 from acmelite.runner.storage import (
     builder_names,
     builder_settings,
-    checkpoints,
     differences,
     identity,
+    policy_choice,
 )
 from acmelite.runner.storage.formats import RunConfig, as_json
+from acmelite.runner.storage.policy_choice import Choice
 from acmelite.trees import Tree
 
 _MOST_CHANGES_NAMED = 3
@@ -28,14 +29,14 @@ class BuilderNeededError(ConfigError):
 
 
 class Stored(NamedTuple):
-    """What a checkpoint holds of a policy."""
+    """What a checkpoint or a snapshot holds of a policy."""
 
     builder: Builder
     spec: specs.EnvironmentSpec
     params: Tree
     config: RunConfig
     actor_steps: int
-    part: dict[str, Tree]  # The checkpoint's whole policy part.
+    part: dict[str, Tree]  # The whole policy part.
 
 
 def environment_of(config: RunConfig, **changes: object) -> environments.EnvironmentFactory:
@@ -116,17 +117,22 @@ def _own_builder(given: Builder | str | None, config: RunConfig, run_dir: Path) 
     return given
 
 
-def load(run_dir: str | os.PathLike[str], builder: Builder | str | None = None) -> Stored:
-    """A builder that is given by its name, or not at all, gets the run's settings."""
+def load(
+    run_dir: str | os.PathLike[str],
+    builder: Builder | str | None = None,
+    checkpoint: Choice = "last",
+) -> Stored:
+    """A builder that is given by its name, or not at all, gets the run's settings.
+
+    `checkpoint` is "last", "best" or a count of steps, which may be text.
+    """
     path = Path(run_dir).expanduser()
-    checkpoint = checkpoints.latest(path, warnings.warn, only="policy")
-    if checkpoint is None:
-        raise ConfigError(f"{path} holds no checkpoint. Give the --run_dir of a run.")
-    config = checkpoint.manifest["config"]
+    snapshot = policy_choice.as_snapshot(policy_choice.find(path, checkpoint))
+    config = snapshot.config
     built_in = _built_in(config) if builder is None else None
     found = built_in if built_in else _own_builder(builder, config, path)
 
-    part = checkpoint.read("policy")
+    part = snapshot.policy
     spec = specs.environment_from_data(part["spec"])
     configured = identity.resuming(found, config).lasting(config["num_steps"]).configure(spec)
     changes = [] if built_in else differences.of_builder(config, configured)
@@ -136,5 +142,4 @@ def load(run_dir: str | os.PathLike[str], builder: Builder | str | None = None) 
             f"({'; '.join(changes[:_MOST_CHANGES_NAMED])}), so its policy may act differently.",
             stacklevel=3,
         )
-    actor_steps = checkpoint.manifest["actor_steps"]
-    return Stored(configured, spec, part["params"], config, actor_steps, part)
+    return Stored(configured, spec, part["params"], config, snapshot.actor_steps, part)

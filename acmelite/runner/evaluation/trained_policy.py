@@ -16,6 +16,7 @@ from acmelite.errors import AcmeliteError
 from acmelite.runner.actors.policy import CompiledPolicy, greedy_builder
 from acmelite.runner.evaluation.saved_policy import Stored, environment_of, load, local_compute
 from acmelite.runner.storage import versions
+from acmelite.runner.storage.policy_choice import Choice
 from acmelite.trees import Tree
 
 
@@ -27,17 +28,19 @@ class _Spaces(NamedTuple):
 class TrainedPolicy:
     """Acts as in the run's last environment, where a ladder of rates explores least.
 
-    `params` are its parameters, and `config` is the run's. A policy that depends on
-    `environment_step` goes on from the step that the run had reached.
+    `params` are its parameters, `actor_steps` the steps that the run had taken by then, and
+    `config` is the run's. A policy that depends on `environment_step` goes on from that step.
     """
 
-    def __init__(self, stored: Stored, seed: int) -> None:
+    def __init__(self, stored: Stored, seed: int, greedy: bool = False) -> None:
         self.params = stored.params
+        self.actor_steps = stored.actor_steps
         self.config = stored.config
         self._statistics = stored.part.get("statistics", {})
         self._builder = stored.builder
         self._spec = stored.spec
         self._seed = seed
+        self._is_greedy = greedy
         self._compute = local_compute()
         self._acting = CompiledPolicy(self._builder, self._spec, self._compute, size=1)
         self._params = self._acting.load(self.params)
@@ -81,20 +84,25 @@ class TrainedPolicy:
         self._episode_step = 0
         self._observations = [specs.zeros(self._spec.observation, 1)] * self._spec.frame_stack
 
-    def act(self, observation: Tree, *, greedy: bool = False, reward: float | None = None) -> Tree:
+    def act(
+        self, observation: Tree, *, greedy: bool | None = None, reward: float | None = None
+    ) -> Tree:
         """From a value of the environment's observation space to one of its action space.
 
-        With `greedy` it takes its best action, and otherwise it explores as in training. `reward`
-        is the last one, for a policy that reads it. For Atari, `observation` is one frame: the
-        policy keeps the stack.
+        With `greedy` it takes its best action, and otherwise it explores as in training. The
+        default is what `load_policy` was given. `reward` is the last one, for a policy that reads
+        it. For Atari, `observation` is one frame: the policy keeps the stack.
         """
+        if greedy is None:
+            greedy = self._is_greedy
         acting = self._greedy_acting if greedy else self._acting
         seen = spaces.from_observation(self._spaces.observation, observation)
         return spaces.to_action(self._spaces.action, self._step(acting, seen, reward))
 
     def __call__(self, observation: Tree, reward: float | None = None) -> Tree:
         """`act` for `environment()`, where discrete values count from 0 and actions get clipped."""
-        return self._step(self._acting, observation, reward)
+        acting = self._greedy_acting if self._is_greedy else self._acting
+        return self._step(acting, observation, reward)
 
     def _step(self, acting: CompiledPolicy, observation: Tree, reward: float | None) -> Tree:
         newest = specs.zeros(self._spec.observation, 1)
@@ -113,14 +121,21 @@ class TrainedPolicy:
 
 
 def load_policy(
-    run_dir: str | os.PathLike[str], builder: Builder | str | None = None, *, seed: int = 0
+    run_dir: str | os.PathLike[str],
+    builder: Builder | str | None = None,
+    *,
+    seed: int = 0,
+    checkpoint: Choice = "last",
+    greedy: bool = False,
 ) -> TrainedPolicy:
-    """The policy of the run's latest whole checkpoint. The run may still be going.
+    """A policy that a run has saved. The run may still be going.
 
     Args:
       run_dir: the run.
       builder: needed only if the run was started from Python with code of your own, or if its
         builder's module has moved. A name like "my_module:MyBuilder" gets the run's settings.
       seed: decides the policy's random choices.
+      checkpoint: "last", "best" by the run's evaluations, or the step count of a snapshot.
+      greedy: whether it takes its best action. Otherwise it samples, as in training.
     """
-    return TrainedPolicy(load(run_dir, builder), seed)
+    return TrainedPolicy(load(run_dir, builder, checkpoint), seed, greedy)

@@ -43,12 +43,16 @@ def sync_directory(path: Path) -> None:
         os.close(descriptor)
 
 
-def replace_json(path: Path, content: object) -> None:
+def replace(path: Path, data: bytes) -> None:
     """A reader sees the old content or the new, never a part."""
     temporary = path.with_name(f".{path.name}.partial")
     with writing(path):
         try:
-            write_durably(temporary, json.dumps(content, indent=2).encode() + b"\n")
+            write_durably(temporary, data)
             temporary.replace(path)
         finally:
             temporary.unlink(missing_ok=True)
+
+
+def replace_json(path: Path, content: object) -> None:
+    replace(path, json.dumps(content, indent=2).encode() + b"\n")

@@ -1,5 +1,6 @@
 """Checkpoints on disk: numbered folders of safetensors parts, under a checksummed manifest."""
 
+import contextlib
 import dataclasses
 import hashlib
 import json
@@ -8,41 +9,18 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import safetensors.numpy
 
 from acmelite.errors import ConfigError
-from acmelite.runner.storage import atomic, versions
+from acmelite.runner.storage import atomic, tensors, versions
 from acmelite.runner.storage.formats import Manifest, PartRecord
 from acmelite.system import activity, interrupts
 from acmelite.trees import Tree
-from acmelite.wire import codec
 
 FOLDER = "checkpoints"
 
 MANIFEST = "manifest.json"
 _PARTIAL = ".partial"
-
-
-def _encode(tree: Tree) -> bytes:
-    skeleton, arrays = codec.split(tree)
-    tensors = {}
-    exotic = {}  # The dtype and shape of each array that is stored as bytes.
-    for index, array in enumerate(arrays):
-        if array.dtype.kind not in "biuf" or array.dtype.isbuiltin != 1:  # Such as bfloat16.
-            exotic[str(index)] = array.dtype.name, array.shape
-            array = np.frombuffer(codec.raw_bytes(array), np.uint8)
-        tensors[str(index)] = np.asarray(array, order="C")
-    tensors["tree"] = np.frombuffer(json.dumps([skeleton, exotic]).encode(), np.uint8)
-    return bytes(safetensors.numpy.save(tensors))
-
-
-def _decode(data: bytes) -> Tree:
-    tensors = safetensors.numpy.load(data)
-    skeleton, exotic = json.loads(tensors.pop("tree").tobytes())
-    for name, (dtype, shape) in exotic.items():
-        tensors[name] = tensors[name].view(codec.dtype_named(dtype)).reshape(shape)
-    return codec.join(skeleton, [tensors[str(index)] for index in range(len(tensors))])
 
 
 def _digest(data: bytes) -> str:
@@ -60,7 +38,8 @@ class Checkpoint:
     manifest: Manifest
 
     def read(self, part: str) -> Tree:
-        return _decode((self.path / f"{part}.safetensors").read_bytes())
+        data = (self.path / f"{part}.safetensors").read_bytes()
+        return tensors.to_tree(safetensors.numpy.load(data))
 
     def pieces(self, prefix: str) -> Iterator[Tree]:
         for part in sorted(self.manifest["parts"]):
@@ -109,6 +88,13 @@ def stored(run_dir: Path) -> list[Path]:
     return sorted(paths, key=lambda path: int(path.name))
 
 
+def whole(run_dir: Path, only: str) -> Iterator[Checkpoint]:
+    """The checkpoints in which that part is whole, newest first."""
+    for path in reversed(stored(run_dir)):
+        with contextlib.suppress(_DamagedError):
+            yield _open(path, only)
+
+
 def latest(
     run_dir: Path, notify: Callable[[str], None], only: str | None = None
 ) -> Checkpoint | None:
@@ -136,7 +122,7 @@ def latest(
 
 def _write_part(folder: Path, name: str, tree: Tree) -> PartRecord:
     activity.switch("saving a checkpoint")  # Each part starts the timeout anew.
-    data = _encode(tree)
+    data = bytes(safetensors.numpy.save(tensors.from_tree(tree)))
     atomic.write_durably(folder / f"{name}.safetensors", data)
     return PartRecord(bytes=len(data), sha256=_digest(data))
 

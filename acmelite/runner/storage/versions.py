@@ -10,6 +10,7 @@ from acmelite.errors import ConfigError
 from acmelite.runner.storage.formats import RunConfig
 
 RUN_FORMAT = 2  # Of checkpoints and run directories.
+SNAPSHOT_FORMAT = 1
 SWEEP_FORMAT = 1
 
 # A discrete value or a vector of reals, in the words of config.json.
