@@ -42,9 +42,10 @@ def run_settings(builder: Builder, given: Mapping[str, object]) -> RunSettings:
             raise ConfigError(
                 f"run() has no setting {name!r}. {hint}Hyperparameters go in the builder's config."
             )
-    run_dir = given.get("run_dir")
-    if isinstance(run_dir, os.PathLike):
-        given = {**given, "run_dir": os.fspath(run_dir)}
+    given = {
+        name: os.fspath(value) if isinstance(value, os.PathLike) else value
+        for name, value in given.items()
+    }
     settings = RunSettings.completed(given)
     limits.check_settings(builder, settings)
     if settings.replay == "reverb":

@@ -12,6 +12,7 @@ from acmelite.runner.jax_setup import Compute
 from acmelite.runner.settings import RunSettings
 from acmelite.runner.storage.checkpoints import Checkpoint
 from acmelite.runner.storage.formats import RunConfig
+from acmelite.runner.storage.origin import Origin
 from acmelite.specs import EnvironmentSpec
 from acmelite.system import host
 
@@ -57,3 +58,4 @@ class Start(NamedTuple):
     checkpoint: Checkpoint | None
     changes: list[str]  # How the settings differ from the checkpoint's.
     callback_steps: int | None = None  # Actor steps between calls of the callbacks, if any.
+    origin: Origin | None = None  # For a new run with `init_from`.

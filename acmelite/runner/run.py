@@ -21,7 +21,7 @@ from acmelite.runner.monitoring.console import Display
 from acmelite.runner.monitoring.meters import Summary
 from acmelite.runner.planning import limits
 from acmelite.runner.settings import RunSettings
-from acmelite.runner.storage import atomic, identity, run_directory
+from acmelite.runner.storage import atomic, checkpoints, identity, origin, run_directory
 from acmelite.specs import EnvironmentSpec
 from acmelite.system import interrupts
 
@@ -50,7 +50,7 @@ def run(
       callback_steps: actor steps between calls of the callbacks. By default it is a hundredth of
         `num_steps`.
       **settings: the flags of `acmelite train` that are not the agent's, such as `seed`,
-        `num_steps`, `run_distributed` and `run_dir`.
+        `num_steps`, `run_distributed`, `run_dir`, `stop_at_return`, `init_from` and `quiet`.
 
     Raises:
       AcmeliteError: with the cause and the cure.
@@ -63,7 +63,7 @@ def run(
     all_callbacks = Callbacks(callbacks, callback_steps, chosen.num_steps)
     with _alone_in_this_process(), contextlib.ExitStack() as stack:
         all_loggers = logger_threads.chosen_loggers(loggers, chosen)
-        display = Display(chosen.num_steps, chosen.run_distributed)
+        display = Display(chosen.num_steps, chosen.run_distributed, chosen.quiet)
         stack.callback(display.close)
         # Reading the spec builds an environment, which may hang as it would on an actor.
         with watchdog.watching(lambda: "actor/0", _supervision(chosen, display)):
@@ -122,6 +122,8 @@ def _set_up(
     stored = identity.stored_config(settings.run_dir)
     if stored:
         environment = environment.resuming(stored["environment"])
+    is_new = settings.run_dir is None or not checkpoints.stored(Path(settings.run_dir).expanduser())
+    source = origin.read(settings) if is_new else None
     spec = _read_spec(environment)
     builder = identity.resuming(builder, stored)
     builder = limits.check_run(builder, spec, settings)
@@ -133,12 +135,19 @@ def _set_up(
         run_dir = Path(settings.run_dir).expanduser()
     stack.enter_context(run_directory.claimed(run_dir))
     checkpoint, changes = run_directory.resumable(
-        run_dir.absolute(), config, settings.allow_changes, display.say
+        run_dir.absolute(), config, settings.allow_changes, display.warn
     )
+    if checkpoint is None:
+        origin_record = source.record if source else None
+    else:
+        origin_record = origin.at_resume(run_dir, checkpoint.manifest["config"], settings)
+    if origin_record:
+        config["init_from"] = origin_record
     site = stack.enter_context(program.site(settings, builder.make_rollout().num_groups))
     interrupts.check()
     experiment = Experiment(builder, environment, spec, settings, compute, config)
-    return _Plan(experiment, Start(run_dir.absolute(), checkpoint, changes), site, run_dir)
+    start = Start(run_dir.absolute(), checkpoint, changes, origin=source)
+    return _Plan(experiment, start, site, run_dir)
 
 
 def _read_spec(environment: EnvironmentFactory) -> EnvironmentSpec:
@@ -161,6 +170,9 @@ def _announce(plan: _Plan, display: Display) -> None:
     )
     if plan.start.checkpoint is not None:
         text += f", resuming at {plan.actor_steps_done:,} steps"
+    elif plan.start.origin is not None:
+        record = plan.start.origin.record
+        text += f", from the networks of {record['given_as']} at {record['actor_steps']:,} steps"
     display.say(f"{text}.")
     if plan.actor_steps_done >= settings.num_steps:
         display.say("It has taken its steps already. Raise --num_steps to go on.")
@@ -174,7 +186,7 @@ def _launch(
     start = plan.start._replace(callback_steps=callbacks.period_steps)
     graph = program.build(plan.experiment, start, plan.site, display.say)
     run_start = logger_threads.RunStart(plan.run_dir, plan.experiment.config, plan.actor_steps_done)
-    logging = logger_threads.LoggerThreads(loggers, run_start, display.say)
+    logging = logger_threads.LoggerThreads(loggers, run_start, display.warn)
 
     def on_report(message: tuple[object, ...]) -> None:
         event = events.received(message)

@@ -8,6 +8,14 @@ from typing import Any
 from acmelite.config import Config, setting
 from acmelite.errors import ConfigError
 
+_SNAPSHOTS_PER_RUN = 10
+_LEAST_SNAPSHOT_PERIOD = 1000  # In steps, unless the user asks for less.
+# config.json has entries of their own for the first line. The others hold for one start only.
+_NOT_REMEMBERED = (
+    *("seed", "num_steps", "schedule", "precision", "init_from", "init_checkpoint"),
+    *("run_dir", "allow_changes", "quiet"),
+)
+
 
 @dataclasses.dataclass(frozen=True)
 class RunSettings(Config):
@@ -83,7 +91,9 @@ class RunSettings(Config):
         1, "Processes that jax.distributed joins into a learner.", minimum=1
     )
 
-    eval_steps: int = setting(0, "Agent steps between evaluations; 0 for none.", minimum=0)
+    eval_steps: int = setting(
+        0, "Agent steps between evaluations, whose best policy is kept; 0 for none.", minimum=0
+    )
     eval_episodes: int = setting(10, "Episodes in an evaluation.", minimum=1)
     tensorboard: bool = setting(True, "Write TensorBoard logs in the run directory.")
     logger: str | None = setting(None, "module:function that makes an acmelite.loggers.Logger.")
@@ -120,10 +130,38 @@ class RunSettings(Config):
         None, "Environment variables that every Ray node gets from this shell, as NAME,NAME."
     )
 
+    stop_at_return: float | None = setting(
+        None,
+        "Stop once an evaluation's mean return reaches this. Without --eval_steps, the mean of the "
+        "last 100 training episodes counts.",
+        minimum=-1e38,
+        maximum=1e38,
+    )
+    snapshot_steps: int | str = setting(
+        "auto",
+        "Agent steps between snapshots of the policy; 0 for none, and auto for about ten in a run.",
+        minimum=0,
+        maximum=2**63 - 1,
+        choices=("auto",),
+    )
+    init_from: str | None = setting(None, "A run whose networks this one starts with.")
+    init_checkpoint: int | str = setting(
+        "last",
+        "Which of that run's checkpoints, or a step count.",
+        minimum=0,
+        maximum=2**63 - 1,
+        choices=("last", "best"),
+    )
+    quiet: bool = setting(False, "Print errors only.")
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.run_dir is not None and not self.run_dir.strip():
             raise ConfigError("run_dir is empty. Name a folder, or leave it out for a new one.")
+        if self.init_from is not None and not self.init_from.strip():
+            raise ConfigError("init_from is empty. Name a run's folder, or leave it out.")
+        if self.init_checkpoint != "last" and self.init_from is None:
+            raise ConfigError("--init_checkpoint has no effect without --init_from. Add that.")
         self._check_combinations()
 
     def _check_combinations(self) -> None:
@@ -179,6 +217,23 @@ class RunSettings(Config):
             implied["schedule"] = "free"
         values: dict[str, Any] = implied | dict(given)  # The constructor checks their types.
         return cls(**values)
+
+    def remembered(self) -> dict[str, Any]:
+        """For config.json, and so for `acmelite resume`: those that are not at their default."""
+        return {
+            field.name: getattr(self, field.name)
+            for field in dataclasses.fields(self)
+            if field.name not in _NOT_REMEMBERED and getattr(self, field.name) != field.default
+        }
+
+    def snapshot_period(self) -> int:
+        """In actor steps, or 0 for none. Automatic snapshots are of policies that are evaluated."""
+        if not isinstance(self.snapshot_steps, str):
+            return self.snapshot_steps
+        period = math.ceil(self.num_steps / _SNAPSHOTS_PER_RUN)
+        if self.eval_steps:
+            return math.ceil(period / self.eval_steps) * self.eval_steps
+        return max(period, _LEAST_SNAPSHOT_PERIOD)
 
     def groups_per_inference(self, groups: int) -> int:
         """With two batches, one half of the environments steps while the other infers."""

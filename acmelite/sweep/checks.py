@@ -11,6 +11,8 @@ from acmelite.runner import jax_setup
 from acmelite.runner.monitoring import logger_threads
 from acmelite.runner.planning import limits
 from acmelite.runner.settings import RunSettings
+from acmelite.runner.storage import origin, own_code
+from acmelite.runner.training import warm_start
 from acmelite.specs import EnvironmentSpec
 from acmelite.sweep.settings import SweepSettings
 from acmelite.system import extras
@@ -53,3 +55,11 @@ class Checker:
         else:  # Each run compares itself with the host that it gets.
             settings = dataclasses.replace(settings, check_resources=False)
         return limits.check_run(builder, self._spec(environment), settings)
+
+    def check_origin(
+        self, configured: Builder, environment: EnvironmentFactory, settings: RunSettings
+    ) -> None:
+        """For runs that have not begun. A builder of the user's own is traced only by its run."""
+        source = origin.read(settings)
+        if source is not None and not own_code.has_own_code(configured):
+            warm_start.check_by_tracing(source, configured, self._spec(environment))

@@ -3,15 +3,16 @@
 import collections
 import dataclasses
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-import jax
+import numpy as np
 
 from acmelite import launch
 from acmelite.environments import normalizers
-from acmelite.runner.actors.journal import pooled_statistics
 from acmelite.runner.evaluation.evaluator import Played
+from acmelite.runner.evaluation.snapshots import Captured, Score, Snapshots, capture
 from acmelite.runner.monitoring import csv_logs, events
 from acmelite.runner.settings import RunSettings
 from acmelite.runner.training.trainer import Trainer
@@ -28,6 +29,9 @@ class Request(NamedTuple):
     episodes: int
     params: Tree
     statistics: normalizers.Statistics
+    # A request from an older checkpoint lacks these two.
+    other_networks: Mapping[str, np.ndarray] = {}
+    unroll_start: int | None = None
 
 
 class Unfinished(NamedTuple):
@@ -35,6 +39,7 @@ class Unfinished(NamedTuple):
 
     requested_up_to: int  # In actor steps. One that is due after this has no request yet.
     requests: list[Request]
+    latest: Score | None = None  # Of those that have been answered.
 
 
 @dataclasses.dataclass
@@ -56,26 +61,32 @@ class Evaluations:
         evaluator: launch.Handle | None,
         trainer: Trainer,
         settings: RunSettings,
+        snapshots: Snapshots,
         unfinished: Unfinished | None,
     ) -> None:
         self._evaluator = evaluator
         self._trainer = trainer
         self._settings = settings
+        self._snapshots = snapshots
         self._client: launch.Client | None = None
         self._log: csv_logs.Log | None = None
         self._has_warned_of_waiting = False
         if unfinished is None or evaluator is None:
             unfinished = Unfinished(trainer.progress.actor_steps, [])
+        unfinished = Unfinished(*unfinished)  # An older checkpoint's has fewer fields.
         self._requested_up_to = unfinished.requested_up_to
-        self._pending = collections.deque(_Pending(request) for request in unfinished.requests)
-        self.latest_mean_return: float | None = None
+        self._pending = collections.deque(_Pending(Request(*each)) for each in unfinished.requests)
+        self._latest = unfinished.latest
+        self.latest_mean_return: float | None = None  # Since the run last started.
 
     def open_log(self, run_dir: Path) -> None:
         """Cuts the log back to the whole evaluations that the checkpoint knows of."""
         path = run_dir / csv_logs.EVALUATIONS
         if self._evaluator is None and not path.exists():
             return
-        while self._pending and _is_logged(path, self._pending[0].request):
+        # A result that decides whether the run stops is played again, and not read from the log.
+        may_skip = self._settings.stop_at_return is None
+        while may_skip and self._pending and _is_logged(path, self._pending[0].request):
             self._pending.popleft()
         logged_up_to = self._requested_up_to
         if self._pending:
@@ -88,29 +99,35 @@ class Evaluations:
             self._log.close()
 
     def unfinished(self) -> Unfinished:
-        return Unfinished(self._requested_up_to, [pending.request for pending in self._pending])
+        requests = [pending.request for pending in self._pending]
+        return Unfinished(self._requested_up_to, requests, self._latest)
 
     def _new_request(self) -> Request:
-        pipeline = self._trainer.pipeline
+        captured = capture(self._trainer)
         progress = self._trainer.progress
-        while pipeline.advance():  # The parameters are those after every batch drawn so far.
-            interrupts.check()
         return Request(
             actor_steps=progress.actor_steps,
             learner_steps=progress.learner_steps,
             seconds=round(progress.seconds, 3),
             episodes=self._settings.eval_episodes,
-            params=jax.device_get(pipeline.snapshot().params),
-            statistics=pooled_statistics(self._trainer.journals),
+            params=captured.params,
+            statistics=captured.statistics,
+            other_networks=captured.other_networks,
+            unroll_start=self._requested_up_to,
         )
+
+    def _is_due(self) -> bool:
+        period = self._settings.eval_steps
+        actor_steps = self._trainer.progress.actor_steps
+        return period > 0 and actor_steps // period > self._requested_up_to // period
 
     def request_if_due(self) -> None:
         """Call it after each unroll's arrival, and after a resume."""
         actor_steps = self._trainer.progress.actor_steps
-        period = self._settings.eval_steps
-        if not period or self._requested_up_to // period == actor_steps // period:
+        if not self._is_due():
             self._requested_up_to = actor_steps
             return
+        self._snapshots.save_if_due()  # So that it holds the very parameters that are evaluated.
         self._pending.append(_Pending(self._new_request()))
         self._requested_up_to = actor_steps
         if len(self._pending) > _MOST_PENDING and not self._has_warned_of_waiting:
@@ -119,6 +136,13 @@ class Evaluations:
                 "Training waits for the evaluator: raise --eval_steps, or lower --eval_episodes."
             )
         self.collect()
+
+    def return_at_this_step(self) -> float | None:
+        """Waits for the evaluation that the latest unroll made due. None if it made none due."""
+        self.collect(leave=0)
+        if self._latest is None or self._latest.actor_steps != self._trainer.progress.actor_steps:
+            return None
+        return self._latest.mean_return
 
     def _send_unsent(self) -> None:
         assert self._evaluator is not None
@@ -157,15 +181,24 @@ class Evaluations:
             else:
                 self._log_earliest(episodes)
 
+    def _keep_if_best(self, request: Request, score: Score) -> None:
+        evaluated = Captured(request.params, request.statistics, request.other_networks)
+        start = request.actor_steps - 1 if request.unroll_start is None else request.unroll_start
+        self._snapshots.keep_if_best(score, evaluated, start)
+
     def _log_earliest(self, episodes: list[Played]) -> None:
         assert self._log is not None
         request = self._pending[0].request
+        evaluated = events.Evaluated(request.actor_steps, [each.score for each in episodes])
+        score = Score(request.actor_steps, evaluated.mean_return)
+        # This comes first, as a resumed run does not repeat an evaluation that is in the log.
+        self._keep_if_best(request, score)
         self._log.append(
             (request.actor_steps, request.learner_steps, request.seconds, each.score, each.length)
             for each in episodes
         )
         self._log.sync()
         self._pending.popleft()
-        evaluated = events.Evaluated(request.actor_steps, [each.score for each in episodes])
+        self._latest = score
         self.latest_mean_return = evaluated.mean_return
         events.report(evaluated)

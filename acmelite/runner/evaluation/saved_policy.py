@@ -17,7 +17,7 @@ from acmelite.runner.storage import (
     identity,
     policy_choice,
 )
-from acmelite.runner.storage.formats import RunConfig, as_json
+from acmelite.runner.storage.formats import RunConfig
 from acmelite.runner.storage.policy_choice import Choice
 from acmelite.trees import Tree
 
@@ -26,6 +26,18 @@ _MOST_CHANGES_NAMED = 3
 
 class BuilderNeededError(ConfigError):
     """The run's builder cannot be made from what the run recorded."""
+
+    def __init__(self, cause: str, cure: str) -> None:
+        super().__init__(f"{cause} {cure}")
+        self.cause = cause  # For a command that has a cure of its own.
+
+
+class Found(NamedTuple):
+    """A run's builder, before it is configured."""
+
+    builder: Builder
+    named: builder_names.Named | None = None  # If it was found by its name.
+    is_built_in: bool = False
 
 
 class Stored(NamedTuple):
@@ -58,7 +70,7 @@ def local_compute() -> jax_setup.Compute:
     return jax_setup.choose(RunSettings(), lambda _: None)
 
 
-def _built_in(config: RunConfig) -> Builder | None:
+def built_in(config: RunConfig) -> Builder | None:
     """The run's builder, if it is one of acmelite's with nothing but plain settings."""
     has_own_code = "code" in config and config["code"]["own_agent"]
     if has_own_code or config["agent"] not in agents.NAMES:
@@ -72,49 +84,46 @@ def _built_in(config: RunConfig) -> Builder | None:
 
 def _with_stored_settings(builder: Builder, config: RunConfig) -> Builder:
     """A builder that was found by its name, with the values that the run's flags gave it."""
-    stored = builder_settings.listed(config["hyperparameters"])
-    if "builder" in config:
-        stored |= config["builder"]["unlisted_settings"]
-    # Code is recorded by its name. A setting that agrees with the record is therefore left alone.
-    changed = {
-        name: stored[name]
-        for name, setting in builder_settings.of(builder).items()
-        if name in stored and stored[name] != as_json(setting.value)
-    }
-    return builder_settings.replaced(builder, changed)
+    return builder_settings.replaced(builder, builder_settings.changed_by(config, builder))
 
 
-def _by_recorded_name(config: RunConfig, run_dir: Path) -> Builder:
+def _by_recorded_name(config: RunConfig, run_dir: Path) -> builder_names.Named:
     record = config.get("builder")
     if record is None or record["name"] is None:
         raise BuilderNeededError(
             f"This run of {config['agent']} used code of your own, which a run directory does not "
-            "store. Pass the same builder: load_policy(run_dir, builder) or evaluate(run_dir, "
-            "builder), in Python."
+            "store.",
+            "Pass the same builder: load_policy(run_dir, builder) or evaluate(run_dir, builder), "
+            "in Python.",
         )
     name = record["name"]
     environment = config["environment"]["name"]
     try:
-        named = builder_names.from_run(name, record["folder"], run_dir, environment)
+        return builder_names.from_run(name, record["folder"], run_dir, environment)
     except ConfigError as error:
         raise BuilderNeededError(
-            f"{run_dir} was trained with {name}. {error}\nOr pass the builder, or a name like "
-            "'path/to/file.py:MyBuilder', to load_policy or evaluate in Python."
+            f"{run_dir} was trained with {name}. {error}",
+            "Or pass the builder, or a name like 'path/to/file.py:MyBuilder', to load_policy or "
+            "evaluate in Python.",
         ) from None
-    return _with_stored_settings(named.builder, config)
 
 
-def _own_builder(given: Builder | str | None, config: RunConfig, run_dir: Path) -> Builder:
-    if given is None:
-        return _by_recorded_name(config, run_dir)
+def builder_of(config: RunConfig, run_dir: Path, given: Builder | str | None) -> Found:
+    """A builder that is given by its name, or not at all, gets the run's settings."""
+    if isinstance(given, Builder):
+        return Found(given)
     if isinstance(given, str):
-        return _with_stored_settings(builder_names.from_user(given).builder, config)
-    if not isinstance(given, Builder):
+        named = builder_names.from_user(given)
+    elif given is not None:
         raise ConfigError(
             f"builder={given!r} is not valid. It must be a builder, such as MyBuilder(), or a name "
             "like 'my_module:MyBuilder'."
         )
-    return given
+    elif builder := built_in(config):
+        return Found(builder, is_built_in=True)
+    else:
+        named = _by_recorded_name(config, run_dir)
+    return Found(_with_stored_settings(named.builder, config), named)
 
 
 def load(
@@ -122,20 +131,17 @@ def load(
     builder: Builder | str | None = None,
     checkpoint: Choice = "last",
 ) -> Stored:
-    """A builder that is given by its name, or not at all, gets the run's settings.
-
-    `checkpoint` is "last", "best" or a count of steps, which may be text.
-    """
+    """`checkpoint` is "last", "best" or a count of steps, which may be text."""
     path = Path(run_dir).expanduser()
     snapshot = policy_choice.as_snapshot(policy_choice.find(path, checkpoint))
     config = snapshot.config
-    built_in = _built_in(config) if builder is None else None
-    found = built_in if built_in else _own_builder(builder, config, path)
+    found = builder_of(config, path, builder)
 
     part = snapshot.policy
     spec = specs.environment_from_data(part["spec"])
-    configured = identity.resuming(found, config).lasting(config["num_steps"]).configure(spec)
-    changes = [] if built_in else differences.of_builder(config, configured)
+    configured = identity.resuming(found.builder, config).lasting(config["num_steps"])
+    configured = configured.configure(spec)
+    changes = [] if found.is_built_in else differences.of_builder(config, configured)
     if changes:
         warnings.warn(
             f"This builder is not the one that {path} was trained with "

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 import sys
 import time
 from collections.abc import Mapping, Sequence
@@ -90,10 +91,11 @@ def _new_bar(total: int) -> tqdm.tqdm:
 
 
 class Display:
-    def __init__(self, num_steps: int, distributed: bool) -> None:
+    def __init__(self, num_steps: int, distributed: bool, quiet: bool = False) -> None:
         streams.replace_closed()
         self._num_steps = num_steps
         self._distributed = distributed
+        self._is_quiet = quiet
         self.favours_episodes = False  # The bar has no room for every rate.
         self._bar: tqdm.tqdm | None = None
         self._processes: Mapping[str, int] = {}
@@ -101,12 +103,22 @@ class Display:
         self._diagnosed_at = 0.0
 
     def say(self, text: str) -> None:
+        if self._is_quiet:
+            return
         with _ignoring_broken_output():
             if self._bar is None:
                 print(text.strip())
             else:
                 self._bar.write(text.strip(), sys.stdout)
             sys.stdout.flush()
+
+    def warn(self, text: str) -> None:
+        """For an error that the run survives. Even a quiet run shows it."""
+        if not self._is_quiet:
+            self.say(text)
+            return
+        with _ignoring_broken_output():
+            print(text.strip(), file=sys.stderr, flush=True)
 
     def close(self) -> None:
         if self._bar is not None:
@@ -133,6 +145,8 @@ class Display:
             )
 
     def show(self, event: events.Event) -> None:
+        if self._is_quiet:
+            return
         match event:
             case events.Notice(text):
                 self.say(text)
@@ -182,7 +196,10 @@ class Display:
 
     def _show_stop(self, actor_steps: int, run_dir: str) -> None:
         self.close()
-        self.say(f"Stopped and saved at {actor_steps:,} steps. To go on, use --run_dir={run_dir}")
+        self.say(
+            f"Stopped and saved at {actor_steps:,} steps. To go on, give the same command this "
+            f"--run_dir, or use: acmelite resume {shlex.quote(run_dir)}"
+        )
 
     def _move_bar(self, status: events.Status) -> None:
         with _ignoring_broken_output():
@@ -193,12 +210,21 @@ class Display:
 
     def finish(self, summary: Summary) -> None:
         self.close()
-        outcome = "Stopped by a callback" if summary.stopped_by_callback else "Finished"
+        outcome = "Finished"
+        if summary.stopped_by_callback:
+            outcome = "Stopped by a callback"
+        elif summary.stopped_at_return:
+            outcome = "Finished by reaching --stop_at_return"
         rate = _number(summary.steps_per_second, ",.0f")
         self.say(
             f"{outcome}: {summary.actor_steps:,} steps at {rate} "
             f"steps/s, mean return {_number(summary.mean_return, '.2f')}, params_sha256 "
             f"{summary.params_sha256[:16]}. Stored in {summary.run_dir}."
         )
+        if summary.best_return is not None:
+            self.say(
+                f"The best evaluation had a mean return of {summary.best_return:.2f}, at "
+                f"{summary.best_actor_steps:,} steps. Its policy is --checkpoint=best."
+            )
         if summary.bottleneck:
             self.say(summary.bottleneck)

@@ -26,13 +26,16 @@ class Summary:
       mean_return: of the last 100 episodes.
       reproducible: whether the same seed would give the same bits again.
       not_reproducible_because: the reasons, if it would not.
-      finished: whether the run has reached `num_steps`.
+      finished: whether the run has reached `num_steps` or `stop_at_return`.
       seconds: the time spent training, before a resume too.
       limited_by: the part of the run that limits its speed.
       bottleneck: the same in a sentence, with what to change.
       time_shares: the share of the time that each part took.
       run_dir: where the run is stored.
       stopped_by_callback: whether a callback ended the run before `num_steps`.
+      stopped_at_return: whether the run ended by reaching `stop_at_return`.
+      best_return: the mean return of the best evaluation, if there has been one.
+      best_actor_steps: when that was. Its policy is the checkpoint "best".
     """
 
     actor_steps: int
@@ -51,6 +54,9 @@ class Summary:
     time_shares: dict[str, float]
     run_dir: str
     stopped_by_callback: bool = False
+    stopped_at_return: bool = False
+    best_return: float | None = None
+    best_actor_steps: int | None = None
 
 
 class Speed(TypedDict, total=False):

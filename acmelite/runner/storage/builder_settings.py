@@ -16,6 +16,8 @@ from acmelite.agents.wrappers import Wrapper
 from acmelite.builder import Builder
 from acmelite.config import Config, field_metadata
 from acmelite.errors import ConfigError
+from acmelite.runner.storage import authorship
+from acmelite.runner.storage.formats import RunConfig, as_json
 
 Plain = bool | int | float | str | None
 """The value of a flag."""
@@ -142,3 +144,25 @@ def listed(hyperparameters: Mapping[str, Any]) -> dict[str, Any]:
     if isinstance(inner, dict):
         return dict(hyperparameters) | listed(inner)
     return dict(hyperparameters)
+
+
+def changed_by(config: RunConfig, builder: Builder) -> dict[str, Any]:
+    """The values that a run recorded for the builder's settings, where they are not its own."""
+    stored = listed(config["hyperparameters"])
+    if "builder" in config:
+        stored |= config["builder"]["unlisted_settings"]
+    # Code is recorded by its name. A setting that agrees with the record is therefore left alone.
+    return {
+        name: stored[name]
+        for name, setting in of(builder).items()
+        if name in stored and stored[name] != as_json(setting.value)
+    }
+
+
+def is_users_own(holder: Builder | Config, name: str) -> bool:
+    """Whether a class of the user's own declares that setting, or gives it another default."""
+    for kind in type(holder).__mro__:
+        if name in inspect.get_annotations(kind):
+            return not authorship.is_built_in(kind)
+    field = _nested_field(holder)
+    return field is not None and is_users_own(getattr(holder, field), name)

@@ -88,6 +88,14 @@ def stored(run_dir: Path) -> list[Path]:
     return sorted(paths, key=lambda path: int(path.name))
 
 
+def check_part(checkpoint: Checkpoint, part: str) -> None:
+    """For a checkpoint that was opened for another of its parts."""
+    try:
+        _open(checkpoint.path, part)
+    except _DamagedError as error:
+        raise ConfigError(f"Checkpoint {checkpoint.path} is damaged: {error}.") from None
+
+
 def whole(run_dir: Path, only: str) -> Iterator[Checkpoint]:
     """The checkpoints in which that part is whole, newest first."""
     for path in reversed(stored(run_dir)):

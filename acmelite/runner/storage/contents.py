@@ -1,7 +1,6 @@
 """What goes into a checkpoint, and how a trainer comes back out of one."""
 
 import dataclasses
-import hashlib
 from collections.abc import Iterator, Mapping
 
 import jax
@@ -18,15 +17,6 @@ from acmelite.runner.storage.checkpoints import Checkpoint
 from acmelite.runner.training.pipeline import Snapshot
 from acmelite.runner.training.trainer import Trainer
 from acmelite.trees import Tree
-from acmelite.wire import codec
-
-
-def params_sha256(params: Tree) -> str:
-    digest = hashlib.sha256()
-    for leaf in trees.leaves(params):
-        digest.update(f"{leaf.dtype.name}{leaf.shape}".encode())
-        digest.update(codec.raw_bytes(leaf))
-    return digest.hexdigest()
 
 
 def _feed_layout(feed: Feed) -> list[float]:

@@ -33,9 +33,23 @@ class CodeRecord(_Traced):
     sources: dict[str, str]
 
 
+class OriginRecord(TypedDict):
+    """Whose parameters a warm start began with."""
+
+    run_dir: str
+    given_as: str  # As the user spelled it.
+    checkpoint: int | str  # As it was asked for.
+    agent: str
+    environment: str
+    actor_steps: int  # That the other run had taken. This run's own count starts at 0.
+    params_sha256: str
+
+
 class _OptionalConfig(TypedDict, total=False):
     code: CodeRecord  # Format 1 has none.
     builder: BuilderRecord  # A built-in agent has none.
+    init_from: OriginRecord  # Only a warm start has one.
+    settings: dict[str, Any]  # See `RunSettings.remembered`. Earlier runs have none.
 
 
 class RunConfig(_OptionalConfig):

@@ -153,6 +153,7 @@ def describe(
             **compute.jax_options,
         },
         versions=library_versions(),
+        settings=settings.remembered(),
     )
     if record := _builder_record(builder, agent):
         config["builder"] = record

@@ -52,6 +52,12 @@ def by_steps(run_dir: Path) -> dict[int, Path]:
     return dict(sorted((int(path.stem), path) for path in paths if path.stem.isdecimal()))
 
 
+def stored(run_dir: Path) -> list[Path]:
+    """Every snapshot's file."""
+    paths = [*by_steps(run_dir).values(), best_path(run_dir)]
+    return [path for path in paths if path.exists()]
+
+
 def _checksum(arrays: Mapping[str, np.ndarray]) -> bytes:
     digest = hashlib.sha256()
     for name, array in sorted(arrays.items()):

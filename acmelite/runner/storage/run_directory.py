@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from acmelite.errors import ConfigError
 from acmelite.runner.monitoring import csv_logs
-from acmelite.runner.storage import checkpoints, differences, versions
+from acmelite.runner.storage import checkpoints, differences, policy_files, versions
 from acmelite.runner.storage.formats import RunConfig
 from acmelite.system import interrupts
 
@@ -113,6 +113,7 @@ def _check_own(path: Path, has_checkpoint: bool) -> None:
     if has_checkpoint:
         return  # Each checkpoint has a copy of the config.
     names = [SUMMARY, *csv_logs.NAMES]
+    names += [str(file.relative_to(path)) for file in policy_files.stored(path)[:1]]
     if not config.keys() >= {"format_version", "agent", "hyperparameters"}:
         names.append(CONFIG)  # A run writes its own just before its first checkpoint.
     if taken := [name for name in names if os.path.lexists(path / name)]:

@@ -1,10 +1,12 @@
-"""A tree as the named arrays that a safetensors file can hold, and back."""
+"""A tree as the named arrays that a safetensors file can hold, and as a hash."""
 
+import hashlib
 import json
 from collections.abc import Mapping
 
 import numpy as np
 
+from acmelite import trees
 from acmelite.trees import Tree
 from acmelite.wire import codec
 
@@ -29,3 +31,11 @@ def to_tree(tensors: Mapping[str, np.ndarray]) -> Tree:
     for name, (dtype, shape) in exotic.items():
         arrays[name] = arrays[name].view(codec.dtype_named(dtype)).reshape(shape)
     return codec.join(skeleton, [arrays[str(index)] for index in range(len(arrays))])
+
+
+def params_sha256(params: Tree) -> str:
+    digest = hashlib.sha256()
+    for leaf in trees.leaves(params):
+        digest.update(f"{leaf.dtype.name}{leaf.shape}".encode())
+        digest.update(codec.raw_bytes(leaf))
+    return digest.hexdigest()

@@ -10,7 +10,7 @@ from acmelite.runner.training.upkeep import Upkeep
 
 
 def train(trainer: Trainer, unrolls: FreeUnrolls, upkeep: Upkeep) -> None:
-    """Trains until the run has its steps, or a callback stops it."""
+    """Trains until the run has its steps or its return, or a callback stops it."""
     store = trainer.store
     while True:
         upkeep.attend()

@@ -18,7 +18,7 @@ from acmelite.runner.experiment import Experiment
 from acmelite.runner.monitoring import events
 from acmelite.runner.planning import placement
 from acmelite.runner.storage import own_code
-from acmelite.runner.training import learner_state, slices, steps
+from acmelite.runner.training import learner_state, network_paths, slices, steps
 from acmelite.runner.training.steps import Outcome
 from acmelite.system import activity, host, interrupts
 from acmelite.trees import Tree
@@ -131,6 +131,18 @@ class CompiledLearner:
     def params(self) -> Tree:
         """What the policy needs, as NumPy arrays."""
         return jax.tree.map(np.asarray, self.start_export())
+
+    @functools.cached_property
+    def policy_paths(self) -> list[str | None]:
+        """Where each array of `params` lies in the state."""
+        with jax_setup.tracing(self._compute, self.device):
+            return network_paths.of_policy(self._learner.policy_params, self._state)
+
+    def other_networks(self) -> dict[str, np.ndarray]:
+        """The parameters that the policy does not need, such as a critic's."""
+        leaves = learner_state.leaves_by_path(self._state)
+        paths = network_paths.of_other_networks(leaves, self.policy_paths)
+        return {name: learner_state.to_array(leaves[path]) for name, path in paths.items()}
 
     def load(self, batch: Batch) -> Batch:
         """Starts to copy the batch to the device. Any thread may call it."""

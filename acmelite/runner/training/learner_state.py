@@ -16,16 +16,17 @@ def _is_key(leaf: Array) -> bool:
     return bool(jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key))
 
 
-def _leaves_by_path(state: Tree) -> dict[str, Array]:
+def leaves_by_path(state: Tree) -> dict[str, Array]:
     leaves = jax.tree_util.tree_leaves_with_path(state)
     return {jax.tree_util.keystr(path): leaf for path, leaf in leaves}
 
 
+def to_array(leaf: Array) -> np.ndarray:
+    return np.array(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
+
+
 def to_arrays(state: Tree) -> dict[str, np.ndarray]:
-    return {
-        path: np.array(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
-        for path, leaf in _leaves_by_path(state).items()
-    }
+    return {path: to_array(leaf) for path, leaf in leaves_by_path(state).items()}
 
 
 def _with_wanted_counts(
@@ -42,20 +43,20 @@ def _with_wanted_counts(
     return arrays
 
 
-def _describe(leaf: Array | None) -> str:
+def describe(leaf: Array | None) -> str:
     return "absent" if leaf is None else f"{leaf.dtype}{list(leaf.shape)}"
 
 
 def from_arrays(saved: dict[str, np.ndarray], template: Tree, device: jax.Device) -> Tree:
     """Undoes `to_arrays`. `template` has the structure and the shapes that the state must have."""
-    wanted = _leaves_by_path(template)
+    wanted = leaves_by_path(template)
     found: dict[str, Array] = {}
     for path, leaf in _with_wanted_counts(saved, wanted).items():
         is_key = path in wanted and _is_key(wanted[path])
         found[path] = jax_setup.keys_from(leaf) if is_key else leaf
     for path in wanted | found:
-        then = _describe(found.get(path))
-        now = _describe(wanted.get(path))
+        then = describe(found.get(path))
+        now = describe(wanted.get(path))
         if now != then:
             raise ConfigError(
                 f"The stored learner does not fit this agent: state{path} was {then} and is "

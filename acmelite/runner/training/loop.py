@@ -16,7 +16,7 @@ from acmelite.runner.training.upkeep import Upkeep
 
 
 def train(trainer: Trainer, unrolls: OrderedUnrolls, upkeep: Upkeep) -> None:
-    """Trains until the run has its steps, or a callback stops it."""
+    """Trains until the run has its steps or its return, or a callback stops it."""
 
     def between_steps() -> None:
         upkeep.attend()  # Signals, progress lines and checkpoints.

@@ -76,7 +76,9 @@ def _finish(run: Run) -> Summary:
         raise
     was_stopped = run.upkeep.stopped_by_callback
     summary = dataclasses.replace(
-        summary, finished=not was_stopped, stopped_by_callback=was_stopped
+        summary,
+        finished=not was_stopped,
+        stopped_by_callback=was_stopped,
+        stopped_at_return=run.upkeep.stopped_at_return,
     )
-    run.saver.write_summary(summary)
-    return summary
+    return run.saver.write_summary(summary)

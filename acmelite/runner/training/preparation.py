@@ -11,6 +11,7 @@ from acmelite.runner.actors.journal import Bookmark, Journal
 from acmelite.runner.actors.policy import CompiledPolicy
 from acmelite.runner.actors.pool import ActorPool
 from acmelite.runner.evaluation.requests import Evaluations, Unfinished
+from acmelite.runner.evaluation.snapshots import Snapshots
 from acmelite.runner.experiment import Experiment, Peers, Start
 from acmelite.runner.monitoring import events
 from acmelite.runner.monitoring.meters import Progress
@@ -18,7 +19,7 @@ from acmelite.runner.monitoring.reporter import Reporter
 from acmelite.runner.planning import placement
 from acmelite.runner.settings import RunSettings
 from acmelite.runner.storage import atomic, contents, differences, migrations, run_directory
-from acmelite.runner.training import building, fitting, sharding
+from acmelite.runner.training import building, fitting, sharding, warm_start
 from acmelite.runner.training.pipeline import Pipeline
 from acmelite.runner.training.saving import Saver
 from acmelite.runner.training.trainer import Trainer
@@ -44,9 +45,10 @@ class _Resumed(NamedTuple):
     """What a checkpoint holds beside the trainer. A new run has none of it."""
 
     log_rows: Mapping[str, int] = {}
-    # These two are dropped together with stored experience that no longer fits.
+    # These are dropped together with stored experience that no longer fits.
     costs: placement.Costs | None = None
     evaluations: Unfinished | None = None
+    snapshots_up_to: int | None = None
 
 
 def prepare(experiment: Experiment, peers: Peers, start: Start, stack: contextlib.ExitStack) -> Run:
@@ -54,7 +56,8 @@ def prepare(experiment: Experiment, peers: Peers, start: Start, stack: contextli
     _check_visible(start)
     settings = experiment.settings
     groups = experiment.builder.make_rollout().num_groups
-    journals = [Journal(Bookmark()) for _ in range(groups)]
+    statistics = start.origin.statistics if start.origin else None
+    journals = [Journal(Bookmark(statistics=statistics)) for _ in range(groups)]
     pool = ActorPool(peers.unrollers, journals)
     if start.checkpoint is None:
         pool.open(0)  # The first environments are built while the learner compiles.
@@ -64,6 +67,7 @@ def prepare(experiment: Experiment, peers: Peers, start: Start, stack: contextli
     fitting.advise_on_shape(experiment, trainer)
     experiment = building.with_learners_facts(experiment, trainer)
     changes = _changes_since_checkpoint(experiment, start)
+    snapshots = Snapshots(experiment, start.run_dir, trainer, resumed.snapshots_up_to)
 
     costs = fitting.measure(trainer, pool) if resumed.costs is None else resumed.costs
     pool.placement = fitting.place(experiment, peers, trainer, costs)
@@ -81,14 +85,15 @@ def prepare(experiment: Experiment, peers: Peers, start: Start, stack: contextli
 
     reporter = Reporter(trainer, settings, setup, start.run_dir, resumed.log_rows)
     stack.callback(reporter.close)
-    evaluations = Evaluations(peers.evaluator, trainer, settings, resumed.evaluations)
+    evaluations = Evaluations(peers.evaluator, trainer, settings, snapshots, resumed.evaluations)
     stack.callback(evaluations.close)
-    saver = Saver(experiment, start, trainer, reporter, evaluations, costs)
+    saver = Saver(experiment, start, trainer, reporter, evaluations, snapshots, costs)
     if start.checkpoint is None:
         saver.write_checkpoint()  # A folder with logs and no checkpoint could not be resumed.
     reporter.open_logs()
     evaluations.open_log(start.run_dir)
-    upkeep = Upkeep(trainer, reporter, evaluations, saver, start, settings.num_steps)
+    snapshots.cut_back()
+    upkeep = Upkeep(trainer, reporter, evaluations, snapshots, saver, start, settings)
     return Run(settings, trainer, pool, reporter, evaluations, saver, upkeep)
 
 
@@ -120,6 +125,8 @@ def _make_trainer(
     stack.callback(learning.close)
     if checkpoint is None:
         learning.initialise()
+        if start.origin is not None:
+            warm_start.apply(start.origin, learning)
         progress = Progress()
     else:
         learning.restore(checkpoint.read("learner"))
@@ -138,7 +145,9 @@ def _make_trainer(
         activity.switch("loading the checkpoint")
         log_rows = saved.get("log_rows", {})
         if contents.restore(experiment, trainer, checkpoint, saved):
-            resumed = _Resumed(log_rows, placement.Costs(*saved["costs"]), saved.get("evaluations"))
+            costs = placement.Costs(*saved["costs"])
+            evaluations = saved.get("evaluations")
+            resumed = _Resumed(log_rows, costs, evaluations, saved.get("snapshots_up_to"))
         else:
             resumed = _Resumed(log_rows)
     storage = "reverb" if peers.replay.reverb else store.steps.frames.name

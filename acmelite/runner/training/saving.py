@@ -4,11 +4,12 @@ import dataclasses
 import time
 
 from acmelite.runner.evaluation.requests import Evaluations
+from acmelite.runner.evaluation.snapshots import Snapshots
 from acmelite.runner.experiment import Experiment, Start
 from acmelite.runner.monitoring.meters import Summary
 from acmelite.runner.monitoring.reporter import Reporter
 from acmelite.runner.planning import placement
-from acmelite.runner.storage import atomic, checkpoints, contents, run_directory
+from acmelite.runner.storage import atomic, checkpoints, contents, run_directory, tensors
 from acmelite.runner.training.trainer import Trainer
 from acmelite.system import activity
 
@@ -21,6 +22,7 @@ class Saver:
         trainer: Trainer,
         reporter: Reporter,
         evaluations: Evaluations,
+        snapshots: Snapshots,
         costs: placement.Costs,
     ) -> None:
         self._experiment = experiment
@@ -28,6 +30,7 @@ class Saver:
         self._trainer = trainer
         self._reporter = reporter
         self._evaluations = evaluations
+        self._snapshots = snapshots
         self._costs = costs
         keep = experiment.settings.keep_checkpoints
         self._writer = checkpoints.Writer(start.run_dir, keep, start.checkpoint)
@@ -41,6 +44,7 @@ class Saver:
                 "log_rows": self._reporter.sync_logs(),
                 "costs": self._costs,
                 "evaluations": self._evaluations.unfinished(),
+                "snapshots_up_to": self._snapshots.taken_up_to,
             }
             actor_steps = self._trainer.progress.actor_steps
             facts = {"actor_steps": actor_steps, "config": self._experiment.config}
@@ -48,8 +52,15 @@ class Saver:
             self._writer.write(facts, parts)
         self._saved_counts = self._trainer.counts()
 
-    def write_summary(self, summary: Summary) -> None:
+    def write_summary(self, summary: Summary) -> Summary:
+        """Returns it as it was written, with the best evaluation so far."""
+        best = self._snapshots.best
+        if best is not None:
+            summary = dataclasses.replace(
+                summary, best_return=best.mean_return, best_actor_steps=best.actor_steps
+            )
         atomic.replace_json(self._run_dir / run_directory.SUMMARY, dataclasses.asdict(summary))
+        return summary
 
     def save(self) -> Summary:
         """Writes a checkpoint, unless nothing has happened since the last one, and the summary."""
@@ -58,8 +69,8 @@ class Saver:
             self._reporter.measure_speed()
             if trainer.counts() != self._saved_counts:
                 self.write_checkpoint()
-            summary = self._reporter.summary(contents.params_sha256(trainer.learning.params()))
-            self.write_summary(summary)
+            summary = self._reporter.summary(tensors.params_sha256(trainer.learning.params()))
+            summary = self.write_summary(summary)
         self._saved_at = time.monotonic()
         return summary
 

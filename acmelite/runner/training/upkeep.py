@@ -2,9 +2,12 @@
 
 from acmelite.runner.actors.actor import Unroll
 from acmelite.runner.evaluation.requests import Evaluations
+from acmelite.runner.evaluation.snapshots import Snapshots
 from acmelite.runner.experiment import Start
 from acmelite.runner.monitoring import callbacks, events
+from acmelite.runner.monitoring.meters import RECENT_EPISODES
 from acmelite.runner.monitoring.reporter import Reporter
+from acmelite.runner.settings import RunSettings
 from acmelite.runner.training.saving import Saver
 from acmelite.runner.training.trainer import Trainer
 from acmelite.system import interrupts
@@ -16,20 +19,23 @@ class Upkeep:
         trainer: Trainer,
         reporter: Reporter,
         evaluations: Evaluations,
+        snapshots: Snapshots,
         saver: Saver,
         start: Start,
-        num_steps: int,
+        settings: RunSettings,
     ) -> None:
         self._trainer = trainer
         self._reporter = reporter
         self._evaluations = evaluations
+        self._snapshots = snapshots
         self._saver = saver
         self._start = start
-        self._num_steps = num_steps
+        self._settings = settings
         self._learner_steps_at_start = trainer.progress.learner_steps
         self._has_announced_first_step = False
         self._actor_steps_at_last_callback = trainer.progress.actor_steps
         self.stopped_by_callback = False
+        self.stopped_at_return = False
 
     def attend(self) -> None:
         """Does whatever is due. The loop calls it wherever the state is whole and can be saved."""
@@ -53,20 +59,38 @@ class Upkeep:
         self._evaluations.request_if_due()
 
     def ask_whether_to_stop(self) -> bool:
-        """Whether the run has its steps, or the callbacks stop it. They are called here, if due."""
-        has_its_steps = self._trainer.progress.actor_steps >= self._num_steps
-        if self._are_callbacks_due(has_its_steps):
-            wants_stop = self._call_callbacks()
-            self.stopped_by_callback = wants_stop and not has_its_steps
-        return has_its_steps or self.stopped_by_callback
+        """Whether the run has its steps or its return, or the callbacks stop it.
 
-    def _are_callbacks_due(self, has_its_steps: bool) -> bool:
+        The loop asks once it has learned from an unroll. Snapshots and callbacks are due here.
+        """
+        self._snapshots.save_if_due()
+        self.stopped_at_return = self._has_reached_return()
+        has_its_steps = self._trainer.progress.actor_steps >= self._settings.num_steps
+        is_complete = has_its_steps or self.stopped_at_return
+        if self._are_callbacks_due(is_complete):
+            wants_stop = self._call_callbacks()
+            self.stopped_by_callback = wants_stop and not is_complete
+        return is_complete or self.stopped_by_callback
+
+    def _has_reached_return(self) -> bool:
+        """It depends only on what a checkpoint holds, so a run that has stopped stays stopped."""
+        wanted = self._settings.stop_at_return
+        if wanted is None:
+            return False
+        progress = self._trainer.progress
+        if self._settings.eval_steps:
+            reached = self._evaluations.return_at_this_step()
+        else:  # The first few episodes may be lucky ones.
+            reached = progress.mean_return if progress.episodes >= RECENT_EPISODES else None
+        return reached is not None and reached >= wanted
+
+    def _are_callbacks_due(self, is_complete: bool) -> bool:
         period = self._start.callback_steps
         now = self._trainer.progress.actor_steps
         before = self._actor_steps_at_last_callback
         if period is None or now == before:
             return False
-        return has_its_steps or now // period > before // period
+        return is_complete or now // period > before // period
 
     def _call_callbacks(self) -> bool:
         """The learner and the evaluator catch up first, so what callbacks see needs no clock."""

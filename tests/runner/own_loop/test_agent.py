@@ -20,7 +20,7 @@ from acmelite.agents.wrappers import NormalizeObservations
 from acmelite.builder import Learner, Policy, Rollout
 from acmelite.errors import ConfigError, SpecError
 from acmelite.runner.own_loop import conversions
-from acmelite.runner.storage.contents import params_sha256
+from acmelite.runner.storage.tensors import params_sha256
 from acmelite.runner.training.learner import CompiledLearner
 from tests.probes import Probe, ratio_table
 from tests.runner.own_loop.tasks import Aim, Corridor, Counter, agent_for, greedy_return, play
