@@ -63,6 +63,13 @@ def _own(text: str) -> AgentChoice:
     return AgentChoice(named.name, named.builder, description, presets, ancestor.ENV_NAME, named)
 
 
+def built_in(module: ModuleType) -> AgentChoice:
+    builder = module.BUILDER()
+    description = str(module.__doc__)
+    presets = _presets_of(module)
+    return AgentChoice(builder.name, builder, description, presets, module.ENV_NAME, named=None)
+
+
 def find(text: str) -> AgentChoice:
     if builder_names.is_name(text):
         return _own(text)
@@ -70,7 +77,4 @@ def find(text: str) -> AgentChoice:
         module = agents.named(text)
     except ConfigError as error:
         raise ConfigError(f"{error} Name one of your own as my_module:MyBuilder.") from None
-    builder = module.BUILDER()
-    description = str(module.__doc__)
-    presets = _presets_of(module)
-    return AgentChoice(builder.name, builder, description, presets, module.ENV_NAME, named=None)
+    return built_in(module)

@@ -13,7 +13,8 @@ from acmelite.errors import AcmeliteError, ConfigError, Interrupted, SpecError
 from acmelite.system import garbage, streams
 
 _USAGE = """\
-usage: acmelite train <agent> [flags]   Train, or resume. Add --help for the flags.
+usage: acmelite train <agent> [flags]   Train an agent. Add --help for the flags.
+       acmelite resume RUN_DIR          Go on with a run, with the settings that it has stored.
        acmelite evaluate RUN_DIR...     Play a run's policy. Several Hanabi runs play each other.
        acmelite sweep <agent> [flags]   Train every combination of games, seeds and settings.
        acmelite report DIR...           Write an HTML file about the runs in these folders.
@@ -77,7 +78,7 @@ def _dispatch(arguments: Sequence[str]) -> int | None:
         return _command(command).main()
     elif command in ("train", "sweep"):
         _with_agent(command, rest)
-    elif command in ("evaluate", "report"):
+    elif command in ("resume", "evaluate", "report"):
         _command(command).main(rest)
     else:
         raise ConfigError(f"There is no command {' '.join(arguments)!r}.\n{_USAGE}")

@@ -4,16 +4,17 @@
 sweep splits its lists between the two.
 """
 
+import contextlib
 import dataclasses
 import sys
-import textwrap
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from absl import flags
 
 from acmelite import numerals
-from acmelite.cli import flag_files
+from acmelite.cli import flag_files, help_page
+from acmelite.cli.help_page import Defaults, is_switch
 from acmelite.config import Config
 from acmelite.errors import ConfigError, did_you_mean
 from acmelite.runner.storage import builder_settings
@@ -21,11 +22,11 @@ from acmelite.runner.storage.builder_settings import Plain, Setting
 
 ValueT = TypeVar("ValueT")
 
+AGENT = "Agent"
+"""The title of the agent's flags."""
+
 _HELP = {"-h", "--help", "--helpfull", "--helpshort"}
 _RESERVED = {"help", "helpfull", "helpshort", "flagfile", "flag_file", "undefok"}
-_FLAG_FILE_HELP = """\
-  --flagfile=...
-      A UTF-8 file of flags, which stand where it is named. Of two values, the later counts."""
 
 
 class Parsed(NamedTuple):
@@ -51,34 +52,13 @@ def fields_of(config: type[Config], values: Mapping[str, ValueT]) -> dict[str, V
     return {name: values[name] for name in names if name in values}
 
 
-def _is_switch(setting: Setting) -> bool:
-    return setting.types[:1] == (bool,)
-
-
-def _help_for(setting: Setting) -> str:
-    """The flag with its default, and what it means below that."""
-    name = setting.name
-    meaning = setting.meaning
-    if setting.choices and setting.types[0] is str:
-        meaning += f" One of: {', '.join(setting.choices)}."
-    if not _is_switch(setting):
-        has_plain_default = isinstance(setting.value, (int, float, str))
-        spelling = f"--{name}={setting.value if has_plain_default else '...'}"
-    elif setting.value is None:
-        spelling = f"--[no]{name}"
-    elif setting.value:
-        spelling = f"--no{name}"
-        meaning = f"Turns this off: {meaning}" if meaning else ""
-    else:
-        spelling = f"--{name}"
-    explanation = textwrap.indent(textwrap.fill(meaning.strip(), 90), " " * 6)
-    return f"  {spelling}\n{explanation}".rstrip()
-
-
 class Flags:
-    def __init__(self) -> None:
+    """`usual` lists, by title, the flags that --help explains. Without it, that is all of them."""
+
+    def __init__(self, usual: Mapping[str, Collection[str]] | None = None) -> None:
         self._parser = flags.FlagValues()
         self._parser.set_gnu_getopt()
+        self._usual = usual
         self._sections: dict[str, list[Setting]] = {}
         self._settings: dict[str, Setting] = {}
         self._texts: dict[str, str] = {}
@@ -97,15 +77,23 @@ class Flags:
                     f"Rename the field, say to agent_{name}."
                 )
             recorder = _Recorder(name, self._texts)
-            flags.DEFINE(recorder, name, None, "", self._parser, boolean=_is_switch(setting))
+            flags.DEFINE(recorder, name, None, "", self._parser, boolean=is_switch(setting))
             self._settings[name] = setting
             self._sections.setdefault(title, []).append(setting)
 
-    def help(self) -> str:
-        lines = []
-        for title, settings in self._sections.items():
-            lines += ["", f"{title}:", *map(_help_for, settings)]
-        return "\n".join([*lines, "", _FLAG_FILE_HELP])
+    def names(self) -> Collection[str]:
+        return self._settings.keys()
+
+    def _help(self, is_full: bool, defaults: Defaults) -> str:
+        if is_full or self._usual is None:
+            return help_page.full(self._sections, defaults)
+        usual = {
+            title: [self._settings[name] for name in names if name in self._settings]
+            for title, names in self._usual.items()
+        }
+        explained = {name for names in self._usual.values() for name in names}
+        further = [each for each in self._sections.get(AGENT, []) if each.name not in explained]
+        return help_page.short(usual, defaults, further)
 
     def _respelled(self, argument: str) -> str:
         """`--num-steps` is `--num_steps`, and `--no-jit` is `--nojit`."""
@@ -118,12 +106,26 @@ class Flags:
             return f"--no{negated}{equals}{value}"
         return argument
 
-    def parse(self, arguments: Sequence[str], usage: str = "", paths: bool = False) -> Parsed:
-        """Answers --help with `usage` and the flags. Only with `paths` may there be any."""
+    def parse(
+        self,
+        arguments: Sequence[str],
+        usage: str = "",
+        paths: bool = False,
+        defaults: Callable[[Mapping[str, str]], Defaults] = lambda texts: Defaults({}),
+    ) -> Parsed:
+        """Only with `paths` may there be any.
+
+        It answers --help with `usage` and the flags. `defaults` is given the other flags' texts.
+        """
         arguments = [self._respelled(argument) for argument in flag_files.expand(arguments)]
-        if _HELP & set(arguments):
-            print(f"{usage}\n{self.help()}")
-            sys.exit(0)
+        if not _HELP & set(arguments):
+            return self._read(arguments, paths)
+        with contextlib.suppress(ConfigError):  # Whoever made a mistake needs the help most.
+            self._read([each for each in arguments if each not in _HELP], paths)
+        print(f"{usage}\n{self._help('--helpfull' in arguments, defaults(self._texts))}")
+        sys.exit(0)
+
+    def _read(self, arguments: Sequence[str], paths: bool) -> Parsed:
         self._texts.clear()
         try:
             _, *extra = self._parser(["acmelite", *arguments])
@@ -146,7 +148,7 @@ class Flags:
 
     def value(self, name: str, text: str) -> Plain:
         """Where a number or a text will do, as for a schedule, what reads as a number is one."""
-        if _is_switch(self._settings[name]):
+        if is_switch(self._settings[name]):
             try:
                 return flags.BooleanParser().parse(text)
             except ValueError:
@@ -165,6 +167,6 @@ class Flags:
 
     def argument(self, name: str, text: str) -> str:
         """The argument that gives a flag this text."""
-        if _is_switch(self._settings[name]):
+        if is_switch(self._settings[name]):
             return f"--{name}" if self.value(name, text) else f"--no{name}"
         return f"--{name}={text}"

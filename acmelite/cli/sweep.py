@@ -3,19 +3,21 @@
 import collections
 import contextlib
 import dataclasses
+import functools
 import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from acmelite import environments
 from acmelite.builder import Builder
-from acmelite.cli import axes, train
+from acmelite.cli import axes, stored_flags, train
 from acmelite.cli.agent_choice import AgentChoice
 from acmelite.cli.flags import Flags, fields_of
 from acmelite.errors import ConfigError, RunError, SpecError
 from acmelite.runner.settings import RunSettings
-from acmelite.runner.storage import builder_settings
+from acmelite.runner.storage import builder_settings, checkpoints
 from acmelite.runner.storage.builder_settings import Plain
 from acmelite.runner.storage.formats import as_json
 from acmelite.sweep import coordinator, ledger, slots
@@ -114,9 +116,12 @@ def _plan(
 
     checker = Checker(sweep)
     expectations = []
-    for variant in variants:
+    for variant, folder in zip(variants, folders, strict=True):
+        run_dirs = [Path(str(sweep.run_dir), folder, f"seed{seed}") for seed in seeds.values()]
         with _naming(variant.texts, lists):
             configured = checker.check(variant.builder, variant.environment, variant.settings)
+            if not all(checkpoints.stored(run_dir.expanduser()) for run_dir in run_dirs):
+                checker.check_origin(configured, variant.environment, variant.settings)
         expectations.append(_expected(agent, variant, configured))
 
     jobs = []
@@ -129,20 +134,31 @@ def _plan(
     return _Plan(jobs, slots.Needs.of([variant.settings for variant in variants]))
 
 
+def _lists(agent: AgentChoice, flags: Flags, texts: dict[str, str]) -> dict[str, list[str]]:
+    """The values of each flag. Runs get what --config holds, and never read the file themselves."""
+    stored = stored_flags.for_new_run(flags, texts, agent)
+    given = {name: text for name, text in texts.items() if name != "config"}
+    if "seed" in stored:
+        given["seed"] = stored.pop("seed")
+    return axes.of(flags, given) | {name: [text] for name, text in stored.items()}
+
+
 def main(agent: AgentChoice, arguments: Sequence[str]) -> None:
     flags = train.flags_of(agent, without=_SWEEP_FLAGS)
     flags.add("Sweep", SweepSettings)
-    texts = flags.parse(arguments, _USAGE).texts
+    defaults = functools.partial(train.real_defaults, agent)
+    texts = flags.parse(arguments, _USAGE, defaults=defaults).texts
     settings = SweepSettings.from_mapping(flags.values(fields_of(SweepSettings, texts)))
     run_texts = {name: text for name, text in texts.items() if name not in _SWEEP_FLAGS}
-    jobs, needs = _plan(agent, flags, axes.of(flags, run_texts), settings)
+    jobs, needs = _plan(agent, flags, _lists(agent, flags, run_texts), settings)
+    say = (lambda text: None) if settings.quiet else _say
 
     def read_flags(stored: Sequence[str]) -> dict[str, Plain]:
         return flags.values(flags.parse(stored).texts)
 
-    if failed := coordinator.run(jobs, settings, needs, read_flags, _say):
+    if failed := coordinator.run(jobs, settings, needs, read_flags, say):
         raise RunError(
             f"{len(failed)} of {len(jobs)} runs failed: {', '.join(failed)}. Each one's "
             f"{coordinator.OUTPUT} says why. The same command tries them again."
         )
-    _say(f"All runs have finished. Next: acmelite report {settings.run_dir}")
+    say(f"All runs have finished. Next: acmelite report {settings.run_dir}")

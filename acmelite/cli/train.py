@@ -1,22 +1,32 @@
 """`acmelite train`, which the scripts in `examples/` share."""
 
 import dataclasses
+import functools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple, TypeVar
 
 from acmelite import environments
 from acmelite.builder import Builder
+from acmelite.cli import agent_choice, stored_flags
 from acmelite.cli.agent_choice import AgentChoice
-from acmelite.cli.flags import Flags, fields_of
+from acmelite.cli.flags import AGENT, Flags, fields_of
+from acmelite.cli.help_page import Defaults
 from acmelite.config import Config, setting
 from acmelite.errors import ConfigError, did_you_mean
 from acmelite.runner.run import run
 from acmelite.runner.settings import RunSettings
-from acmelite.runner.storage import builder_settings, identity
+from acmelite.runner.storage import authorship, builder_settings, identity
 from acmelite.runner.storage.builder_settings import Plain, Setting
 
 PresetT = TypeVar("PresetT")
+
+# What --help explains. The rest is left to --helpfull.
+_USUAL = {
+    "Run": ("env_name", "num_steps", "seed", "run_dir", "run_distributed", "parallel"),
+    "Start and stop": ("preset", "config", "init_from", "eval_steps", "stop_at_return"),
+}
+_USUAL_OF_AGENTS = ("learning_rate", "discount", "batch_size", "entropy_cost", "epsilon")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +34,9 @@ class _Task(Config):
     env_name: str | None = setting(None, "An Atari game, a Gymnasium id, or module:Id.")
     preset: str | None = setting(
         None, "Settings to start from: a paper's, or those for a larger machine. Flags go on top."
+    )
+    config: str | None = setting(
+        None, "A run's config.json, or its folder, to take settings from. Flags go on top."
     )
 
 
@@ -33,18 +46,22 @@ class CommandLine(NamedTuple):
     settings: dict[str, Any]  # Keyword arguments for `acmelite.run`.
 
 
-def _flags_with(agent_settings: Iterable[Setting], without: Collection[str] = ()) -> Flags:
-    flags = Flags()
+def _flags_with(
+    agent_settings: Iterable[Setting], users_own: Collection[str], without: Collection[str] = ()
+) -> Flags:
+    flags = Flags(usual={**_USUAL, AGENT: list(dict.fromkeys([*users_own, *_USUAL_OF_AGENTS]))})
     flags.add("Run", _Task)
     flags.add("Run", RunSettings, without)
-    flags.add_settings("Agent", agent_settings)
+    flags.add_settings(AGENT, agent_settings)
     flags.add("Atari", environments.AtariProtocol)
     return flags
 
 
 def flags_of(agent: AgentChoice, without: Collection[str] = ()) -> Flags:
     """`without` are run flags that the caller defines in its own way."""
-    return _flags_with(builder_settings.of(agent.builder).values(), without)
+    settings = builder_settings.of(agent.builder)
+    users_own = [name for name in settings if builder_settings.is_users_own(agent.builder, name)]
+    return _flags_with(settings.values(), users_own, without)
 
 
 def _chosen_preset(presets: Mapping[str, PresetT], values: Mapping[str, Plain]) -> PresetT | None:
@@ -79,11 +96,41 @@ def _usage(description: str | None, env_name: str | None, presets: Collection[st
     )
 
 
+def real_defaults(agent: AgentChoice, texts: Mapping[str, str]) -> Defaults:
+    """For the help. Many of an agent's defaults depend on the environment, which is made here."""
+    # Of a sweep's list, the first value counts.
+    chosen = {name: texts[name].split(",")[0] for name in ("env_name", "preset") if name in texts}
+    values: dict[str, object] = {"env_name": agent.env_name, **chosen}
+    try:
+        environment = environment_of(agent.env_name, chosen)
+        builder = builder_of(agent, chosen).lasting(RunSettings.num_steps)
+        settings = builder_settings.of(builder.configure(environment.read_spec()))
+    except Exception as error:  # The environment may be the user's, and raise anything.
+        cause = str(error).partition("\n")[0]
+        return Defaults(values, f"Defaults that depend on the environment are left out. {cause}")
+    values |= {name: setting.value for name, setting in settings.items()}
+    return Defaults(
+        values, f"The defaults are those for {environment.name}. Add --env_name to see another's."
+    )
+
+
+def _values(agent: AgentChoice, flags: Flags, arguments: Sequence[str]) -> dict[str, Plain]:
+    """Of the flags that are given, on top of those from --config."""
+    usage = _usage(agent.description, agent.env_name, agent.presets)
+    given = flags.parse(arguments, usage, defaults=functools.partial(real_defaults, agent)).texts
+    return flags.values(stored_flags.for_new_run(flags, given, agent) | given)
+
+
 def read(agent: ModuleType, arguments: Sequence[str]) -> CommandLine:
     """For a script. `agent` is a module with a `CONFIG`, its `PRESETS` and a default `ENV_NAME`."""
-    flags = _flags_with(builder_settings.of_class(agent.CONFIG))
-    usage = _usage(agent.__doc__, agent.ENV_NAME, agent.PRESETS)
-    values = flags.values(flags.parse(arguments, usage).texts)
+    flags = _flags_with(builder_settings.of_class(agent.CONFIG), users_own=())
+    if authorship.is_built_in(agent):
+        values = _values(agent_choice.built_in(agent), flags, arguments)
+    else:  # The module need not have a builder.
+        usage = _usage(agent.__doc__, agent.ENV_NAME, agent.PRESETS)
+        values = flags.values(flags.parse(arguments, usage).texts)
+        if "config" in values:
+            raise ConfigError("--config needs a builder. Use acmelite train my_module:MyBuilder.")
     preset = _chosen_preset(agent.PRESETS, values)
     base = agent.CONFIG() if preset is None else preset
     config = dataclasses.replace(base, **fields_of(agent.CONFIG, values))
@@ -92,9 +139,7 @@ def read(agent: ModuleType, arguments: Sequence[str]) -> CommandLine:
 
 
 def main(agent: AgentChoice, arguments: Sequence[str]) -> None:
-    flags = flags_of(agent)
-    usage = _usage(agent.description, agent.env_name, agent.presets)
-    values = flags.values(flags.parse(arguments, usage).texts)
+    values = _values(agent, flags_of(agent), arguments)
     builder = builder_of(agent, values)
     environment = environment_of(agent.env_name, values)
     settings: dict[str, Any] = fields_of(RunSettings, values)

@@ -26,6 +26,7 @@ class SweepSettings(Config):
     ray_variables: str | None = setting(
         None, "Environment variables that every run on Ray gets from this shell, as NAME,NAME."
     )
+    quiet: bool = setting(False, "Print errors only. Each run's output.txt stays complete.")
 
     def __post_init__(self) -> None:
         super().__post_init__()

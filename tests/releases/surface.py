@@ -64,12 +64,12 @@ def flags(*command):
     from acmelite.cli import commands
 
     with contextlib.redirect_stdout(io.StringIO()) as text, contextlib.suppress(SystemExit):
-        commands._dispatch([*command, "--helpfull" if command[0] == "train" else "--help"])
+        commands._dispatch([*command, "--helpfull"])
     return re.findall(r"^  --(?:\[no\])?(\w+)", text.getvalue(), re.MULTILINE)
 
 
 def surface():
-    commands = [("evaluate",), ("report",), ("sweep", "impala")]
+    commands = [("evaluate",), ("report",), ("resume",), ("sweep", "impala")]
     commands += [("train", name) for name in agents.NAMES]
     return {"names": names(), "flags": {" ".join(each): flags(*each) for each in commands}}
 
