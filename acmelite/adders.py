@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from acmelite import trees
+from acmelite import masks, trees
 from acmelite.errors import ConfigError, RunError
 from acmelite.experience import Frames, ObservationActionReward, Trajectory, Transition
 from acmelite.trees import Tree
@@ -298,5 +298,6 @@ def _observations_at(observation: Tree, times: np.ndarray) -> Tree:
     if not isinstance(observation, Frames):
         return trees.map_leaves(lambda leaf: leaf[items, times], observation)
     frames, episode_step = observation
-    stack = np.arange(frames.shape[1] - episode_step.shape[1] + 1)
-    return Frames(frames[items[:, None], times[:, None] + stack], episode_step[items, times])
+    stack = np.arange(masks.without(frames).shape[1] - episode_step.shape[1] + 1)
+    chosen = trees.map_leaves(lambda leaf: leaf[items[:, None], times[:, None] + stack], frames)
+    return Frames(chosen, episode_step[items, times])

@@ -97,6 +97,14 @@ class Builder(abc.ABC):
 
     name: str
 
+    @property
+    def obeys_action_masks(self) -> bool:
+        """Whether its policy and learner take a `MaskedObservation`, and keep to legal actions.
+
+        If not, it gets observations without masks, and a run says so.
+        """
+        return False
+
     def configure(self, spec: EnvironmentSpec) -> "Builder":
         """The builder with every default filled in. Raises SpecError if `spec` does not suit it."""
         return self

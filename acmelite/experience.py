@@ -45,6 +45,13 @@ class Frames(NamedTuple):
     episode_step: Array
 
 
+class MaskedObservation(NamedTuple):
+    """An observation, with the actions that are legal on it. Both have the same leading axes."""
+
+    observation: Tree  # As the environment gave it.
+    action_mask: Array  # bool [..., A]: True for each legal value of the action.
+
+
 class ObservationActionReward(NamedTuple):
     """An observation, with the action and the reward that led to it.
 

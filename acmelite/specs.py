@@ -1,5 +1,6 @@
 """What an environment emits and accepts, as trees of dm_env specs, and checks against them."""
 
+import warnings
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
@@ -7,8 +8,9 @@ import dm_env
 import numpy as np
 from dm_env import specs
 
-from acmelite import trees
+from acmelite import masks, trees
 from acmelite.errors import ConfigError, SpecError
+from acmelite.experience import MaskedObservation
 from acmelite.trees import Tree
 
 _NARROWER = {"float64": "float32", "int64": "int32", "uint64": "uint32"}
@@ -22,6 +24,8 @@ class EnvironmentSpec(NamedTuple):
 
     Only single frames are sent and stored. Agents see the latest `frame_stack` of them as the
     channels of one image, oldest first, with zeros for frames before the episode's start.
+
+    Where the environment has action masks, `observation` is a `MaskedObservation` of specs.
     """
 
     observation: Tree
@@ -30,10 +34,32 @@ class EnvironmentSpec(NamedTuple):
 
     @property
     def agent_observation(self) -> Tree:
-        """The observation as policies and learners get it."""
+        """The observation as networks get it."""
+        own = masks.without(self.observation)
         if self.frame_stack == 1:
-            return self.observation
-        return specs.Array((*self.observation.shape, self.frame_stack), self.observation.dtype)
+            return own
+        return specs.Array((*own.shape, self.frame_stack), own.dtype)
+
+    @property
+    def policy_observation(self) -> Tree:
+        """The observation as policies and learners get it: with its action mask, if it has one."""
+        if self.action_mask is None:
+            return self.agent_observation
+        return MaskedObservation(self.agent_observation, self.action_mask)
+
+    @property
+    def action_mask(self) -> specs.Array | None:
+        """The spec of the mask that comes with each observation, or None."""
+        return masks.of(self.observation)
+
+    def with_action_mask(self) -> "EnvironmentSpec":
+        """The spec for observations that come with a mask."""
+        mask = specs.Array((sum(masks.choice_counts(self.action)),), bool)
+        return self._replace(observation=MaskedObservation(masks.without(self.observation), mask))
+
+    def without_action_mask(self) -> "EnvironmentSpec":
+        """The spec for observations that come alone."""
+        return self._replace(observation=masks.without(self.observation))
 
     @property
     def is_atari(self) -> bool:
@@ -130,8 +156,25 @@ def make_environment_spec(environment: dm_env.Environment) -> EnvironmentSpec:
     """The spec of any dm_env environment, in the form that builders are configured with.
 
     Numbers in 64 bits become 32 bits, and an action that is one bounded integer becomes a category
-    that counts from 0. Such a spec keeps the environment's own as its `origin`.
+    that counts from 0. Such a spec keeps the environment's own as its `origin`. An observation
+    with the key `action_mask` makes it a spec with action masks.
     """
+    spec = of_dm_env(environment)
+    if spec.action_mask is not None or not masks.choice_counts(spec.action):
+        return spec
+    if masks.is_in(spec.observation):
+        return spec.with_action_mask()
+    if hasattr(environment, masks.METHOD):
+        warnings.warn(
+            f"An Agent sees only timesteps, so it cannot obey {masks.METHOD}(). Step "
+            "acmelite.environments.from_dm_env(make).single(), whose timesteps have the masks.",
+            stacklevel=2,
+        )
+    return spec
+
+
+def of_dm_env(environment: dm_env.Environment) -> EnvironmentSpec:
+    """Like `make_environment_spec`, but it looks for no action masks."""
     if not (hasattr(environment, "observation_spec") and hasattr(environment, "action_spec")):
         raise ConfigError(
             f"make_environment_spec needs a dm_env environment, got {type(environment).__name__}. "
@@ -142,10 +185,11 @@ def make_environment_spec(environment: dm_env.Environment) -> EnvironmentSpec:
     action = environment.action_spec()
     _check_is_numeric(observation, "observation")
     _check_is_numeric(action, "action")
+    own = masks.without(observation)
     return EnvironmentSpec(
         observation=trees.map_leaves(narrow, observation),
         action=trees.map_leaves(_action_spec, action),
-        frame_stack=observation.frame_stack if isinstance(observation, Frame) else 1,
+        frame_stack=own.frame_stack if isinstance(own, Frame) else 1,
     )
 
 
@@ -256,6 +300,15 @@ def environment_from_data(data: Tree) -> EnvironmentSpec:
     return EnvironmentSpec(from_data(observation), from_data(action), frame_stack)
 
 
+def as_observed(
+    spec: EnvironmentSpec, observation: Tree, action_mask: Tree = None, is_last: bool = False
+) -> Tree:
+    """A user's observation, with a checked action mask if `spec` has one, and else with none."""
+    if spec.action_mask is None:
+        return masks.without(observation)
+    return masks.Reader(spec.action).attach(observation, action_mask, is_last)
+
+
 def _plainly_fits(spec: Tree, value: Tree) -> bool:
     """The usual cases, which are several times quicker to tell."""
     if type(spec) is specs.DiscreteArray:
@@ -273,6 +326,9 @@ def write(spec: Tree, value: Tree, target: Tree, row: int, name: str) -> None:
     """
     if _plainly_fits(spec, value):
         target[row] = value
+    elif isinstance(spec, MaskedObservation):
+        write(spec.observation, masks.without(value), target.observation, row, name)
+        write(spec.action_mask, masks.of(value), target.action_mask, row, f"{name}'s action mask")
     elif isinstance(spec, dict):
         if not hasattr(value, "keys") or value.keys() != spec.keys():
             came = f"keys {list(value)}" if hasattr(value, "keys") else _describe_value(value)

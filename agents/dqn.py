@@ -8,12 +8,13 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 
+from acmelite import masks
 from acmelite.agents import base
 from acmelite.agents.common import q_learning, tables
 from acmelite.builder import Feed, Learner, Policy, PolicyOutput
 from acmelite.config import AUTO
 from acmelite.experience import Array, Batch, Outline, PolicyInput, Transition
-from acmelite.networks import QOutputs, pick, pure
+from acmelite.networks import QOutputs, only_legal, pick, pure
 from acmelite.networks.q_values import DuelingQ
 from acmelite.schedules import Scheduled
 from acmelite.specs import EnvironmentSpec
@@ -22,7 +23,7 @@ from acmelite.trees import Tree
 __all__ = ["PRESETS", "DQNBuilder", "DQNConfig"]
 
 QFunction = Callable[[Tree], Array]
-"""From [B, ...] observations to [B, A] action values."""
+"""From [B, ...] observations to [B, A] action values, of which illegal ones are far below all."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,6 +99,7 @@ def td_loss(config: DQNConfig, q_tm1: Array, returns_tm1: Array, batch: Batch) -
 
 def loss(config: DQNConfig, q_tm1: Array, q_t: Array, target_q_t: Array, batch: Batch) -> base.Loss:
     """Double Q-learning, from [B, A] values. `DQNBuilder` calls the two halves itself."""
+    q_t = only_legal(q_t, masks.of(batch.data.next_observation))
     return td_loss(config, q_tm1, double_q_returns(q_t, target_q_t, batch.data), batch)
 
 
@@ -148,7 +150,7 @@ class DQNBuilder(q_learning.QBuilder[DQNConfig]):
         return self.feeds_for_network(spec, tables.transition_feed(config, priority))
 
     def make_policy(self, spec: EnvironmentSpec) -> Policy:
-        network = self.make_network(spec)
+        network = self.make_network(spec.without_action_mask())
 
         def act(params: Tree, carry: Tree, inputs: PolicyInput, keys: Array) -> PolicyOutput:
             q = network.apply(params, inputs.observation).q
@@ -158,14 +160,17 @@ class DQNBuilder(q_learning.QBuilder[DQNConfig]):
         return self.policy_for_network(spec, Policy(act))
 
     def make_learner(self, spec: EnvironmentSpec) -> Learner:
-        network = self.make_network(spec)
+        network = self.make_network(spec.without_action_mask())
 
         def init(key: Array) -> tuple[Tree, Tree]:
             params = network.init(key)
             return params, params
 
         def q_function(params: Tree) -> QFunction:
-            return lambda observation: network.apply(params, observation).q
+            def legal_q(observation: Tree) -> Array:
+                return only_legal(network.apply(params, observation).q, masks.of(observation))
+
+            return legal_q
 
         def objective(params: Tree, target: Tree, batch: Batch) -> base.Loss:
             outputs = network.apply(params, batch.data.observation)

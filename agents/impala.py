@@ -7,9 +7,9 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 
-from acmelite import adders, networks, replay
+from acmelite import adders, masks, networks, replay
 from acmelite.agents import base
-from acmelite.agents.common import actor_critic, previous_step, standardization, tables
+from acmelite.agents.common import actor_critic, own_methods, previous_step, standardization, tables
 from acmelite.agents.common.customizable import CustomizableBuilder, NetworkFactory
 from acmelite.builder import Feed, Learner, Metrics, Policy, PolicyOutput
 from acmelite.config import AUTO, setting
@@ -96,6 +96,7 @@ def loss(
     chex.assert_shape(values, (B, T + 1))
     chex.assert_shape(logits, (B, T + 1, None))
 
+    logits = networks.only_legal(logits, masks.of(data.observation))
     log_pi_tm1 = jax.nn.log_softmax(logits[:, :-1])
     log_pi_a_tm1 = networks.pick(log_pi_tm1, data.action)
     # A ratio of zero stops the trace, so an episode that was cut bootstraps from its last value.
@@ -129,6 +130,10 @@ class IMPALABuilder(CustomizableBuilder[IMPALAConfig]):
         "settle_steps": 9000,
     }
     vector_defaults: ClassVar = {"learning_rate": 1e-3, **_PAPER_ALGORITHM}
+
+    @property
+    def obeys_action_masks(self) -> bool:
+        return own_methods.keeps_action_masks(type(self))
 
     def default_settings(self, spec: EnvironmentSpec) -> base.Defaults:
         defaults = {**super().default_settings(spec), "replay_size": 0}
@@ -178,11 +183,12 @@ class IMPALABuilder(CustomizableBuilder[IMPALAConfig]):
         return self.feeds_for_network(spec, Feed(table, adder, config.batch_size))
 
     def make_policy(self, spec: EnvironmentSpec) -> Policy:
-        network = self.make_network(spec)
+        network = self.make_network(spec.without_action_mask())
 
         def act(params: Tree, carry: Tree, inputs: PolicyInput, keys: Array) -> PolicyOutput:
             outputs = network.apply_to_step(params, inputs, carry)
-            log_pi = jax.nn.log_softmax(outputs.logits[:, 0])
+            logits = networks.only_legal(outputs.logits[:, 0], masks.of(inputs.observation))
+            log_pi = jax.nn.log_softmax(logits)
             if self._samples:
                 action = jax.vmap(jax.random.categorical)(keys, log_pi)
             else:
@@ -194,7 +200,7 @@ class IMPALABuilder(CustomizableBuilder[IMPALAConfig]):
         return self._pixels(spec).policy(policy) if self.config.standardize_pixels else policy
 
     def make_learner(self, spec: EnvironmentSpec) -> Learner:
-        network = self.make_network(spec)
+        network = self.make_network(spec.without_action_mask())
 
         def init(key: Array) -> tuple[Tree, Tree]:
             return network.init(key), ()  # There is no target.

@@ -11,9 +11,9 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 
-from acmelite import adders, networks, replay
+from acmelite import adders, masks, networks, replay
 from acmelite.agents import base
-from acmelite.agents.common import actions, actor_critic, previous_step, tables
+from acmelite.agents.common import actions, actor_critic, own_methods, previous_step, tables
 from acmelite.agents.common.customizable import CustomizableBuilder
 from acmelite.builder import Feed, Learner, Metrics, Policy, PolicyOutput
 from acmelite.config import setting
@@ -145,6 +145,10 @@ class PPOBuilder(CustomizableBuilder[PPOConfig]):
     image_defaults: ClassVar = {"learning_rate": 2.5e-4}
     vector_defaults: ClassVar = {"learning_rate": 1e-3}
 
+    @property
+    def obeys_action_masks(self) -> bool:
+        return own_methods.keeps_action_masks(type(self))
+
     def for_greedy_actions(self) -> "PPOBuilder | None":
         if self._overrides("make_policy"):
             return None  # A policy of the user's own may go on sampling.
@@ -170,12 +174,12 @@ class PPOBuilder(CustomizableBuilder[PPOConfig]):
         return self.feeds_for_network(spec, Feed(table, adder, config.batch_size))
 
     def make_policy(self, spec: EnvironmentSpec) -> Policy:
-        network = self.make_network(spec)
+        network = self.make_network(spec.without_action_mask())
         distribution = ActionDistribution(spec.action)
 
         def act(params: Tree, carry: Tree, inputs: PolicyInput, keys: Array) -> PolicyOutput:
             outputs = network.apply_to_step(params, inputs, carry)
-            logits = outputs.logits[:, 0]
+            logits = distribution.only_legal(outputs.logits[:, 0], masks.of(inputs.observation))
             if self._samples:
                 action = jax.vmap(distribution.sample)(logits, keys)
             else:
@@ -186,7 +190,7 @@ class PPOBuilder(CustomizableBuilder[PPOConfig]):
         return self.policy_for_network(spec, Policy(act, network.initial_state))
 
     def make_learner(self, spec: EnvironmentSpec) -> Learner:
-        network = self.make_network(spec)
+        network = self.make_network(spec.without_action_mask())
         distribution = ActionDistribution(spec.action)
 
         def init(key: Array) -> tuple[Tree, Metrics]:
@@ -197,8 +201,9 @@ class PPOBuilder(CustomizableBuilder[PPOConfig]):
             data = batch.data
             state = previous_step.network_state(data)
             outputs = network.apply(params, data.observation, data.first, state)
-            log_pi = jax.vmap(jax.vmap(distribution.log_prob))(outputs.logits[:, :-1], data.action)
-            entropy = jax.vmap(jax.vmap(distribution.entropy))(outputs.logits[:, :-1])
+            logits = distribution.only_legal(outputs.logits, masks.of(data.observation))
+            log_pi = jax.vmap(jax.vmap(distribution.log_prob))(logits[:, :-1], data.action)
+            entropy = jax.vmap(jax.vmap(distribution.entropy))(logits[:, :-1])
             config = self.config.at(batch)
             total, metrics = loss(config, log_pi, entropy, outputs.values, data, mean_squares)
             return self.with_extra_loss(base.Loss.of(total, metrics), params, outputs, batch)

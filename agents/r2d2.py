@@ -7,14 +7,14 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 
-from acmelite import adders, trees
+from acmelite import adders, masks, trees
 from acmelite.agents import base
 from acmelite.agents.common import previous_step, q_learning, tables
 from acmelite.builder import Feed, Learner, Policy, PolicyOutput
 from acmelite.config import AUTO, setting
 from acmelite.errors import ConfigError
 from acmelite.experience import Array, Batch, Outline, PolicyInput, Trajectory
-from acmelite.networks import RecurrentQOutputs, pick, pure
+from acmelite.networks import RecurrentQOutputs, only_legal, pick, pure
 from acmelite.networks.q_values import RecurrentDuelingQ, after_burn_in
 from acmelite.schedules import Scheduled
 from acmelite.specs import EnvironmentSpec
@@ -139,7 +139,8 @@ def loss(config: R2D2Config, q: Array, target_q: Array, batch: Batch) -> base.Lo
     B, T = data.reward.shape
     chex.assert_shape([q, target_q], (B, T + 1, None))
 
-    best_t = pick(target_q, q.argmax(axis=-1))[:, 1:]
+    greedy_action = only_legal(q, masks.of(data.observation)).argmax(axis=-1)
+    best_t = pick(target_q, greedy_action)[:, 1:]
     returns_tm1 = n_step_returns(config, data, stretch(best_t))
     q_a_tm1 = pick(q[:, :-1], data.action)
     # An episode's start needs no burn-in, and no other sequence would learn from it.
@@ -222,7 +223,7 @@ class R2D2Builder(q_learning.QBuilder[R2D2Config]):
         return self.feeds_for_network(spec, Feed(table, adder, config.batch_size, priority))
 
     def make_policy(self, spec: EnvironmentSpec) -> Policy:
-        network = self.make_network(spec)
+        network = self.make_network(spec.without_action_mask())
 
         def act(params: Tree, carry: Tree, inputs: PolicyInput, keys: Array) -> PolicyOutput:
             outputs = network.apply_to_step(params, inputs, carry)
@@ -232,6 +233,7 @@ class R2D2Builder(q_learning.QBuilder[R2D2Config]):
         return self.policy_for_network(spec, Policy(act, network.initial_state))
 
     def make_learner(self, spec: EnvironmentSpec) -> Learner:
+        spec = spec.without_action_mask()
         burn_in = self.config.burn_in
         is_own = bool(self._own_networks(spec))
         network = self.make_network(spec) if is_own else self._network_with_burn_in(spec, burn_in)

@@ -10,7 +10,7 @@ from dm_env import specs as dm_specs
 
 from acmelite import specs
 from acmelite.config import Config, setting
-from acmelite.environments import base
+from acmelite.environments import base, infos
 from acmelite.errors import ConfigError
 from acmelite.system import activity
 from acmelite.trees import Tree
@@ -124,7 +124,8 @@ class _AtariEnvironments(base.VectorEnvironment):
         # The emulator resets a game that is over by itself. Only a seed needs a call to `reset`.
         with activity.doing(f"{'resetting' if seeds else 'stepping'} {self._name}"):
             if self._lives is not None:
-                screens = self._step(actions, step)
+                screens, info = self._step(actions, step)
+                step = step._replace(infos=infos.of_last_rows(info, step.last))
             elif len(seeds) < self._size:
                 self._ale.reset()  # A partial reset needs a full one before it.
             if seeds:
@@ -136,13 +137,13 @@ class _AtariEnvironments(base.VectorEnvironment):
         self._lives = screens.lives
         return step._replace(observation=screens.frames[:, 0])
 
-    def _step(self, actions: np.ndarray, step: base.VectorStep) -> _Screens:
-        """Steps every game, and fills in `step` but for its observation."""
+    def _step(self, actions: np.ndarray, step: base.VectorStep) -> tuple[_Screens, object]:
+        """Steps every game, and fills in `step` but for its observation. Also returns the info."""
         frames, reward, terminated, truncated, info = self._ale.step(actions)
         step.fill(reward, terminated, truncated)
         if self._protocol.terminal_on_life_loss:
             step.discount[info["lives"] < self._lives] = 0
-        return _Screens(frames, info["lives"])
+        return _Screens(frames, info["lives"]), info
 
     def _reset(self, seeds: Mapping[int, int]) -> _Screens:
         """Resets the games in those rows, which must be in order."""

@@ -7,6 +7,7 @@ used: the next step is the first of a new episode. So no observation is ever los
 import abc
 import contextlib
 import copy
+import enum
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -14,11 +15,13 @@ import dm_env
 import numpy as np
 from dm_env import specs as dm_specs
 
-from acmelite import config, specs, trees
+from acmelite import config, masks, specs, trees
 from acmelite.environments import normalizers
+from acmelite.environments.infos import Infos
 from acmelite.environments.normalizers import Normalizer, Statistics
 from acmelite.environments.true_returns import Outcomes
 from acmelite.errors import ConfigError
+from acmelite.experience import MaskedObservation
 from acmelite.specs import EnvironmentSpec
 from acmelite.system import interrupts
 from acmelite.trees import Tree
@@ -32,6 +35,7 @@ class VectorStep(NamedTuple):
     discount: np.ndarray  # float32: 0 where no value may be bootstrapped
     last: np.ndarray  # bool: the episode is over, by a terminal state or by a limit
     outcomes: Outcomes | None = None  # What to log in place of the sum of an episode's rewards.
+    infos: Infos | None = None  # Of the environments whose step is a last one.
 
     @classmethod
     def starting(cls, observation: Tree, size: int) -> "VectorStep":
@@ -55,6 +59,14 @@ class Still(NamedTuple):
 class NormalizerStates(NamedTuple):
     now: list[normalizers.State]
     before_seeded_reset: list[normalizers.State]  # A replay of the actions starts from these.
+
+
+class MaskSource(enum.Enum):
+    """How an environment gives its action masks."""
+
+    OBSERVATION = f"in observation[{masks.KEY!r}]"
+    METHOD = f"through {masks.METHOD}()"
+    INFO = f"in info[{masks.KEY!r}]"
 
 
 class VectorEnvironment(abc.ABC):
@@ -84,6 +96,17 @@ class VectorEnvironment(abc.ABC):
         except Exception as error:
             interrupts.check()  # A timeout is no fault of the actions.
             return repr(error)
+
+    def latest_info(self, row: int) -> Mapping[str, object]:
+        """What came with that environment's latest observation."""
+        return {}
+
+    def has_mask_method(self) -> bool:
+        return False
+
+    def call_mask_method(self, rows: Sequence[int]) -> list[Tree]:
+        """What `action_masks()` returns in each of those environments."""
+        raise NotImplementedError
 
     def save_states(self) -> list[Tree] | None:
         """The state of each environment as plain data, or None if they cannot give it."""
@@ -140,6 +163,12 @@ class EnvironmentFactory(abc.ABC):
     rules_version: int = 1
     """Counts the corrections to how the environment behaves. A run keeps the one it began with."""
 
+    uses_action_masks: bool = True
+    """Whether the environments' action masks, if they have any, come with their observations."""
+
+    mask_source: MaskSource | None = None
+    """After `read_spec`: how the environments give action masks, whether they are used or not."""
+
     @abc.abstractmethod
     def create(self, indices: range, threads: int = 1) -> VectorEnvironment:
         """Makes the run's environments of those numbers. `threads` must not change results."""
@@ -151,12 +180,19 @@ class EnvironmentFactory(abc.ABC):
         return {"name": self.name, "rules_version": self.rules_version}
 
     def resuming(self, described: Mapping[str, Tree]) -> "EnvironmentFactory":
-        """The factory with the rules of a stored run, given what `describe` said in that run."""
-        version = described.get("rules_version", 1)
-        if described["name"] != self.name or version >= self.rules_version:
-            return self
+        """The factory with the rules of a stored run, given that run's record of its environment.
+
+        A run that has recorded no action masks was trained without them, and goes on so.
+        """
         factory = copy.copy(self)
-        factory.rules_version = version
+        if described["name"] == self.name:
+            factory.rules_version = min(described.get("rules_version", 1), self.rules_version)
+        return factory if masks.KEY in described else factory.without_action_masks()
+
+    def without_action_masks(self) -> "EnvironmentFactory":
+        """The factory whose agents may take any action, whatever the environment's masks say."""
+        factory = copy.copy(self)
+        factory.uses_action_masks = False
         return factory
 
     def frozen(self, statistics: Statistics) -> "EnvironmentFactory":
@@ -222,7 +258,7 @@ class _Single(dm_env.Environment):
             self._vector.spec.action,
             action,
         )
-        batch = self._vector.advance(actions, resets)._replace(outcomes=None)
+        batch = self._vector.advance(actions, resets)._replace(outcomes=None, infos=None)
         step = trees.map_leaves(lambda leaf: leaf[0], batch)
         self._ended = bool(step.last)
         return step
@@ -243,9 +279,10 @@ class _Single(dm_env.Environment):
         spec = self._vector.spec
         if spec.frame_stack == 1:
             return trees.map_leaves(_without_origin, spec.observation)
-        frame = specs.Frame(spec.observation.shape, spec.observation.dtype)
+        own = masks.without(spec.observation)
+        frame = specs.Frame(own.shape, own.dtype)
         frame.frame_stack = spec.frame_stack
-        return frame
+        return frame if spec.action_mask is None else MaskedObservation(frame, spec.action_mask)
 
     def action_spec(self) -> Tree:
         return trees.map_leaves(_without_origin, self._vector.spec.action)

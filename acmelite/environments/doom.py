@@ -66,4 +66,4 @@ class Scenario(base.EnvironmentFactory):
 
     def create(self, indices: range, threads: int = 1) -> base.VectorEnvironment:
         make_game = functools.partial(make, self.name, self.rules_version)
-        return gym.from_gymnasium(make_game).create(indices, threads)
+        return gym.from_gymnasium(make_game).without_action_masks().create(indices, threads)

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable, Iterator
 import gymnasium
 import numpy as np
 
-from acmelite import specs, trees
-from acmelite.environments import base, normalizers, serial, spaces, true_returns
+from acmelite import masks, specs, trees
+from acmelite.environments import base, masking, normalizers, serial, spaces, true_returns
 from acmelite.errors import ConfigError
 from acmelite.trees import Tree
 
@@ -39,7 +39,6 @@ class GymAdapter(serial.Adapter):
             raise _old_api(environment)
         self.environment = environment
         self.recorder = true_returns.recorder_of(environment)
-        self._latest_info: object = None
         self._observation_space = environment.observation_space
         self._action_space = environment.action_space
         self._is_shifted = not spaces.starts_at_zero(self._observation_space)
@@ -64,28 +63,38 @@ class GymAdapter(serial.Adapter):
             raise _old_api(inner) from None
         if not (isinstance(result, (tuple, list)) and len(result) == 2):
             raise _old_api(self.environment)
-        observation, _ = result
+        observation, self.info = result
         return self.observe(observation)
 
     def step(self, action: Tree) -> serial.Step:
         result = self.environment.step(spaces.to_action(self._action_space, action))
         if len(result) == 4:
             raise _old_api(self.environment)
-        observation, reward, terminated, truncated, self._latest_info = result
+        observation, reward, terminated, truncated, self.info = result
         discount = 0.0 if terminated else 1.0
         return serial.Step(self.observe(observation), reward, discount, terminated or truncated)
 
+    def mask_method(self) -> Callable[[], Tree] | None:
+        """A wrapper does not pass attributes on, so the method may lie further in."""
+        environment = self.environment
+        if isinstance(environment, gymnasium.Wrapper) and environment.has_wrapper_attr(
+            masks.METHOD
+        ):
+            method = environment.get_wrapper_attr(masks.METHOD)
+            return method if callable(method) else None
+        return super().mask_method()
+
     def report(self) -> true_returns.Outcome | None:
-        return true_returns.reported(self._latest_info)
+        return true_returns.reported(self.info)
 
 
 @dataclasses.dataclass
-class _Gymnasium(base.EnvironmentFactory):
+class _Gymnasium(masking.MaskingFactory):
     make: Callable[[], gymnasium.Env]
     name: str
     reseed_period = 1
 
-    def create(self, indices: range, threads: int = 1) -> base.VectorEnvironment:
+    def create_unmasked(self, indices: range) -> base.VectorEnvironment:
         return serial.SerialEnvironments(lambda: GymAdapter(self.make()), indices)
 
     def frozen(self, statistics: normalizers.Statistics) -> base.EnvironmentFactory:

@@ -1,15 +1,26 @@
 """Gymnasium vector environments, which reset by themselves."""
 
+import copy
 import dataclasses
-from collections.abc import Callable, Collection, Mapping
+import functools
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv, utils
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, utils
 
-from acmelite import specs
-from acmelite.environments import base, gym, normalizers, serial, spaces, true_returns
+from acmelite import masks, specs
+from acmelite.environments import (
+    base,
+    gym,
+    infos,
+    masking,
+    normalizers,
+    serial,
+    spaces,
+    true_returns,
+)
 from acmelite.system import activity
 from acmelite.trees import Tree
 
@@ -18,6 +29,21 @@ Make = Callable[[int], VectorEnv]
 
 def _mode(vector: VectorEnv) -> AutoresetMode:
     return AutoresetMode(vector.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+
+
+def _mask_method(vector: VectorEnv) -> Callable[[], Sequence[Tree]] | None:
+    """What gives a mask for each member: the vector's own `action_masks`, or its members'."""
+    layer: object = vector
+    while isinstance(layer, VectorEnv):
+        method = getattr(layer, masks.METHOD, None)
+        if callable(method):
+            return method
+        layer = getattr(layer, "env", None)
+    inner = getattr(vector, "unwrapped", vector)
+    has_members = isinstance(inner, (SyncVectorEnv, AsyncVectorEnv))
+    if has_members and all(inner.call("has_wrapper_attr", masks.METHOD)):
+        return functools.partial(inner.call, masks.METHOD)
+    return None
 
 
 class _NextStep(base.VectorEnvironment):
@@ -31,11 +57,24 @@ class _NextStep(base.VectorEnvironment):
             spaces.spec_of(vector.single_action_space, "action"),
         )
         self._recorders = true_returns.recorders_in(vector)
+        self._mask_method = _mask_method(vector)
+        self._info: object = None
         self._normalizers = normalizers.find(vector)
         self._before_seeded_reset = self._normalizer_states()
 
     def _normalizer_states(self) -> list[normalizers.State]:
         return [normalizer.state() for normalizer in self._normalizers]
+
+    def latest_info(self, row: int) -> Mapping[str, object]:
+        return infos.row_of(self._info, row)
+
+    def has_mask_method(self) -> bool:
+        return self._mask_method is not None
+
+    def call_mask_method(self, rows: Sequence[int]) -> list[Tree]:
+        assert self._mask_method is not None
+        of_members = self._mask_method()
+        return [of_members[row] for row in rows]
 
     def find_normalizers(self) -> list[normalizers.Normalizer]:
         return self._normalizers
@@ -49,10 +88,10 @@ class _NextStep(base.VectorEnvironment):
         self._before_seeded_reset = self._normalizer_states()
         per_member: Any = seeds  # Most vectors take a list, although the interface does not say so.
         try:
-            observations, _ = self._vector.reset(seed=per_member)
+            observations, self._info = self._vector.reset(seed=per_member)
         except (gymnasium.error.Error, AssertionError, TypeError, ValueError):
             # Gymnasium's interface promises only that one seed is accepted, for all members.
-            observations, _ = self._vector.reset(seed=seeds[0])
+            observations, self._info = self._vector.reset(seed=seeds[0])
         return observations
 
     def _outcomes(
@@ -80,8 +119,10 @@ class _NextStep(base.VectorEnvironment):
             with activity.doing(f"stepping {self._name}"):
                 observations, reward, terminated, truncated, info = self._vector.step(batch)
             step.fill(reward, terminated, truncated)
+            self._info = info
             if info or self._recorders:
-                step = step._replace(outcomes=self._outcomes(step.last, resets, info))
+                outcomes = self._outcomes(step.last, resets, info)
+                step = step._replace(outcomes=outcomes, infos=infos.of_last_rows(info, step.last))
         self._write(observations, step.observation)
         return step
 
@@ -109,19 +150,26 @@ class _Alone(gymnasium.Env):
         self.env = vector  # Normalisers are looked for under this name, as in a wrapper.
         self.observation_space = vector.single_observation_space
         self.action_space = vector.single_action_space
-        # The first observation of the next episode, if the vector has reset by itself.
-        self._next_start: Tree | None = None
+        # The next episode's first observation and info, if the vector has reset by itself.
+        self._next_start: tuple[Tree, dict] | None = None
+        self._mask_method = _mask_method(vector)
+        self.action_masks = self._current_mask if self._mask_method else None
+
+    def _current_mask(self) -> Tree:
+        """None once the vector has reset by itself, as it then has the next episode's mask."""
+        assert self._mask_method is not None
+        return self._mask_method()[0] if self._next_start is None else None
 
     def _only(self, observations: Tree) -> Tree:
         return next(iter(utils.iterate(self.env.observation_space, observations)))
 
     def reset(self, *, seed: int | None = None, options: object = None) -> tuple[Tree, dict]:
-        observation = self._next_start
+        start = self._next_start
         self._next_start = None
-        if observation is None or seed is not None:
-            observations, _ = self.env.reset(seed=seed)
-            observation = self._only(observations)
-        return observation, {}
+        if start is None or seed is not None:
+            observations, info = self.env.reset(seed=seed)
+            start = self._only(observations), infos.row_of(info, 0)
+        return start
 
     def step(self, action: Tree) -> tuple[Tree, float, bool, bool, dict]:
         empty: Tree = utils.create_empty_array(self.action_space, 1)
@@ -131,11 +179,13 @@ class _Alone(gymnasium.Env):
         reward = np.asarray(rewards)[0]
         terminated = np.asarray(terminations)[0]
         truncated = np.asarray(truncations)[0]
+        own_info = infos.row_of(info, 0)
         if (terminated or truncated) and _mode(self.env) == AutoresetMode.SAME_STEP:
-            self._next_start = observation
+            self._next_start = observation, own_info
             observation = info["final_obs"][0]
-        report = true_returns.reported_in_row(info, 0)
-        own_info = {"episode": {"r": report.score, "l": report.length}} if report else {}
+            own_info = infos.row_of(info.get("final_info"), 0)
+        if report := true_returns.reported_in_row(info, 0):
+            own_info["episode"] = {"r": report.score, "l": report.length}
         return observation, reward, terminated, truncated, own_info
 
     def close(self) -> None:
@@ -143,11 +193,11 @@ class _Alone(gymnasium.Env):
 
 
 @dataclasses.dataclass
-class _GymnasiumVector(base.EnvironmentFactory):
+class _GymnasiumVector(masking.MaskingFactory):
     make: Make
     name: str
 
-    def create(self, indices: range, threads: int = 1) -> base.VectorEnvironment:
+    def create_unmasked(self, indices: range) -> base.VectorEnvironment:
         with activity.doing(f"building {base.name_of_group(indices)}"):
             vector = self.make(len(indices))
         if _mode(vector) == AutoresetMode.NEXT_STEP:
@@ -162,7 +212,9 @@ class _GymnasiumVector(base.EnvironmentFactory):
         return adapter
 
     def frozen(self, statistics: normalizers.Statistics) -> base.EnvironmentFactory:
-        return dataclasses.replace(self, make=normalizers.freezing(self.make, statistics))
+        factory = copy.copy(self)
+        factory.make = normalizers.freezing(self.make, statistics)
+        return factory
 
 
 def from_gymnasium_vector(make: Make, name: str | None = None) -> base.EnvironmentFactory:

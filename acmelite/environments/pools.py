@@ -8,7 +8,7 @@ import numpy as np
 from dm_env import specs as dm_specs
 
 from acmelite import specs, trees
-from acmelite.environments import base, spaces
+from acmelite.environments import base, infos, spaces
 from acmelite.errors import ConfigError, did_you_mean
 from acmelite.system import activity, extras
 from acmelite.trees import Tree
@@ -69,8 +69,9 @@ class _Pool(base.VectorEnvironment):
             assert self._pool is not None
             clipped = trees.map_leaves(_clipped, self.spec.action, actions)
             with activity.doing(f"stepping {self._name}"):
-                observation, reward, terminated, truncated, _ = self._pool.step(clipped)
+                observation, reward, terminated, truncated, info = self._pool.step(clipped)
             step.fill(reward, terminated, truncated)
+            step = step._replace(infos=infos.of_last_rows(info, step.last))
         observation = trees.map_leaves(_converted, self._own_observation, observation)
         if self.spec.frame_stack > 1:
             observation = observation[..., 0]

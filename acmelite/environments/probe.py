@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from dm_env import specs as dm_specs
 
-from acmelite import specs, trees, turns
+from acmelite import masks, specs, trees, turns
 from acmelite.environments import normalizers
 from acmelite.environments.base import EnvironmentFactory, VectorEnvironment, VectorStep
 from acmelite.system import interrupts
@@ -57,11 +57,27 @@ def _random_leaf(spec: dm_specs.Array, draws: np.random.Generator) -> np.ndarray
     return draws.integers(spec.minimum, spec.maximum, value.shape, spec.dtype, endpoint=True)
 
 
+def _legal_action(action: trees.Tree, mask: np.ndarray, draws: np.random.Generator) -> trees.Tree:
+    ends = np.cumsum(masks.choice_counts(action))
+    by_element = iter(np.split(mask, ends[:-1]))
+
+    def choose(leaf: dm_specs.Array) -> np.ndarray:
+        value = _random_leaf(leaf, draws)
+        if not masks.choice_counts(leaf):
+            return value
+        choices = [draws.choice(np.flatnonzero(next(by_element))) for _ in range(value.size)]
+        return (np.reshape(choices, value.shape) + leaf.minimum).astype(leaf.dtype)
+
+    return trees.map_leaves(choose, action)
+
+
 def _random_action(
     spec: specs.EnvironmentSpec, step: VectorStep, draws: np.random.Generator
 ) -> trees.Tree:
     if turns.is_turn_based(spec):
         return draws.choice(step.observation[turns.LEGAL][0].nonzero()[0], size=1)
+    if spec.action_mask is not None:
+        return _legal_action(spec.action, step.observation.action_mask[0], draws)
     return trees.map_leaves(lambda leaf: _random_leaf(leaf, draws), spec.action)
 
 
@@ -114,19 +130,31 @@ def _normalizers_notice(name: str, found: list[normalizers.Normalizer]) -> str |
     )
 
 
+def _late_masks_notice(factory: EnvironmentFactory, environment: VectorEnvironment) -> str | None:
+    """After a step. A run looks for masks only in the info of a reset."""
+    is_overlooked = factory.mask_source is None and masks.KEY in environment.latest_info(0)
+    if not (is_overlooked and masks.choice_counts(environment.spec.action)):
+        return None
+    return (
+        f"{factory.name} has info[{masks.KEY!r}] after a step, but not after a reset, so the "
+        "agent ignores the masks. Return one from reset() too, and start a new run."
+    )
+
+
 def examine(factory: EnvironmentFactory) -> Findings:
     """Plays twice in new environments, and once more in the second, and compares the results."""
     if factory.follows_its_seed:
         return Findings()
     with contextlib.closing(factory.create(range(1))) as environment:
         first = _play(environment, _EPISODES)
+        late_masks = _late_masks_notice(factory, environment)
     with contextlib.closing(factory.create(range(1))) as environment:
         found = environment.find_normalizers()
         initial = [normalizer.state() for normalizer in found]
         second = _play(environment, _EPISODES)
         normalizers.restore(found, initial)
         again = _play(environment, 1)
-    notice = _normalizers_notice(factory.name, found)
+    notice = late_masks or _normalizers_notice(factory.name, found)
     if generator := _shared_generator(first, second):
         cause = f"draws from the global generator of {generator}, not from one of its own"
         return Findings(f"{factory.name} {cause}, such as self.np_random", notice)

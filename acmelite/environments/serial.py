@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, SupportsFloat
 
 import numpy as np
 
-from acmelite import specs, trees
-from acmelite.environments import normalizers, true_returns
+from acmelite import masks, specs, trees
+from acmelite.environments import infos, normalizers, true_returns
 from acmelite.environments.base import NormalizerStates, VectorEnvironment, VectorStep
 from acmelite.errors import SpecError
 from acmelite.system import activity
@@ -31,6 +31,7 @@ class Adapter(abc.ABC):
     spec: specs.EnvironmentSpec
     environment: Any  # The library's own object.
     recorder: true_returns.Recorder | None = None
+    info: object = None  # What came with the latest observation.
 
     @abc.abstractmethod
     def reset(self, seed: int | None) -> Tree: ...
@@ -41,6 +42,11 @@ class Adapter(abc.ABC):
     def observe(self, observation: Tree) -> Tree:
         """What the agent gets for one of the environment's own observations."""
         return observation
+
+    def mask_method(self) -> Callable[[], Tree] | None:
+        """The environment's `action_masks`, if it has that method."""
+        method = getattr(self.environment, masks.METHOD, None)
+        return method if callable(method) else None
 
     def report(self) -> true_returns.Outcome | None:
         """After an episode's last step: its true figures, if the environment gave them."""
@@ -84,7 +90,11 @@ class SerialEnvironments(VectorEnvironment):
                 else:
                     observation = self._step(row, actions, step, outcomes)
                 self._write(observation, step.observation, row)
-        return step._replace(outcomes=outcomes) if outcomes else step
+        ended = step.last.nonzero()[0].tolist()
+        if not (ended or outcomes):
+            return step
+        last_infos = {row: infos.plain(self._adapters[row].info) for row in ended}
+        return step._replace(outcomes=outcomes or None, infos=last_infos)
 
     def _reset(self, row: int, seed: int | None, outcomes: true_returns.Outcomes) -> Tree:
         activity.switch(f"resetting {self._names[row]}")
@@ -110,6 +120,17 @@ class SerialEnvironments(VectorEnvironment):
             step.last[row] = True
             true_returns.note_end(outcomes, row, adapter.report(), adapter.recorder)
         return result.observation
+
+    def latest_info(self, row: int) -> Mapping[str, object]:
+        info = self._adapters[row].info
+        return info if isinstance(info, Mapping) else {}
+
+    def has_mask_method(self) -> bool:
+        return self._adapters[0].mask_method() is not None
+
+    def call_mask_method(self, rows: Sequence[int]) -> list[Tree]:
+        methods = [self._adapters[row].mask_method() for row in rows]
+        return [method() if method else None for method in methods]
 
     def find_normalizers(self) -> list[normalizers.Normalizer]:
         return list(itertools.chain.from_iterable(self._normalizers))

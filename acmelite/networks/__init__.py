@@ -4,6 +4,7 @@ from acmelite.networks.distributions import ActionDistribution
 from acmelite.networks.heads import ActorCritic, over_time
 from acmelite.networks.indexing import pick
 from acmelite.networks.layers import Conv2D, Linear, max_pool
+from acmelite.networks.legal import only_legal
 from acmelite.networks.outputs import (
     ActorCriticOutputs,
     ContinuousOutputs,
@@ -28,6 +29,7 @@ __all__ = [
     "RecurrentQOutputs",
     "ResNet",
     "max_pool",
+    "only_legal",
     "over_time",
     "pick",
 ]

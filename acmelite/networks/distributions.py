@@ -10,6 +10,7 @@ from dm_env import specs as dm_specs
 from acmelite import specs, trees
 from acmelite.experience import Array
 from acmelite.networks.indexing import pick
+from acmelite.networks.legal import only_legal
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
@@ -42,6 +43,7 @@ class _Choices:
         self._spec = spec
         self._valid = np.arange(counts.max()) < counts[:, None]
         self.size = self._valid.size
+        self.is_choice = self._valid.ravel()  # Its other outputs pad the shorter categoricals.
 
     def _log_probabilities(self, outputs: Array) -> Array:
         return jax.nn.log_softmax(jnp.where(self._valid, outputs.reshape(self._valid.shape), -1e9))
@@ -72,6 +74,7 @@ class _Gaussian:
         self._centre, radius = box(spec)
         self._radius = np.maximum(radius, 1e-6)
         self.size = 2 * len(radius)
+        self.is_choice = np.zeros(self.size, bool)
 
     def _moments(self, outputs: Array) -> tuple[Array, Array]:
         mean, log_std = jnp.split(outputs, 2)
@@ -105,6 +108,15 @@ class ActionDistribution:
             for leaf in trees.leaves(spec)
         ]
         self.size = sum(part.size for part in self._parts)
+
+    def only_legal(self, outputs: Array, action_mask: Array | None) -> Array:
+        """Outputs for which no action that the mask forbids has a chance. Any leading axes do."""
+        is_choice = np.concatenate([part.is_choice for part in self._parts])
+        if action_mask is None or is_choice.all():
+            return only_legal(outputs, action_mask)
+        entry_of_output = np.maximum(is_choice.cumsum() - 1, 0)
+        legal = only_legal(outputs, action_mask[..., entry_of_output])
+        return jnp.where(is_choice, legal, outputs)
 
     def _pieces(self, outputs: Array) -> list[tuple[_Gaussian | _Choices, Array]]:
         """Each part with its own outputs."""

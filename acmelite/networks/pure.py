@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from acmelite import specs, trees
+from acmelite import masks, specs, trees
 from acmelite.errors import AcmeliteError, ConfigError, users_traceback
 from acmelite.experience import Array, ObservationActionReward, PolicyInput
 from acmelite.trees import Tree
@@ -228,14 +228,15 @@ class Network(Generic[OutputsT]):
         """The environment's observation, and the keyword arguments that the module takes."""
         if isinstance(observation, ObservationActionReward):
             offered = {"last_action": observation.action, "last_reward": observation.reward}
-            return observation.observation, {name: offered[name] for name in self._traits.keywords}
+            keywords = {name: offered[name] for name in self._traits.keywords}
+            return masks.without(observation.observation), keywords
         if self.takes_previous_step:
             raise ConfigError(
                 f"The {self._interface.role} takes {self._traits.keywords[0]}, which this builder "
                 "does not pass on. Let its make_feeds return self.feeds_for_network(...), and its "
                 "make_policy self.policy_for_network(...)."
             )
-        return observation, {}
+        return masks.without(observation), {}
 
     def _refusal(self, but: str) -> ConfigError:
         interface = self._interface

@@ -13,7 +13,7 @@ from acmelite.environments import EnvironmentFactory
 from acmelite.errors import ConfigError
 from acmelite.launch.supervision import watchdog
 from acmelite.loggers import Logger
-from acmelite.runner import arguments, jax_setup, program
+from acmelite.runner import action_masks, arguments, jax_setup, program
 from acmelite.runner.experiment import Experiment, Start
 from acmelite.runner.monitoring import events, logger_threads
 from acmelite.runner.monitoring.callbacks import Callback, Callbacks
@@ -124,7 +124,10 @@ def _set_up(
         environment = environment.resuming(stored["environment"])
     is_new = settings.run_dir is None or not checkpoints.stored(Path(settings.run_dir).expanduser())
     source = origin.read(settings) if is_new else None
+    environment = action_masks.suited_to(builder, environment)
     spec = _read_spec(environment)
+    if notice := action_masks.notice(builder, environment, spec):
+        display.say(notice)
     builder = identity.resuming(builder, stored)
     builder = limits.check_run(builder, spec, settings)
     compute = jax_setup.choose(settings, display.say)

@@ -5,12 +5,19 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 
-from acmelite.experience import Array, Frames
+from acmelite import masks
+from acmelite.experience import Array, Frames, MaskedObservation
 from acmelite.trees import Tree
 
 
-def stack(frames: Sequence[Array], episode_step: Array) -> Array:
-    """From K [..., H, W] frames, oldest first, to [..., H, W, K]. Earlier episodes become zero."""
+def stack(frames: Sequence[Tree], episode_step: Array) -> Tree:
+    """From K [..., H, W] frames, oldest first, to [..., H, W, K]. Earlier episodes become zero.
+
+    If the frames have action masks, the stack has the newest one's.
+    """
+    if isinstance(frames[-1], MaskedObservation):
+        pictures = [frame.observation for frame in frames]
+        return MaskedObservation(stack(pictures, episode_step), frames[-1].action_mask)
     ages = range(len(frames) - 1, -1, -1)
     step = episode_step[..., None, None]
     frames = [jnp.where(step >= age, frame, 0) for age, frame in zip(ages, frames, strict=True)]
@@ -26,11 +33,15 @@ def _expand(node: Tree) -> Tree:
     if not isinstance(node, Frames):
         return node
     frames, episode_step = node
+    frame_count = masks.without(frames).shape[1]
+
+    def at(steps: int | slice) -> Tree:
+        return jax.tree.map(lambda leaf: leaf[:, steps], frames)
+
     if episode_step.ndim == 1:
-        return stack([frames[:, k] for k in range(frames.shape[1])], episode_step)
+        return stack([at(k) for k in range(frame_count)], episode_step)
     length = episode_step.shape[1]
-    count = frames.shape[1] - length + 1
-    return stack([frames[:, k : k + length] for k in range(count)], episode_step)
+    return stack([at(slice(k, k + length)) for k in range(frame_count - length + 1)], episode_step)
 
 
 def expand(data: Tree) -> Tree:

@@ -7,7 +7,7 @@ from acmelite import errors
 from acmelite.builder import Builder
 from acmelite.environments import EnvironmentFactory
 from acmelite.replay import reverb_tables
-from acmelite.runner import jax_setup
+from acmelite.runner import action_masks, jax_setup
 from acmelite.runner.monitoring import logger_threads
 from acmelite.runner.planning import limits
 from acmelite.runner.settings import RunSettings
@@ -34,8 +34,9 @@ class Checker:
         self._runs_here = sweep.ray_address is None
         self._specs: dict[str, EnvironmentSpec] = {}
 
-    def _spec(self, environment: EnvironmentFactory) -> EnvironmentSpec:
-        key = json.dumps(environment.describe())
+    def _spec(self, builder: Builder, environment: EnvironmentFactory) -> EnvironmentSpec:
+        environment = action_masks.suited_to(builder, environment)
+        key = json.dumps([environment.describe(), environment.uses_action_masks])
         if key not in self._specs:
             try:
                 self._specs[key] = environment.read_spec()
@@ -54,7 +55,7 @@ class Checker:
             _check_installation(settings)
         else:  # Each run compares itself with the host that it gets.
             settings = dataclasses.replace(settings, check_resources=False)
-        return limits.check_run(builder, self._spec(environment), settings)
+        return limits.check_run(builder, self._spec(builder, environment), settings)
 
     def check_origin(
         self, configured: Builder, environment: EnvironmentFactory, settings: RunSettings
@@ -62,4 +63,4 @@ class Checker:
         """For runs that have not begun. A builder of the user's own is traced only by its run."""
         source = origin.read(settings)
         if source is not None and not own_code.has_own_code(configured):
-            warm_start.check_by_tracing(source, configured, self._spec(environment))
+            warm_start.check_by_tracing(source, configured, self._spec(configured, environment))

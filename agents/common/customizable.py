@@ -93,10 +93,11 @@ class CustomizableBuilder(base.AgentBuilder[ConfigT]):
     def _own_networks(self, spec: EnvironmentSpec) -> Sequence[pure.Network[Any]]:
         if self.own_network is None and not self._overrides("make_network"):
             return []
-        return [self.make_network(spec)]
+        return [self.make_network(spec.without_action_mask())]
 
     def network_spec(self, spec: EnvironmentSpec) -> EnvironmentSpec:
-        """The spec that a network is made for."""
+        """The spec that a network is made for. No network is shown the action mask."""
+        spec = spec.without_action_mask()
         if spec.frame_stack > 1:  # Stacked frames are bytes, which are read in one way only.
             return spec
         return spec._replace(observation=self.encoder_spec(spec))

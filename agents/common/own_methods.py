@@ -48,6 +48,11 @@ def keep_visible(kind: type) -> None:
             setattr(kind, name, _MethodBesideArgument(name, vars(kind)[name]))
 
 
+def keeps_action_masks(kind: type) -> bool:
+    """Whether a user's subclass leaves alone the methods in which masks are obeyed."""
+    return not any(defined_by_user(kind, name) for name in ("make_policy", "make_learner"))
+
+
 def defined_by_user(kind: type, name: str) -> bool:
     """Whether a class of the user's own gives the builder a member of that name, and no field."""
     owner = next((each for each in kind.__mro__ if name in vars(each)), None)

@@ -10,9 +10,16 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from acmelite import adders, specs, trees
+from acmelite import adders, masks, specs, trees
 from acmelite.builder import Feed, Policy, PolicyOutput
-from acmelite.experience import Array, Batch, ObservationActionReward, PolicyInput, Trajectory
+from acmelite.experience import (
+    Array,
+    Batch,
+    MaskedObservation,
+    ObservationActionReward,
+    PolicyInput,
+    Trajectory,
+)
 from acmelite.trees import Tree
 
 
@@ -50,14 +57,14 @@ def network_state(data: Trajectory) -> Tree:
 def plain(observation: Tree) -> Tree:
     """The environment's own observation."""
     if isinstance(observation, ObservationActionReward):
-        return observation.observation
-    return observation
+        observation = observation.observation
+    return masks.without(observation)
 
 
 def map_plain(function: Callable[[Tree], Tree], observation: Tree) -> Tree:
     """Applies `function` to the environment's own observation, and keeps the rest."""
-    if isinstance(observation, ObservationActionReward):
-        return observation._replace(observation=function(observation.observation))
+    if isinstance(observation, (ObservationActionReward, MaskedObservation)):
+        return observation._replace(observation=map_plain(function, observation.observation))
     return function(observation)
 
 

@@ -8,14 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from acmelite import schedules
+from acmelite import masks, schedules
 from acmelite.agents import base
-from acmelite.agents.common import tables
+from acmelite.agents.common import own_methods, tables
 from acmelite.agents.common.customizable import CustomizableBuilder
 from acmelite.builder import Builder
 from acmelite.config import AUTO, setting
 from acmelite.experience import Array, Outline, PolicyInput
-from acmelite.networks import pick
+from acmelite.networks import legal, pick
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,10 +55,15 @@ def epsilons(config: QConfig, inputs: PolicyInput) -> Array:
 def explore(
     config: QConfig, q: Array, inputs: PolicyInput, keys: Array
 ) -> tuple[Array, dict[str, Array]]:
-    """Epsilon-greedy, from [B, A] values. The extras are the values that priorities need."""
+    """Epsilon-greedy among the legal actions, from [B, A] values. The extras give priorities."""
+    action_mask = masks.of(inputs.observation)
+    q = legal.only_legal(q, action_mask)
     epsilon = epsilons(config, inputs)
     chance, choice = jax.vmap(lambda key: jax.random.uniform(key, (2,)))(keys).T
-    random_action = (choice * q.shape[1]).astype(jnp.int32)
+    if action_mask is None:
+        random_action = (choice * q.shape[1]).astype(jnp.int32)
+    else:
+        random_action = legal.nth_legal(action_mask, choice)
     action = jnp.where(chance < epsilon, random_action, q.argmax(axis=1))
     return action, {"taken": pick(q, action), "best": q.max(axis=1)}
 
@@ -83,6 +88,10 @@ def actor_errors(
 class QBuilder(CustomizableBuilder[QConfigT]):
     # Without any exploration, a policy can go round in circles until the time limit.
     evaluation_epsilon: ClassVar[float] = 0.001
+
+    @property
+    def obeys_action_masks(self) -> bool:
+        return own_methods.keeps_action_masks(type(self))
 
     def for_greedy_actions(self) -> Builder:
         return self.with_settings(epsilon=0)

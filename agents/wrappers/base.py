@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from acmelite.agents.common import ramps
+from acmelite.agents.common import own_methods, ramps
 from acmelite.builder import Builder, Feed, Learner, Policy, Rollout
 from acmelite.config import Config, recorded
 from acmelite.errors import ConfigError
@@ -23,6 +23,10 @@ class Wrapper(Config, Builder):
             raise ConfigError(f"{type(self).__name__} wraps a builder, not {self.inner!r}.")
         super().__post_init__()
         object.__setattr__(self, "name", f"{type(self).__name__}({self.inner.name})")
+
+    @property
+    def obeys_action_masks(self) -> bool:
+        return self.inner.obeys_action_masks and own_methods.keeps_action_masks(type(self))
 
     def configure(self, spec: EnvironmentSpec) -> Builder:
         ramps.require_lengths(self)

@@ -7,13 +7,25 @@ from typing import Any
 
 import numpy as np
 
-from acmelite import replay, trees
+from acmelite import replay, specs, trees
 from acmelite.agents.wrappers.base import Wrapper
 from acmelite.builder import Feed
 from acmelite.config import setting
-from acmelite.errors import ConfigError
+from acmelite.errors import ConfigError, SpecError
 from acmelite.experience import Episode
 from acmelite.specs import EnvironmentSpec
+
+
+def _as_observed(spec: EnvironmentSpec, episode: Episode, name: str) -> Episode:
+    """With an action mask beside each observation if the agent goes by them, and else with none."""
+    last_step = len(episode.observations) - 1
+    observations = []
+    for step, observation in enumerate(episode.observations):
+        try:
+            observations.append(specs.as_observed(spec, observation, is_last=step == last_step))
+        except SpecError as error:
+            raise SpecError(f"{name}.observations[{step}] cannot be used. {error}") from None
+    return episode._replace(observations=observations)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,5 +69,9 @@ class Demonstrations(Wrapper):
         table = replay.Table(
             "demonstrations", selectors.Uniform(), selectors.Fifo(), capacity, limiter
         )
-        shown = Feed(table, own.adder, count, episodes=self.episodes)
+        episodes = tuple(
+            _as_observed(spec, episode, f"episodes[{index}]")
+            for index, episode in enumerate(self.episodes)
+        )
+        shown = Feed(table, own.adder, count, episodes=episodes)
         return [own._replace(batch_size=own.batch_size - count), *others, shown]

@@ -46,7 +46,8 @@ class NormalizeObservations(Wrapper):
         )
 
     def _inner_spec(self, spec: specs.EnvironmentSpec) -> specs.EnvironmentSpec:
-        return spec._replace(observation=self._standardizer(spec).output_spec())
+        inner = spec._replace(observation=self._standardizer(spec).output_spec())
+        return inner if spec.action_mask is None else inner.with_action_mask()
 
     def make_policy(self, spec: specs.EnvironmentSpec) -> Policy:
         return self._standardizer(spec).policy(self.inner.make_policy(self._inner_spec(spec)))

@@ -141,7 +141,7 @@ class Batcher:
     def _act_for(self, present: set[int], own_slot: int) -> None:
         own = self._inputs[own_slot]  # It also pads the slots of absent groups.
         inputs = [self._inputs[slot] if slot in present else own for slot in range(self._slots)]
-        if len(own.observations) > 1:
+        if len(own.observations) > 1 and isinstance(own.observations[0], np.ndarray):
             stacks = {slot: inputs[slot].observations for slot in present}
             observations = self._frames.update(stacks)
         else:

@@ -9,10 +9,10 @@ import dm_env
 import gymnasium
 import numpy as np
 
-from acmelite import seeding, specs, trees
+from acmelite import masks, seeding, specs, trees
 from acmelite.builder import Builder
 from acmelite.environments import spaces
-from acmelite.errors import AcmeliteError
+from acmelite.errors import AcmeliteError, ConfigError
 from acmelite.runner.actors.policy import CompiledPolicy, greedy_builder
 from acmelite.runner.evaluation.saved_policy import Stored, environment_of, load, local_compute
 from acmelite.runner.storage import versions
@@ -72,7 +72,8 @@ class TrainedPolicy:
                     "resume the run for a few steps.",
                     stacklevel=4,
                 )
-        return _Spaces(spaces.space_of(spec.observation), spaces.space_of(spec.action))
+        observation = masks.without(spec.observation)
+        return _Spaces(spaces.space_of(observation), spaces.space_of(spec.action))
 
     def environment(self, seed: int = 0) -> dm_env.Environment:
         """The run's environment, as a dm_env for `policy(...)`, if the run was given it by name."""
@@ -85,24 +86,37 @@ class TrainedPolicy:
         self._observations = [specs.zeros(self._spec.observation, 1)] * self._spec.frame_stack
 
     def act(
-        self, observation: Tree, *, greedy: bool | None = None, reward: float | None = None
+        self,
+        observation: Tree,
+        *,
+        greedy: bool | None = None,
+        reward: float | None = None,
+        action_mask: Tree = None,
     ) -> Tree:
         """From a value of the environment's observation space to one of its action space.
 
         With `greedy` it takes its best action, and otherwise it explores as in training. The
         default is what `load_policy` was given. `reward` is the last one, for a policy that reads
-        it. For Atari, `observation` is one frame: the policy keeps the stack.
+        it. For Atari, `observation` is one frame: the policy keeps the stack. A policy that was
+        trained with action masks needs `action_mask`, unless the observation has that key.
         """
+        if action_mask is not None and self._spec.action_mask is None:
+            raise ConfigError(
+                "This policy was trained without action masks, so it cannot obey one. Leave out "
+                "action_mask, or start a new run on an environment that gives masks."
+            )
         if greedy is None:
             greedy = self._is_greedy
         acting = self._greedy_acting if greedy else self._acting
-        seen = spaces.from_observation(self._spaces.observation, observation)
+        seen = spaces.from_observation(self._spaces.observation, masks.without(observation))
+        mask = masks.of(observation) if action_mask is None else action_mask
+        seen = specs.as_observed(self._spec, seen, mask)
         return spaces.to_action(self._spaces.action, self._step(acting, seen, reward))
 
     def __call__(self, observation: Tree, reward: float | None = None) -> Tree:
         """`act` for `environment()`, where discrete values count from 0 and actions get clipped."""
         acting = self._greedy_acting if self._is_greedy else self._acting
-        return self._step(acting, observation, reward)
+        return self._step(acting, specs.as_observed(self._spec, observation), reward)
 
     def _step(self, acting: CompiledPolicy, observation: Tree, reward: float | None) -> Tree:
         newest = specs.zeros(self._spec.observation, 1)

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import os
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, NoReturn
@@ -11,12 +12,12 @@ import dm_env
 import numpy as np
 from dm_env import specs as dm_specs
 
-from acmelite import seeding, specs, trees
+from acmelite import masks, seeding, specs, trees
 from acmelite.builder import Builder
 from acmelite.environments import EnvironmentFactory
 from acmelite.errors import ConfigError
 from acmelite.experience import Records
-from acmelite.runner import arguments, jax_setup
+from acmelite.runner import action_masks, arguments, jax_setup
 from acmelite.runner.actors.policy import CompiledPolicy, Decision, greedy_builder
 from acmelite.runner.experiment import Experiment
 from acmelite.runner.own_loop import conversions, saving
@@ -93,6 +94,9 @@ class Agent:
     ) -> None:
         arguments.check_builder(builder, "Agent()")
         _check_spec(spec)
+        if spec.action_mask is not None and not builder.obeys_action_masks:
+            warnings.warn(action_masks.disobedience(builder), stacklevel=2)
+            spec = spec.without_action_mask()
         self._spec = spec
         self._experiment = _make_experiment(builder, spec, seed, num_steps)
         jax_setup.start(self._experiment.compute)
@@ -195,13 +199,31 @@ class Agent:
         """
         path = Path(directory).expanduser()
         checkpoint = saving.find(path)
-        seed = checkpoint.manifest["config"]["seed"]
+        config = checkpoint.manifest["config"]
+        seed = config["seed"]
+        spec = self._spec
+        acting = self._acting
+        current = self._experiment.config | {"seed": seed}
+        if spec.action_mask is not None and masks.KEY not in config["environment"]:
+            warnings.warn(f"The agent in {path} had no action masks, and goes on so.", stacklevel=2)
+            spec = spec.without_action_mask()
+            acting = CompiledPolicy(
+                self._experiment.builder, spec, self._experiment.compute, size=1
+            )
+            current["environment"] = dict(current["environment"])
+            del current["environment"][masks.KEY]
         experiment = dataclasses.replace(
             self._experiment,
+            spec=spec,
             settings=dataclasses.replace(self._experiment.settings, seed=seed),
-            config=self._experiment.config | {"seed": seed},
+            config=current,
         )
-        restored = saving.restore(path, checkpoint, experiment, self._acting)
+        restored = saving.restore(path, checkpoint, experiment, acting)
+        if acting is not self._acting:
+            vars(self).pop("_greedy_acting", None)
+        self._spec = spec
+        self._acting = acting
+        self._tracker = EpisodeTracker(spec, acting)
         self._experiment = experiment
         self._training = restored.training
         self._tracker.position = restored.position

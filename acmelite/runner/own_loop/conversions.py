@@ -31,7 +31,8 @@ def _number(value: object, name: str) -> float:
     return float(array.item())
 
 
-def read_observation(spec: specs.EnvironmentSpec, observation: Tree) -> Tree:
+def read_observation(spec: specs.EnvironmentSpec, observation: Tree, is_last: bool = False) -> Tree:
+    observation = specs.as_observed(spec, observation, is_last=is_last)
     copy = specs.zeros(spec.observation, 1)
     specs.write(spec.observation, observation, copy, 0, "observation")
     return copy
@@ -43,7 +44,7 @@ def read_timestep(spec: specs.EnvironmentSpec, timestep: dm_env.TimeStep) -> Ste
             f"The agent observes a dm_env.TimeStep, not a {type(timestep).__name__}. For a "
             "Gymnasium environment, use acmelite.environments.from_gymnasium(make).single()."
         )
-    observation = read_observation(spec, timestep.observation)
+    observation = read_observation(spec, timestep.observation, bool(timestep.last()))
     if timestep.first():
         return Step(observation, reward=0.0, discount=1.0, first=True, last=False)
     reward = _number(timestep.reward, "reward")

@@ -13,6 +13,7 @@ from acmelite.runner.storage.formats import BuilderRecord, RunConfig, as_json
 DECISIVE = ("agent", "seed", "schedule", "precision", "hyperparameters", "environment")
 """The entries of config.json that make a run what it is."""
 
+_ENVIRONMENT_OPTIONS = ("env_kwargs", "action_mask")  # Recorded only by a run that has them.
 _ROUNDING = ("platform", "versions")
 _MOST_EDITS_NAMED = 3
 _ABSENT = "absent"
@@ -47,6 +48,15 @@ def _within(then: object, now: object, name: str) -> Iterator[str]:
 
 def _under(keys: Sequence[str], then: Mapping[str, object], now: Mapping[str, object]) -> list[str]:
     return [line for key in keys for line in _within(then[key], now[key], key)]
+
+
+def _with_environment_options(config: RunConfig) -> RunConfig:
+    """With each option as one text, so that a value which comes or goes is a difference."""
+    environment = dict(config["environment"])
+    for name in _ENVIRONMENT_OPTIONS:
+        value = environment.get(name, _ABSENT)
+        environment[name] = value if isinstance(value, str) else json.dumps(value, sort_keys=True)
+    return config | {"environment": environment}
 
 
 def _changed_keys(then: Mapping[str, object], now: Mapping[str, object]) -> list[str]:
@@ -92,7 +102,7 @@ def at_resume(path: Path, stored: RunConfig, now: RunConfig, allow_changes: bool
     then = versions.comparable(stored, now).copy()
     then["platform"] = arrangement(RunSettings(), groups=1) | then["platform"]
     certain = _of_builder_records(then.get("builder"), now.get("builder"))
-    certain += _under(DECISIVE, then, now)
+    certain += _under(DECISIVE, _with_environment_options(then), _with_environment_options(now))
     possible = _under(_ROUNDING, then, now)
     if "code" in then:
         old, new = then["code"]["values"], now["code"]["values"]

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from acmelite import specs
+from acmelite import masks, specs
 from acmelite.agents.wrappers import Wrapper
 from acmelite.builder import Builder
 from acmelite.environments import EnvironmentFactory
@@ -127,6 +127,8 @@ def describe(
 ) -> RunConfig:
     """The content of config.json."""
     spaces = {"observation": spec.agent_observation, "action": spec.action}
+    if spec.action_mask is not None:
+        spaces[masks.KEY] = spec.action_mask
     agent = _survey_agent(builder, spec)
     world = own_code.survey(environment, "environment")
     config = RunConfig(

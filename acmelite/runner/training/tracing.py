@@ -28,7 +28,7 @@ def digest(builder: Builder, spec: specs.EnvironmentSpec, batch: Batch) -> str:
     policy = plain_trees.policy_of(builder, spec)
     learner = plain_trees.learner_of(builder, spec)
     inputs = PolicyInput(
-        observation=specs.zeros(spec.agent_observation, 1),
+        observation=specs.zeros(spec.policy_observation, 1),
         reward=np.zeros(1, np.float32),
         first=np.zeros(1, bool),
         environment_index=np.zeros(1, np.int32),
