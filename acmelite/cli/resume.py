@@ -21,7 +21,8 @@ from acmelite.runner.storage.formats import SWEEP, RunConfig
 _USAGE = """\
 usage: acmelite resume RUN_DIR [flags]
 Goes on with the run's agent, environment and settings. A flag that is not given stays as the run
-last had it, whatever default is shown here."""
+last had it, whatever default is shown here. To change a setting of the agent, use `acmelite train`
+with --config, and with --init_from or --allow_changes."""
 _USUAL = {
     "Length": ("num_steps", "stop_at_return"),
     "Placement": ("run_distributed", "num_actors"),

@@ -12,6 +12,7 @@ from acmelite.results import arms, runs
 from acmelite.runner.settings import RunSettings
 from tests import projects
 from tests.commands import contents, read_json
+from tests.releases.test_stored_runs import STORED
 
 DQN = agent_choice.find("dqn")
 
@@ -66,6 +67,20 @@ def project(tmp_path, monkeypatch):
 
 def lengths(trained):
     return {folder.split("/")[0]: config["num_steps"] for folder, config in trained.items()}
+
+
+def test_a_runs_config_is_the_base_of_a_quiet_sweep(go, run_dir, capsys):
+    trained = go(f"--config={STORED / 'format-1/dqn'}", "--n_step=1,2", "--quiet")
+    assert lengths(trained) == {"n_step=1": 200, "n_step=2": 200}
+    assert {config["hyperparameters"]["target_period"] for config in trained.values()} == {7}
+    assert "--config" not in (run_dir / "sweep.json").read_text()
+    assert not capsys.readouterr().out
+
+
+def test_a_warm_start_that_does_not_fit_one_run_starts_none(go):
+    with pytest.raises(ConfigError, match=r"With --hidden_size=5: .* do not fit this run"):
+        go(f"--init_from={STORED / 'format-1/dqn'}", "--hidden_size=4,5")
+    assert not go.trained
 
 
 def test_a_flag_file_is_expanded_first_and_later_flags_win(go, run_dir, tmp_path):

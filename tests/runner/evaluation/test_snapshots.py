@@ -11,6 +11,7 @@ import acmelite
 from acmelite import adders
 from acmelite.builder import Policy
 from acmelite.errors import ConfigError
+from acmelite.loggers import Logger
 from acmelite.runner.storage import checkpoints, policy_files
 from acmelite.runner.storage.tensors import params_sha256
 from tests.commands import read_csv, read_json, result
@@ -28,6 +29,14 @@ class Peaking(Probe):
             return is_skilled & leans_right, (), carry
 
         return Policy(act, super().make_policy(spec).initial_carry)
+
+
+class Listening(Logger):
+    def __init__(self):
+        self.steps = []
+
+    def write(self, actor_steps, values):
+        self.steps.append(actor_steps)
 
 
 BUILDER = Peaking(functools.partial(ratio_table, 3, 6, 8, size=40), adders.Sequences(6, 3))
@@ -91,9 +100,11 @@ def test_a_step_count_names_the_policy_that_was_evaluated_there(evaluated):
             )
 
 
-def test_evaluations_and_snapshots_leave_the_hash_as_it_was(evaluated, tmp_path):
+def test_evaluations_snapshots_and_loggers_leave_the_hash_as_it_was(evaluated, tmp_path):
     go(tmp_path / "bare", snapshot_steps=0)
-    go(tmp_path / "snapshots", snapshot_steps=50, prefetch=2)
+    logger = Listening()
+    go(tmp_path / "snapshots", snapshot_steps=50, prefetch=2, tensorboard=True, loggers=[logger])
+    assert logger.steps
     assert result(tmp_path / "bare") == result(tmp_path / "snapshots") == result(evaluated)
     assert not (tmp_path / "bare" / policy_files.FOLDER).exists()
     snapshot = acmelite.load_policy(tmp_path / "snapshots", BUILDER, checkpoint=100)
