@@ -53,6 +53,10 @@ class Policy(NamedTuple):
     initial_carry: Callable[[int], Tree] = lambda batch_size: ()
 
 
+def _no_metrics(gradients: Tree) -> Metrics:
+    return {}
+
+
 class SlicedStep(NamedTuple):
     """A learner step in two halves, so that a CPU can take the gradient a slice at a time.
 
@@ -61,16 +65,18 @@ class SlicedStep(NamedTuple):
     The gradients are any tree of means, so they can also carry statistics to `apply`.
 
     `gradient(state, batch) -> (gradients, priorities, metrics)`
-    `apply(state, gradients) -> state`.
+    `apply(state, gradients) -> state`
+    `measure(gradients) -> metrics`, for those that are no mean over slices, such as a norm.
     """
 
     gradient: Callable[[Tree, Batch], LearnerOutput]
     apply: Callable[[Tree, Tree], Tree]
     slice_size: int
+    measure: Callable[[Tree], Metrics] = _no_metrics
 
     def __call__(self, state: Tree, batch: Batch) -> LearnerOutput:
         gradients, priorities, metrics = self.gradient(state, batch)
-        return self.apply(state, gradients), priorities, metrics
+        return self.apply(state, gradients), priorities, {**self.measure(gradients), **metrics}
 
 
 class Learner(NamedTuple):

@@ -54,6 +54,13 @@ class _Means(NamedTuple):
     metrics: Metrics
 
 
+def _gradient_norm(means: _Means) -> Metrics:
+    """Of the whole batch, before clipping."""
+    import optax
+
+    return {"gradient_norm": optax.tree.norm(means.gradients)}
+
+
 class LossDetails(NamedTuple):
     priorities: Array | None  # [B], or None if they stay as they are.
     metrics: Metrics
@@ -289,7 +296,7 @@ class AgentBuilder(Builder, Generic[ConfigT]):
     ) -> Learner:
         """A learner that minimises `objective`, from `init(key) -> (params, target)`.
 
-        The value of each schedule is added to the metrics, under the name of its setting.
+        The metrics gain `gradient_norm`, and each schedule's value under its setting's name.
         """
         config = self.config
         has_constant_rate = not self._has_scheduled_rate()
@@ -317,7 +324,7 @@ class AgentBuilder(Builder, Generic[ConfigT]):
             state = State(params, state.target, optimizer_state, state.steps + 1)
             return state._replace(target=follow(state, metrics))
 
-        step = SlicedStep(gradient, apply, config.slice_size or config.batch_size)
+        step = SlicedStep(gradient, apply, config.slice_size or config.batch_size, _gradient_norm)
         return Learner(initial_state, step, lambda state: policy_params(state.params))
 
 

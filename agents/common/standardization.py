@@ -12,7 +12,7 @@ from dm_env import specs as dm_specs
 from acmelite import trees
 from acmelite.agents.base import State
 from acmelite.agents.common import previous_step
-from acmelite.builder import Learner, LearnerOutput, Policy, PolicyOutput, SlicedStep
+from acmelite.builder import Learner, LearnerOutput, Metrics, Policy, PolicyOutput, SlicedStep
 from acmelite.experience import Array, Batch, PolicyInput, Trajectory, Transition
 from acmelite.networks import encodings
 from acmelite.specs import EnvironmentSpec
@@ -143,11 +143,15 @@ class Standardizer:
             gradients, shifts = means
             return self._join(step.apply(state, gradients), self._merged(moments, shifts))
 
+        def measure(means: tuple[Tree, _Shifts]) -> Metrics:
+            gradients, _ = means
+            return step.measure(gradients)
+
         def policy_params(state: Tree) -> Tree:
             state, moments = self._split(state)
             return self._join(inner.policy_params(state), moments)
 
-        return Learner(init, SlicedStep(gradient, apply, step.slice_size), policy_params)
+        return Learner(init, SlicedStep(gradient, apply, step.slice_size, measure), policy_params)
 
 
 class _InPlace(Standardizer):

@@ -11,7 +11,7 @@ from acmelite import networks, trees
 from acmelite.agents.base import blank
 from acmelite.agents.common import previous_step
 from acmelite.agents.wrappers.base import Wrapper
-from acmelite.builder import Learner, LearnerOutput, SlicedStep
+from acmelite.builder import Learner, LearnerOutput, Metrics, SlicedStep
 from acmelite.config import setting
 from acmelite.experience import Array, Batch, Trajectory, Transition
 from acmelite.schedules import Scheduled
@@ -123,5 +123,8 @@ class RandomNetworkDistillation(Wrapper):
                 weight_sum=_DECAY * state["weight_sum"] + means.weight,
             )
 
-        sliced = SlicedStep(gradient, apply, step.slice_size)
+        def measure(means: _Means) -> Metrics:
+            return step.measure(means.inner_gradients)
+
+        sliced = SlicedStep(gradient, apply, step.slice_size, measure)
         return Learner(init, sliced, lambda state: inner.policy_params(state["inner"]))

@@ -42,7 +42,8 @@ def apply_mean(step: SlicedStep, state: Tree, parts: list[LearnerOutput]) -> tup
     joined = None if priorities[0] is None else jnp.concatenate(priorities)
     # Without the barrier, XLA sums the slices anew for each use of the gradient.
     mean_gradient = jax.lax.optimization_barrier(_mean(gradients))
-    return step.apply(state, mean_gradient), Outcome(joined, _mean(metrics))
+    all_metrics = {**step.measure(mean_gradient), **_mean(metrics)}
+    return step.apply(state, mean_gradient), Outcome(joined, all_metrics)
 
 
 def _decisive(output: LearnerOutput) -> list[np.ndarray]:
