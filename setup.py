@@ -9,4 +9,4 @@ if not {"acmelite.agents", "acmelite.launch"} <= set(packages):
         "Clone again with `git -c core.symlinks=true clone`."
     )
 
-setup(packages=packages, package_data={"": ["py.typed", "*.csv", "*.css", "*.js"]})
+setup(packages=packages, package_data={"": ["py.typed", "*.csv", "*.json", "*.css", "*.js"]})

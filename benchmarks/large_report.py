@@ -11,11 +11,12 @@ import numpy as np
 
 from acmelite import environments
 from acmelite.agents.impala import IMPALABuilder
-from acmelite.results import atari57, runs
+from acmelite.results import atari57, logs
 from acmelite.runner.monitoring import csv_logs
 from benchmarks import watching
 
 _SEEDS, _EPISODES, _PROGRESS_ROWS = 3, 100_000, 4000
+_METRICS = "entropy={:.6g} gradient_norm={:.6g} loss={:.6g} value_loss={:.6g}"
 
 
 def _csv(columns: dict[str, np.ndarray]) -> str:
@@ -33,8 +34,10 @@ def _write_run(folder: Path, game: str, seed: int, random: np.random.Generator) 
         _csv(dict(zip(csv_logs.EPISODE_COLUMNS, columns, strict=True)))
     )
     steps = steps[:: _EPISODES // _PROGRESS_ROWS]
-    names = *runs.RATES, *(f"{kind}_share" for kind in csv_logs.SHARES), "metrics"
+    names = *logs.RATES, *(f"{kind}_share" for kind in csv_logs.SHARES)
     figures = {name: random.random(_PROGRESS_ROWS).round(4) for name in names}
+    metrics = random.random((_PROGRESS_ROWS, 4))
+    figures["metrics"] = np.array([_METRICS.format(*row) for row in metrics])
     clocks = {"actor_steps": steps, "seconds": (steps / 1300).round(3)}
     (folder / csv_logs.PROGRESS).write_text(_csv(clocks | figures))
     config = {"format_version": 1, "agent": "impala", "seed": seed}

@@ -1,8 +1,10 @@
-"""Sorts runs into arms: those that differ only in their seed, their game or their length."""
+"""Sorts runs into arms: those that differ only in their seed, their task or their length."""
 
 import collections
 import dataclasses
 import json
+import math
+import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -17,7 +19,10 @@ _DECISIVE = ("agent", "schedule", "precision", "hyperparameters")
 @dataclasses.dataclass
 class Arm:
     label: str
-    runs: dict[str, list[Run]]  # By environment, one per seed.
+    title: str  # The agent's name.
+    settings: dict[str, str]  # Those that set it apart from other arms of that agent.
+    runs: dict[str, list[Run]]  # By task, one per seed.
+    style: int = 0  # Picks its colour, which is the same in every chart.
 
     @property
     def first(self) -> Run:
@@ -88,6 +93,9 @@ def _identity(run: Run, builder_folder: str | None) -> _Identity:
         settings["folder"] = builder_folder
     if run.protocol:
         settings |= flatten(run.protocol)
+    if origin := config.get("init_from"):
+        settings["init_from"] = os.path.normpath(origin["given_as"])
+        settings["init_steps"] = str(origin["actor_steps"])
     values = config["code"]["values"] if "code" in config else {}
     # Each environment has a registration of its own, and an arm may span many environments.
     captured = {
@@ -97,12 +105,15 @@ def _identity(run: Run, builder_folder: str | None) -> _Identity:
 
 
 def _telling_keys(own: Mapping[str, str], group: Sequence[Mapping[str, str]]) -> list[str]:
-    """Those of `own` that have another value elsewhere in the group, or else that others lack."""
-    varied = [key for key in differing(group) if key in own]
-    contested = [
-        key for key in varied if any(other.get(key, own[key]) != own[key] for other in group)
-    ]
-    return contested if contested else varied
+    """Those of `own` that have another value elsewhere in the group.
+
+    One that others merely lack is named only if it takes that to tell `own` from them.
+    """
+    keys = [key for key in own if any(other.get(key, own[key]) != own[key] for other in group)]
+    for other in group:
+        if all(other.get(key) == own[key] for key in keys):
+            keys += [key for key in own if key not in other][:1]
+    return keys
 
 
 def _short_path(path: str) -> str:
@@ -111,46 +122,73 @@ def _short_path(path: str) -> str:
     return ".".join(names if len(names) < 3 else [names[0], names[-1]])
 
 
-def _label(own: _Identity, everyone: Sequence[_Identity]) -> str:
-    """The agent, and what tells this arm from others of it."""
-    namesakes = [other for other in everyone if other.title == own.title]
+def _distinctions(own: _Identity, rivals: Sequence[_Identity]) -> list[tuple[str, str]]:
+    """The settings that tell this arm from others of its agent. It is among `rivals`."""
+    namesakes = [other for other in rivals if other.title == own.title]
     keys = _telling_keys(own.settings, [other.settings for other in namesakes])
-    words = [own.title] + [f"{key}={own.settings[key]}" for key in keys]
+    found = [(key, own.settings[key]) for key in keys]
 
     # Code captures many values, so the label names only as many as it takes.
-    rivals = [other.captured for other in namesakes if other.settings == own.settings]
-    keys = _telling_keys(own.captured, rivals)
+    captures = [other.captured for other in namesakes if other.settings == own.settings]
+    keys = _telling_keys(own.captured, captures)
     for key in keys + [key for key in own.captured if key not in keys]:
-        alike = [rival for rival in rivals if rival.get(key) == own.captured[key]]
-        if len(alike) < len(rivals):
-            words.append(f"{_short_path(key)}={own.captured[key]}")
-            rivals = alike
-    return " ".join(words)
+        alike = [other for other in captures if other.get(key) == own.captured[key]]
+        if len(alike) < len(captures):
+            found.append((_short_path(key), own.captured[key]))
+            captures = alike
+    return found
 
 
 def _one_per_seed(runs: Sequence[Run], notes: list[str]) -> dict[str, list[Run]]:
-    """By environment. `runs` have the longest first, which is the one that counts."""
+    """By task. `runs` have the longest first, which is the one that counts."""
     kept: dict[tuple[str, int], Run] = {}
     for run in runs:
-        held = kept.setdefault((run.environment, run.config["seed"]), run)
+        held = kept.setdefault((run.task, run.config["seed"]), run)
         if held is not run:
             notes.append(
                 f"{run.name} is left out of curves and scores: {held.name} has the same settings "
                 "and seed, and is at least as long."
             )
-    by_environment: dict[str, list[Run]] = {}
-    for environment, seed in sorted(kept):
-        by_environment.setdefault(environment, []).append(kept[environment, seed])
-    return by_environment
+    seeds: dict[str, list[Run]] = {}
+    for task, seed in sorted(kept):
+        seeds.setdefault(task, []).append(kept[task, seed])
+    return seeds
+
+
+def _make_labels_unique(arms: Sequence[Arm]) -> None:
+    """Arms with no task in common can share a label, and shortened paths can coincide."""
+    namesakes = collections.defaultdict(list)
+    for arm in arms:
+        namesakes[arm.label].append(arm)
+    uses = collections.Counter[str]()
+    for label, group in namesakes.items():
+        for arm in group:
+            if any(other.runs.keys() != arm.runs.keys() for other in group):
+                first, *others = arm.runs
+                arm.label = f"{label} on {first}"
+                if others:
+                    arm.label += f" and {len(others)} more"
+            uses[arm.label] += 1
+            if uses[arm.label] > 1:
+                arm.label += f" ({uses[arm.label]})"
+
+
+def in_order(text: str) -> tuple[float, str]:
+    """Sorts the values of a setting: numbers by their size, and then text."""
+    try:
+        number = float(text)
+    except ValueError:
+        number = math.inf
+    return (math.inf if math.isnan(number) else number), text
 
 
 def _caveats(arms: Sequence[Arm]) -> list[str]:
     caveats = []
     for arm in arms:
-        for environment, seeds in arm.runs.items():
+        for task, seeds in arm.runs.items():
             if len({json.dumps(run.config["code"]) for run in seeds if "code" in run.config}) > 1:
                 caveats.append(
-                    f"The seeds of {arm.label} on {environment} are pooled, but code of your own "
+                    f"The seeds of {arm.label} on {task} are pooled, but code of your own "
                     "differs between them: compare `code` in their config.json."
                 )
     protocols = [flatten(arm.first.protocol) for arm in arms if arm.first.protocol]
@@ -174,13 +212,23 @@ def sort(runs: Sequence[Run], notes: list[str]) -> list[Arm]:
             members.append([])
         members[identities.index(identity)].append(run)
 
+    tasks = [{run.task for run in own_runs} for own_runs in members]
     arms = []
-    uses = collections.Counter[str]()
-    for identity, own_runs in zip(identities, members, strict=True):
-        label = _label(identity, identities)
-        uses[label] += 1
-        if uses[label] > 1:  # Shortened paths can coincide, and charts go by the label.
-            label += f" ({uses[label]})"
-        arms.append(Arm(label, _one_per_seed(own_runs, notes)))
+    for identity, own_runs, own_tasks in zip(identities, members, tasks, strict=True):
+        # Defaults follow the environment, so arms that never meet differ in many settings.
+        rivals = [other for other, its in zip(identities, tasks, strict=True) if its & own_tasks]
+        settings = _distinctions(identity, rivals)
+        label = " ".join([identity.title, *(f"{key}={value}" for key, value in settings)])
+        arms.append(Arm(label, identity.title, dict(settings), _one_per_seed(own_runs, notes)))
+    _make_labels_unique(arms)
+    arms.sort(key=lambda arm: [in_order(word) for word in re.split("[ =]", arm.label)])
+    for style, arm in enumerate(arms):
+        arm.style = style
     notes += _caveats(arms)
-    return sorted(arms, key=lambda arm: arm.label)
+    return arms
+
+
+def by_task(arms: Sequence[Arm]) -> dict[str, list[Arm]]:
+    """The arms that have runs on each task."""
+    tasks = sorted({task for arm in arms for task in arm.runs})
+    return {task: [arm for arm in arms if task in arm.runs] for task in tasks}

@@ -7,31 +7,16 @@ The random and human scores are those tabulated in DeepMind's DQN Zoo: 30 no-op 
 import csv
 import functools
 import importlib.resources
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from acmelite.results import curves, statistics
+from acmelite.results import curves, published, statistics
 from acmelite.results.arms import Arm
 from acmelite.results.tables import Columns
 
 _GRID_POINTS = 1000
-
-
-class Published(NamedTuple):
-    """IMPALA's scores in Espeholt et al. (2018), after 200 million frames, by its network."""
-
-    shallow: float
-    deep: float
-
-
-PUBLISHED_MEDIANS = Published(93.2, 191.8)
-PUBLISHED_SCORES = {
-    "Asterix": Published(29_692, 300_732),
-    "Breakout": Published(640, 787),
-    "MsPacman": Published(6_502, 7_342),
-    "SpaceInvaders": Published(1_726, 43_596),
-}
 
 
 class Reference(NamedTuple):
@@ -61,6 +46,14 @@ def normalised(game: str, score: np.ndarray) -> np.ndarray:
     return 100 * (score - random) / (human - random)
 
 
+def published_medians(result: published.Result, games: Sequence[str]) -> published.Points:
+    """At the steps where each of the games has a score."""
+    scores = np.array([normalised(game, np.array(result.scores[game], float)) for game in games])
+    is_complete = np.isfinite(scores).all(axis=0)
+    steps = np.array(result.steps, float)
+    return published.Points(steps[is_complete], np.median(scores[:, is_complete], axis=0))
+
+
 class Standing(NamedTuple):
     """One arm's results. A run's score is the last point of its curve."""
 
@@ -71,7 +64,7 @@ class Standing(NamedTuple):
     def of(cls, arm: Arm, source: str) -> "Standing":
         logs = {}
         for game in references():
-            seeds = [getattr(run, source) for run in arm.runs.get(game, ())]
+            seeds = [run.episodes[source].curve for run in arm.runs.get(game, ())]
             if scored := [log for log in seeds if len(log["return"])]:
                 logs[game] = scored
         return cls(arm, logs)

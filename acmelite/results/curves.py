@@ -19,6 +19,15 @@ class Band(NamedTuple):
     high: np.ndarray
     seeds: np.ndarray
 
+    def points(self) -> list[tuple[float, ...]]:
+        """A row for each x, in the order of the fields."""
+        return list(zip(*(column.tolist() for column in self), strict=True))
+
+
+def line(x: np.ndarray, y: np.ndarray) -> Band:
+    """A curve with no seeds of its own, and so no band."""
+    return Band(x, y, low=y, high=y, seeds=np.zeros(len(x), int))
+
 
 def latest(log: Columns, clock: str, column: str, grid: np.ndarray) -> np.ndarray:
     """The value last logged by each point of the grid, or NaN before the first."""

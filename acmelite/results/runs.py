@@ -1,6 +1,7 @@
 """Finds run directories, and reads what a report needs from them. It never writes to one."""
 
 import dataclasses
+import json
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -8,36 +9,38 @@ from pathlib import Path
 import numpy as np
 
 from acmelite.errors import ConfigError
-from acmelite.results import tables
+from acmelite.results import logs
 from acmelite.runner.monitoring import csv_logs
 from acmelite.runner.monitoring.csv_logs import SHARES
-from acmelite.runner.monitoring.meters import RECENT_EPISODES
 from acmelite.runner.storage import versions
 from acmelite.runner.storage.formats import SWEEP, RunConfig, SummaryRecord, read_json
 from acmelite.runner.storage.run_directory import CONFIG, LOCK, SUMMARY
 
-RATES = ("steps_per_second", "samples_per_insert", "policy_lag")
-
-_CLOCKS = ("actor_steps", "seconds")
 _NEEDED = {"agent": str, "seed": int, "hyperparameters": dict, "environment": dict}
-_MOST_POINTS = 2000  # Of a run's curve that are kept in memory.
 
 
 @dataclasses.dataclass
 class Run:
-    """`training` and `evaluation` have the columns actor_steps, seconds and return."""
-
     name: str
     config: RunConfig
     summary: SummaryRecord
-    episodes: int
-    training: tables.Columns  # The mean of the latest episodes.
-    evaluation: tables.Columns  # The mean of each evaluation.
-    progress: tables.Columns
+    episodes: dict[str, logs.Episodes]  # By their source: training or evaluation.
+    progress: logs.Progress
 
     @property
     def environment(self) -> str:
         return str(self.config["environment"]["name"])
+
+    @property
+    def env_kwargs(self) -> dict[str, object]:
+        return self.config["environment"].get("env_kwargs") or {}
+
+    @property
+    def task(self) -> str:
+        """The environment with its arguments. Returns compare only within one task."""
+        arguments = sorted(self.env_kwargs.items())
+        words = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in arguments]
+        return " ".join([self.environment, *words])
 
     @property
     def protocol(self) -> dict[str, float] | None:
@@ -48,37 +51,21 @@ class Run:
     def frames_per_step(self) -> int:
         return int(self.protocol.get("frame_skip", 1)) if self.protocol else 1
 
+    def score(self, source: str) -> float | None:
+        """The last point of its curve of returns."""
+        returns = self.episodes[source].curve["return"]
+        return float(returns[-1]) if len(returns) else None
+
     def reached(self, clock: str) -> float:
-        logged = [log[clock][-1:] for log in (self.training, self.evaluation, self.progress)]
+        curves = [episodes.curve for episodes in self.episodes.values()]
+        logged = [log[clock][-1:] for log in (*curves, self.progress.columns)]
         summarised = self.summary.get("seconds" if clock == "seconds" else "actor_steps", 0)
         return float(np.concatenate([*logged, [summarised]]).max())
 
     def seconds_spent(self) -> dict[str, float]:
-        periods = np.diff(self.progress["seconds"], prepend=0)
-        return {kind: float(np.nansum(periods * self.progress[f"{kind}_share"])) for kind in SHARES}
-
-
-def _ends(steps: np.ndarray) -> np.ndarray:
-    """The last row of each count of steps."""
-    return np.flatnonzero(np.diff(steps, append=np.inf))
-
-
-def _recent_means(log: tables.Columns) -> tables.Columns:
-    """The mean return of the latest episodes, at each count of steps."""
-    stops = _ends(log["actor_steps"]) + 1
-    if len(stops) > _MOST_POINTS:
-        stops = stops[np.linspace(0, len(stops) - 1, _MOST_POINTS).round().astype(int)]
-    starts = np.maximum(stops - RECENT_EPISODES, 0)
-    sums = np.concatenate([[0], log["return"].cumsum()])
-    means = (sums[stops] - sums[starts]) / (stops - starts)
-    return {clock: log[clock][stops - 1] for clock in _CLOCKS} | {"return": means}
-
-
-def _evaluation_means(log: tables.Columns) -> tables.Columns:
-    """The mean return of the episodes that share a count of steps."""
-    ends = _ends(log["actor_steps"])
-    means = np.diff(log["return"].cumsum()[ends], prepend=0) / np.diff(ends, prepend=-1)
-    return {clock: log[clock][ends] for clock in _CLOCKS} | {"return": means}
+        columns = self.progress.columns
+        periods = np.diff(columns["seconds"], prepend=0)
+        return {kind: float(np.nansum(periods * columns[f"{kind}_share"])) for kind in SHARES}
 
 
 def _read_config(path: Path) -> RunConfig | None:
@@ -99,11 +86,8 @@ def _read(folder: Path, name: str, notes: list[str]) -> Run | None:
     if config is None:
         notes.append(f"{name} is left out: it has no {CONFIG}. Has its run started?")
         return None
-    episodes = tables.read(folder / csv_logs.EPISODES, (*_CLOCKS, "return"))
-    evaluations = tables.read(folder / csv_logs.EVALUATIONS, (*_CLOCKS, "return"))
-    shares = (f"{kind}_share" for kind in SHARES)
-    progress = tables.read(folder / csv_logs.PROGRESS, (*_CLOCKS, *RATES, *shares), gaps=True)
-    logged = len(episodes["return"])
+    episodes = {"training": logs.training(folder), "evaluation": logs.evaluation(folder)}
+    logged = episodes["training"].total
     expected = summary.get("episodes", 0)
     if logged < expected or (logged > expected and summary.get("finished")):
         notes.append(
@@ -112,8 +96,7 @@ def _read(folder: Path, name: str, notes: list[str]) -> Run | None:
         )
     elif not logged:
         notes.append(f"{name} has not finished an episode.")
-    training = _recent_means(episodes)
-    return Run(name, config, summary, logged, training, _evaluation_means(evaluations), progress)
+    return Run(name, config, summary, episodes, logs.progress(folder))
 
 
 def _failures(sweep_dir: Path) -> Iterator[str]:

@@ -2,6 +2,8 @@
 
 import csv
 import json
+import re
+import xml.etree.ElementTree
 
 from acmelite import environments
 from acmelite.results.report import document
@@ -14,21 +16,45 @@ PROGRESS = (
 )
 
 
+def _described(game, sticky):
+    if "-" in game:  # Gymnasium need not have it.
+        return {"name": game}
+    return environments.make(game, environments.AtariProtocol(sticky_actions=sticky)).describe()
+
+
 def make_run(folder, returns, game="Pong", seed=0, sticky=0.25, **hyperparameters):
     """An episode ends every 1,000 steps and 10.5 seconds."""
     folder.mkdir(parents=True)
-    protocol = environments.AtariProtocol(sticky_actions=sticky)
     config = {
         "format_version": 1,
         "agent": "impala",
         "seed": seed,
         "hyperparameters": {"learning_rate": 0.001} | hyperparameters,
-        "environment": environments.make(game, protocol).describe(),
+        "environment": _described(game, sticky),
     }
     (folder / "config.json").write_text(json.dumps(config))
     rows = [f"{1000 * i},{10.5 * i},{float(x)},250\n" for i, x in enumerate(returns, 1)]
     (folder / "episodes.csv").write_text("actor_steps,seconds,return,length\n" + "".join(rows))
     (folder / "progress.csv").write_text(PROGRESS)
+    return folder
+
+
+def amend(folder, environment=None, **entries):
+    """Adds to a run's config.json."""
+    config = json.loads((folder / "config.json").read_text())
+    config["environment"] |= environment or {}
+    (folder / "config.json").write_text(json.dumps(config | entries))
+    return folder
+
+
+def add_info(folder, info):
+    """Adds columns to episodes.csv. `info` has each key's value in every episode."""
+    path = folder / "episodes.csv"
+    rows = csv.reader(path.read_text().splitlines())
+    added = [list(info), *zip(*info.values(), strict=True)]
+    with path.open("w", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerows([*row, *more] for row, more in zip(rows, added, strict=True))
     return folder
 
 
@@ -42,3 +68,14 @@ class Report:
     def table(self, name):
         with (self.export / f"{name}.csv").open(encoding="utf-8-sig", newline="") as file:
             return list(csv.DictReader(file))
+
+    def columns(self, name, *titles):
+        return [[row[title] for title in titles] for row in self.table(name)]
+
+    def texts(self, chart):
+        """Of an exported chart, which must be well-formed XML."""
+        tree = xml.etree.ElementTree.parse(self.export / f"{chart}.svg")
+        return [node.text for node in tree.iter() if node.text]
+
+    def sections(self):
+        return re.findall("<h2>(.*?)</h2>", self.html)

@@ -1,11 +1,9 @@
-"""Which runs of a user's own builders form an arm, and what it is called."""
-
-import json
+"""Which runs form an arm, and what it is called."""
 
 import pytest
 
 from acmelite.results import arms, runs
-from tests.results.logs import make_run
+from tests.results.logs import amend, make_run
 
 
 @pytest.fixture
@@ -14,8 +12,7 @@ def labels(tmp_path):
 
     def sort(*entries):
         for seed, extra in enumerate(entries):
-            path = make_run(tmp_path / str(seed), [1], "CartPole-v1", seed) / "config.json"
-            path.write_text(json.dumps(json.loads(path.read_text()) | extra))
+            amend(make_run(tmp_path / str(seed), [1], "CartPole-v1", seed), **extra)
         return [arm.label for arm in arms.sort(runs.find([tmp_path], []), [])]
 
     return sort
@@ -48,3 +45,13 @@ def test_of_the_values_inside_an_optimiser_a_label_names_one_that_differs(labels
 
     found = labels(optimiser(0.1), optimiser(0.3))
     assert found == ["impala optimizer.rate=0.1", "impala optimizer.rate=0.3"]
+
+
+def test_a_warm_start_is_an_arm_of_its_own(labels):
+    warm = {"init_from": {"given_as": "runs/first/", "actor_steps": 5000}}
+    found = labels({}, warm, {"hyperparameters": {"learning_rate": 0.1}})
+    assert found == [
+        "impala learning_rate=0.001",
+        "impala learning_rate=0.001 init_from=runs/first",
+        "impala learning_rate=0.1",
+    ]

@@ -1,5 +1,5 @@
 import json
-import xml.etree.ElementTree
+import re
 
 import pytest
 
@@ -29,7 +29,48 @@ def test_curves_are_means_of_recent_episodes_with_the_range_of_the_seeds(runs, t
     assert [list(row.values()) for row in report.table("differences")] == [["a", "0"], ["b", "1"]]
     assert "environment 20%" in report.html and "learner 60%" in report.html
     names = {path.stem for path in report.export.glob("pong-*.svg")}
-    assert len(names) == 7 and {"pong-training-frames", "pong-policy-lag"} <= names
+    assert len(names) == 8 and {"pong-training-frames", "pong-policy-lag"} <= names
+
+
+def test_final_scores_are_ranked_and_have_a_row_only_for_what_was_run(runs, tmp_path):
+    make_run(runs / "a", [-20.7] * 50 + [13.6] * 100, learning_rate=0.1)
+    make_run(runs / "b", [15.6] * 50, seed=1, learning_rate=0.1)
+    make_run(runs / "c", [-20.7])
+    report = Report(tmp_path, runs)
+    columns = ("arm", "score", "low", "high", "human %", "seeds", "steps")
+    assert report.columns("scores", *columns) == [
+        ["impala learning_rate=0.1", "14.6", "13.6", "15.6", "100", "2", "100000"],
+        ["impala learning_rate=0.001", "-20.7", "", "", "0", "1", "4000"],
+    ]
+    assert report.sections()[:2] == ["Learning curves", "Final scores"]
+    assert "Breakout" not in report.html
+
+
+def test_scores_can_be_those_of_the_latest_evaluation(runs, tmp_path):
+    evaluations = "actor_steps,learner_steps,seconds,return,length\n"
+    evaluations += "1000,5,1,9,9\n2000,9,2,3,3\n2000,9,2,4,4\n"
+    (make_run(runs / "a", [1, 1]) / "evaluations.csv").write_text(evaluations)
+    make_run(runs / "b", [20], seed=1)
+    report = Report(tmp_path, runs, scores="evaluation")
+    assert report.columns("scores", "score", "seeds") == [["3.5", "1"]]
+    assert "no evaluation, and so no score, for 1 run" in report.notes
+
+
+def test_the_learners_metrics_are_drawn_with_the_usual_ones_first(runs, tmp_path):
+    log = make_run(runs / "a", RETURNS) / "progress.csv"
+    metrics = "aardvark=2 entropy={} gradient_norm={} loss=nan value_loss=1"
+    text = log.read_text().replace("0,0,\n", f"0,0,{metrics.format(0.69, 1000)}\n")
+    log.write_text(text.removesuffix("loss=1\n") + "loss=7 entropy=0.25 gradient_norm=0.5 value_lo")
+    report = Report(tmp_path, runs)
+    drawn = re.findall(r'data-name="pong-learner-(.*?)"', report.html)
+    assert drawn == ["loss", "value-loss", "entropy", "gradient-norm", "aardvark"]
+    assert "gradient_norm (log scale)" in report.texts("pong-learner-gradient-norm")
+    points = report.columns("learner", "metric", "x", "mean")
+    assert [row for row in points if row[0] in ("loss", "entropy")] == [
+        ["loss", "4000", "7"],
+        ["entropy", "1000", "0.69"],
+        ["entropy", "4000", "0.25"],
+    ]
 
 
 def test_atari_scores_are_normalised_and_an_aggregate_names_what_it_lacks(runs, tmp_path):
@@ -40,15 +81,17 @@ def test_atari_scores_are_normalised_and_an_aggregate_names_what_it_lacks(runs, 
         make_run(runs / f"freeway{seed}", [0], "Freeway", seed)
     report = Report(tmp_path, runs, median=60)
     games = {row["game"]: row for row in report.table("atari-games")}
-    assert len(games) == 57 and games["Surround"]["impala: score"] == ""
+    assert list(games) == ["Breakout", "Freeway", "Pong"]
     assert [games[g]["impala: normalised %"] for g in ("Pong", "Breakout")] == ["100", "75"]
-    assert games["Breakout"]["IMPALA deep, published"] == "787"
+    assert games["Breakout"]["IMPALA deep, published"] == "787.34"
     ours, shallow, _ = report.table("atari-aggregates")
     figures = [ours[key] for key in ("games", "median %", "median low", "median high", "IQM %")]
     assert figures == ["3", "75", "50", "100", "62.5"] and shallow["median %"] == "93.2"
     times = [ours[f"{unit} to a median of 60%"] for unit in ("steps", "frames", "seconds")]
     assert times == ["4000", "16000", "42"]
-    assert len(ours["lacks"].split()) == 54 and "lacks 54 of 57 games: Alien, Amidar" in report.html
+    assert (
+        len(ours["lacks"].split()) == 54 and "only 3 of 57 games: Breakout, Freeway" in report.html
+    )
 
 
 def test_other_protocols_and_settings_are_not_pooled_nor_is_a_seed_counted_twice(runs, tmp_path):
@@ -74,8 +117,7 @@ def test_names_stay_text(runs, tmp_path):
     assert "<b>" not in report.html and "&lt;b&gt;x&lt;/b&gt;" in report.html
     assert [row["run"] for row in report.table("runs")] == ["<b>x</b>", "'=1+1"]
     assert [row["encoder"] for row in report.table("differences")] == ["<b>x</b>", "'=1+1"]
-    chart = xml.etree.ElementTree.parse(report.export / "pong-training-steps.svg")
-    assert "impala encoder=<b>x</b> (1 seed)" in [node.text for node in chart.iter()]
+    assert "impala encoder=<b>x</b> (1 seed)" in report.texts("pong-training-steps")
 
 
 def test_empty_runs_are_named(runs, tmp_path):
@@ -86,7 +128,7 @@ def test_empty_runs_are_named(runs, tmp_path):
     (runs / "new/progress.csv").write_text("actor_st")
     report = Report(tmp_path, runs)
     assert "bare is left out" in report.notes and "new has not finished an episode" in report.notes
-    assert report.table("runs")[0]["episodes"] == "0" and len(report.table("atari-games")) == 57
+    assert report.table("runs")[0]["episodes"] == "0" and "No episode has ended" in report.html
     with pytest.raises(ConfigError, match="is not a folder"):
         Report(tmp_path, runs / "absent")
 
@@ -164,12 +206,17 @@ def test_the_command_reports_on_a_live_run_and_agrees_with_its_summary(
     run = train("--eval_steps=2000", "--eval_episodes=2")
     run.wait_for("Evaluation at")
     output = command("-m", "acmelite", "report", run_dir, cwd=tmp_path).finish()
-    assert "on 1 run" in output and "evaluation return" in (tmp_path / "report.html").read_text()
+    html = (tmp_path / "report.html").read_text()
+    assert "on 1 run" in output and "evaluation return" in html
     assert run.process.poll() is None
     run.process.terminate()
     run.finish(143)
-    before, (row,) = contents(run_dir), Report(tmp_path, run_dir).table("runs")
+    before = contents(run_dir)
+    report = Report(tmp_path, run_dir)
+    (row,) = report.table("runs")
     assert float(row["training return"]) == pytest.approx(
         read_json(run_dir, "summary")["mean_return"]
     )
     assert row["finished"] == "no" and contents(run_dir) == before
+    drawn = {metric for (metric,) in report.columns("learner", "metric")}
+    assert drawn >= {"loss", "entropy", "gradient_norm"}

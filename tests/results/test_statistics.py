@@ -60,5 +60,5 @@ def test_the_references_are_57_games_that_the_emulator_has():
 
     names = {atari.Atari(game).name for game in atari.games()}
     assert len(atari57.references()) == 57
-    assert {"Defender", "Surround", *atari57.PUBLISHED_SCORES} <= set(atari57.references()) <= names
+    assert {"Defender", "Surround"} <= set(atari57.references()) <= names
     assert atari57.normalised("Pong", np.array([-20.7, 14.6])).tolist() == [0, 100]

@@ -1,163 +1,161 @@
-"""Charts as SVG text, which is the same inside the report and as a file."""
+"""The kinds of chart, as SVG text: curves, seeds' scores as dots, and shares as bars."""
 
-import html
-import math
-import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from acmelite.results.curves import Band
+from acmelite.results.report import svg
+from acmelite.results.report.svg import LINE_HEIGHT, MARGIN, WIDTH, Chart, Key, Pen, Scale
 from acmelite.results.wording import counted
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart.
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#444444")
-_DASHES = ("none", "6 3", "2 3", "8 3 2 3")
-# In pixels: the chart's width, the edges of its plot, and the height of a line of its legend.
-_WIDTH = 480
+# The edges of a plot, in pixels below its title.
 _LEFT = 56
-_RIGHT = 462
-_TOP = 30
-_BOTTOM = 230
-_ROW = 16
-_LONGEST_LABEL = 68
+_RIGHT = WIDTH - 22
+_TOP = 12
+_BOTTOM = 202
+
+_WIDE_RANGE = 200  # The ratio of the highest value to the lowest from which a log scale helps.
+_FEW_POINTS = 8  # Up to which each gets a dot, as the line between them is only a guide.
 
 
 class Series(NamedTuple):
     label: str
-    style: int  # Picks the colour and the dashes, so that an arm looks the same in every chart.
+    pen: Pen
     band: Band
+    credit: str = ""  # Of a published curve.
+
+    def key(self) -> Key:
+        if self.pen.is_published:
+            return Key(f"{self.label}, published", self.pen, credit=self.credit)
+        seeds = self.band.seeds.max()
+        return Key(self.label, self.pen, counted(seeds, "seed") if seeds else "")
 
 
-def escape(text: object) -> str:
-    """For HTML and for XML, which has no control characters."""
-    return html.escape(re.sub(r"[\x00-\x08\x0b-\x1f\ud800-\udfff]", "\ufffd", str(text)))
+class Dot(NamedTuple):
+    """One run's score."""
+
+    key: Key
+    tooltip: str
+    score: float
 
 
-def _ticks(low: float, high: float) -> np.ndarray:
-    """Round values that span the two."""
-    if high - low <= 1e-6 * max(abs(low), abs(high), 1e-6):
-        margin = abs(low) / 10 if low else 1
-        low -= margin
-        high += margin
-    unit = 10 ** math.floor(math.log10((high - low) / 5))
-    step = next(unit * size for size in (1, 2, 2.5, 5, 10) if (high - low) / (unit * size) <= 5.001)
-    return np.arange(math.floor(low / step), math.ceil(high / step) + 1) * step
+def _points(across: np.ndarray, down: np.ndarray) -> str:
+    return " ".join(f"{x:.1f},{y:.1f}" for x, y in zip(across, down, strict=True))
 
 
-def _short(value: float) -> str:
-    for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
-        if abs(value) >= size:
-            return f"{value / size:.6g}{suffix}"
-    return f"{value + 0:.6g}"  # Adding zero turns -0 into 0.
+def _axes(x_scale: Scale, y_scale: Scale, x_label: str) -> list[str]:
+    columns = x_scale.labelled_ticks()
+    rows = y_scale.labelled_ticks()
+    strokes = [f"M{x:.0f} {_TOP}V{_BOTTOM}" for x, _ in columns]
+    strokes += [f"M{_LEFT} {y:.0f}H{_RIGHT}" for y, _ in rows]
+    return [
+        svg.grid(strokes),
+        *(svg.text(x, _BOTTOM + 15, label, "middle") for x, label in columns),
+        *(svg.text(_LEFT - 6, y + 4, label, "end") for y, label in rows),
+        svg.text((_LEFT + _RIGHT) / 2, _BOTTOM + 31, x_label, "middle"),
+    ]
 
 
-def _text(x: float, y: float, text: str, anchor: str = "start", more: str = "") -> str:
-    content = escape(text)
-    if len(text) > _LONGEST_LABEL:  # The whole of it then shows under the pointer.
-        content = f"{escape(text[: _LONGEST_LABEL - 1])}\u2026<title>{content}</title>"
-    return f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}"{more}>{content}</text>'
-
-
-def _document(title: str, height: float, parts: Sequence[str]) -> str:
-    return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {height:.0f}" role="img" '
-        f'width="{_WIDTH}" height="{height:.0f}" aria-label="{escape(title)}" fill="#222" '
-        'font-family="sans-serif" font-size="11"><rect width="100%" height="100%" fill="#fff"/>'
-        + _text(8, 16, title, more=' font-size="12" font-weight="bold"')
-        + "".join(parts)
-        + "</svg>"
-    )
-
-
-class _Axes(NamedTuple):
-    """The plot spans its ticks."""
-
-    x_ticks: np.ndarray
-    y_ticks: np.ndarray
-
-    def across(self, x: np.ndarray) -> np.ndarray:
-        return np.interp(x, self.x_ticks[[0, -1]], [_LEFT, _RIGHT])
-
-    def down(self, y: np.ndarray) -> np.ndarray:
-        return np.interp(y, self.y_ticks[[0, -1]], [_BOTTOM, _TOP])
-
-    def points(self, x: np.ndarray, y: np.ndarray) -> str:
-        pixels = zip(self.across(x), self.down(y), strict=True)
-        return " ".join(f"{across:.1f},{down:.1f}" for across, down in pixels)
-
-
-def _grid(axes: _Axes, x_label: str) -> list[str]:
-    columns = axes.across(axes.x_ticks)
-    rows = axes.down(axes.y_ticks)
-    strokes = [f"M{x:.0f} {_TOP}V{_BOTTOM}" for x in columns]
-    strokes += [f"M{_LEFT} {y:.0f}H{_RIGHT}" for y in rows]
-    parts = [f'<path d="{"".join(strokes)}" stroke="#e2e2e2"/>']
-    for x, tick in zip(columns, axes.x_ticks, strict=True):
-        parts.append(_text(x, _BOTTOM + 14, _short(tick), "middle"))
-    for y, tick in zip(rows, axes.y_ticks, strict=True):
-        parts.append(_text(_LEFT - 6, y + 4, _short(tick), "end"))
-    parts.append(_text((_LEFT + _RIGHT) / 2, _BOTTOM + 29, x_label, "middle"))
-    return parts
-
-
-def _curve(axes: _Axes, series: Series, legend_y: int) -> list[str]:
-    """Its band, its line with a dot at the end, and its entry in the legend."""
+def _curve(x_scale: Scale, y_scale: Scale, series: Series) -> str:
     band = series.band
-    colour = _COLOURS[series.style % len(_COLOURS)]
-    dashes = _DASHES[series.style // len(_COLOURS) % len(_DASHES)]
-    pen = f'fill="none" stroke="{colour}" stroke-width="1.6" stroke-dasharray="{dashes}"'
+    pen = series.pen
+    x = x_scale.place(band.x)
+    y = y_scale.place(band.mean)
     parts = []
     if (band.low < band.high).any():
-        there_and_back = np.concatenate([band.x, band.x[::-1]])
-        outline = axes.points(there_and_back, np.concatenate([band.high, band.low[::-1]]))
-        parts.append(f'<polygon points="{outline}" fill="{colour}" opacity="0.2"/>')
-    parts.append(f'<polyline points="{axes.points(band.x, band.mean)}" {pen}/>')
-    end_x = axes.across(band.x[-1])
-    end_y = axes.down(band.mean[-1])
-    parts.append(f'<circle cx="{end_x:.1f}" cy="{end_y:.1f}" r="2.5" fill="{colour}"/>')
-    label = series.label
-    if band.seeds.any():
-        label += f" ({counted(band.seeds.max(), 'seed')})"
-    return [*parts, f'<path d="M8 {legend_y - 4}h22" {pen}/>', _text(36, legend_y, label)]
+        edges = y_scale.place(np.concatenate([band.high, band.low[::-1]]))
+        outline = _points(np.concatenate([x, x[::-1]]), edges)
+        parts.append(f'<polygon points="{outline}" fill="{pen.colour}" opacity="0.15"/>')
+    # The mean jumps where a seed ends. That is no learning, so the line breaks there.
+    stop = np.flatnonzero(band.seeds == band.seeds.max())[-1] + 1
+    parts.append(f'<polyline points="{_points(x[:stop], y[:stop])}" {pen.stroke()}/>')
+    if stop < len(x):
+        rest = _points(x[stop:], y[stop:])
+        parts.append(f'<polyline points="{rest}" {pen.stroke()} opacity="0.45"/>')
+    dotted = range(len(x)) if len(x) <= _FEW_POINTS else [stop - 1]
+    parts += [pen.dot(x[index], y[index]) for index in dotted]
+    return pen.group(series.key().label, parts)
 
 
-def lines(title: str, x_label: str, series: Sequence[Series]) -> str:
-    """Each mean as a line, within the range of its seeds."""
-    bands = [each.band for each in series]
-    lowest = min(band.low.min() for band in bands)
-    highest = max(band.high.max() for band in bands)
-    axes = _Axes(_ticks(0, max(band.x[-1] for band in bands)), _ticks(lowest, highest))
-    parts = _grid(axes, x_label)
-    for row, each in enumerate(series):
-        parts += _curve(axes, each, legend_y=_BOTTOM + 46 + row * _ROW)
-    return _document(title, _BOTTOM + 40 + len(series) * _ROW, parts)
+def _up_to(series: Series, limit: float) -> Series:
+    is_inside = series.band.x <= limit
+    return series._replace(band=Band(*(column[is_inside] for column in series.band)))
+
+
+def lines(title: str, x_label: str, series: Sequence[Series], may_be_log: bool = False) -> Chart:
+    """Each mean as a line, within the range of its seeds. Published ones end where ours do."""
+    ours = [each for each in series if not each.pen.is_published]
+    x_scale = Scale.from_zero(max(each.band.x[-1] for each in ours), (_LEFT, _RIGHT))
+    theirs = [_up_to(each, x_scale.limits[1]) for each in series if each.pen.is_published]
+    theirs = [each for each in theirs if len(each.band.x)]
+    lowest = min(each.band.low.min() for each in ours + theirs)
+    highest = max(each.band.high.max() for each in ours + theirs)
+    if may_be_log and 0 < _WIDE_RANGE * lowest < highest:
+        y_scale = Scale.logarithmic(lowest, highest, (_BOTTOM, _TOP))
+        title += " (log scale)"
+    else:
+        y_scale = Scale.spanning(lowest, highest, (_BOTTOM, _TOP))
+    parts = _axes(x_scale, y_scale, x_label)
+    parts += [_curve(x_scale, y_scale, each) for each in theirs + ours]
+    return Chart(title, parts, _BOTTOM + 38, [each.key() for each in ours + theirs])
+
+
+def _strip(scale: Scale, dots: Sequence[Dot], top: int) -> list[str]:
+    """The dots at different heights, so that equal scores show, and a bar at their mean."""
+    scores = np.array([dot.score for dot in dots])
+    strokes = [f"M{x:.0f} {top}v24" for x, _ in scale.labelled_ticks()]
+    parts = [svg.grid([*strokes, f"M{scale.pixels[0]} {top + 12}H{scale.pixels[1]}"])]
+    heights = top + np.linspace(0, 24, len(dots) + 2)[1:-1]
+    for dot, x, y in zip(dots, scale.place(scores), heights, strict=True):
+        parts.append(dot.key.pen.group(dot.tooltip, [dot.key.pen.dot(x, y, radius=3.5)]))
+    mean = scale.place(scores.mean())
+    return [*parts, f'<path d="M{mean:.1f} {top}v24" stroke="#1b1f24" stroke-width="2"/>']
+
+
+def strips(title: str, x_label: str, rows: Mapping[str, Sequence[Dot]]) -> Chart:
+    """A row of dots for each label. No row may be empty."""
+    dots = [dot for row in rows.values() for dot in row]
+    scores = [dot.score for dot in dots]
+    scale = Scale.spanning(min(scores), max(scores), (WIDTH - _RIGHT, _RIGHT))
+    parts = []
+    y = 4
+    for label, row in rows.items():
+        caption = svg.paragraph(MARGIN, y + 12, label)
+        y += len(caption) * LINE_HEIGHT + 2
+        parts += [*caption, *_strip(scale, row, y)]
+        y += 28
+    parts += [svg.text(x, y + 11, label, "middle") for x, label in scale.labelled_ticks()]
+    parts.append(svg.text(WIDTH / 2, y + 27, x_label, "middle"))
+    return Chart(title, parts, y + 34, list(dict.fromkeys(dot.key for dot in dots)))
 
 
 def _bar(amounts: Mapping[str, float], y: int) -> list[str]:
     """With its legend below it, in three columns."""
-    span = _WIDTH - 16
+    span = WIDTH - 2 * MARGIN
     total = sum(amounts.values())
     parts = []
-    x = 8.0
+    x = float(MARGIN)
     for index, (kind, amount) in enumerate(amounts.items()):
         width = span * amount / total
-        fill = f'fill="{_COLOURS[index]}"'
-        parts.append(f'<rect x="{x:.1f}" y="{y + 5}" width="{width:.1f}" height="18" {fill}/>')
-        key_x = 8 + index % 3 * span / 3
-        key_y = y + 38 + index // 3 * _ROW
+        fill = f'fill="{svg.COLOURS[index]}"'
+        parts.append(f'<rect x="{x:.1f}" y="{y}" width="{width:.1f}" height="14" {fill}/>')
+        key_x = MARGIN + index % 3 * span / 3
+        key_y = y + 29 + index // 3 * LINE_HEIGHT
         parts.append(f'<rect x="{key_x:.0f}" y="{key_y - 9}" width="10" height="10" {fill}/>')
-        parts.append(_text(key_x + 14, key_y, f"{kind} {amount / total:.0%}"))
+        parts.append(svg.text(key_x + 14, key_y, f"{kind} {amount / total:.0%}"))
         x += width
     return parts
 
 
-def shares(title: str, rows: Mapping[str, Mapping[str, float]]) -> str:
+def shares(title: str, rows: Mapping[str, Mapping[str, float]]) -> Chart:
     """A bar for each row, divided among its parts. No row may add up to zero."""
     parts = []
-    y = _TOP + 8
+    y = 4
     for label, amounts in rows.items():
-        parts += [_text(8, y, label), *_bar(amounts, y)]
-        y += 46 + 2 * _ROW
-    return _document(title, y - 12, parts)
+        caption = svg.paragraph(MARGIN, y + 12, label)
+        y += len(caption) * LINE_HEIGHT + 2
+        parts += [*caption, *_bar(amounts, y)]
+        y += 24 + 2 * LINE_HEIGHT
+    return Chart(title, parts, y)

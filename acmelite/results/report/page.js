@@ -1,9 +1,12 @@
-// Saves a chart when one of its buttons is pressed.
+// Saves a chart, with its legend, when one of its buttons is pressed.
 document.addEventListener("click", async ({ target }) => {
   if (target.tagName !== "BUTTON") return;
   const figure = target.closest("figure");
   const format = target.textContent.toLowerCase();
-  const text = new XMLSerializer().serializeToString(figure.querySelector("svg"));
+  const chart = figure.querySelector("svg").cloneNode(true);
+  chart.setAttribute("height", chart.dataset.fullHeight);
+  chart.setAttribute("viewBox", `0 0 ${chart.getAttribute("width")} ${chart.dataset.fullHeight}`);
+  const text = new XMLSerializer().serializeToString(chart);
   let href = `data:image/svg+xml;charset=utf-8,${encodeURIComponent(text)}`;
   if (format === "png") {
     const image = Object.assign(new Image(), { src: href });
@@ -15,4 +18,15 @@ document.addEventListener("click", async ({ target }) => {
   }
   const download = `${figure.dataset.name}.${format}`;
   Object.assign(document.createElement("a"), { href, download }).click();
+});
+
+// While the pointer is on an arm's name, the curves of the others fade.
+let highlighted;
+document.addEventListener("pointerover", ({ target }) => {
+  const pen = target.closest(".key")?.dataset.pen;
+  if (pen === highlighted) return;
+  highlighted = pen;
+  for (const drawn of document.querySelectorAll("g[data-pen]")) {
+    drawn.classList.toggle("faint", pen !== undefined && drawn.dataset.pen !== pen);
+  }
 });
