@@ -2,12 +2,15 @@
 
 import shutil
 
+import gymnasium
 import numpy as np
 import pytest
 
 import acmelite
+from acmelite import environments
 from acmelite.agents.wrappers import NormalizeObservations
 from acmelite.errors import ConfigError
+from acmelite.runner.evaluation import saved_policy
 from acmelite.runner.storage import checkpoints
 from acmelite.runner.storage.tensors import params_sha256
 from tests.commands import contents, read_json, result
@@ -77,6 +80,21 @@ def test_critics_targets_and_normalisers_come_along_and_the_optimiser_is_new(
         targets = under(state, ".target")
         assert targets and all(np.array_equal(targets[name], learned[name]) for name in targets)
         assert not any(array.any() for array in under(state, ".optimizer").values())
+
+
+def normalised_cartpole():
+    return gymnasium.wrappers.NormalizeObservation(gymnasium.make("CartPole-v1"))
+
+
+@pytest.mark.slow
+def test_the_statistics_of_gymnasiums_normaliser_come_along(tmp_path, run_dir):
+    environment = environments.from_gymnasium(normalised_cartpole)
+    go(tmp_path / "origin", PROBE, environment, num_steps=400)
+    go(run_dir, PROBE, environment, init_from=tmp_path / "origin", num_steps=8)
+    (learned,) = saved_policy.load(tmp_path / "origin", PROBE).part["statistics"].values()
+    (carried,) = saved_policy.load(run_dir, PROBE).part["statistics"].values()
+    assert carried.samples > learned.samples
+    np.testing.assert_allclose(carried.variance, learned.variance, rtol=0.05)
 
 
 @pytest.mark.slow
