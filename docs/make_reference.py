@@ -34,7 +34,7 @@ MODULES = (
 INTRODUCTION = """# Reference
 
 The public names, from their docstrings. `python docs/make_reference.py` writes this page. \
-`acmelite train AGENT --help` lists each agent's settings with their defaults."""
+`acmelite train AGENT --helpfull` lists each agent's settings with their defaults."""
 _FIELD = re.compile(r"^    (\w+): [^#\n]*(?:# (.*))?$", re.MULTILINE)
 
 
