@@ -10,6 +10,7 @@ ROOT = Path(__file__).parent.parent
 os.environ["PJRT_NPROC"] = "1"
 os.environ["XDG_CACHE_HOME"] = str(ROOT / ".pytest_cache" / "compiled")
 os.environ["PYTHONPATH"] = str(ROOT)
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -17,7 +18,8 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_runtest_setup(item):
     """These stacks listen to the network or reach for it. They fail, and are never skipped."""
-    needs_namespace = any(item.get_closest_marker(name) for name in ("ray", "reverb", "browser"))
+    stacks = "ray", "reverb", "browser", "onnx", "trackers"
+    needs_namespace = any(item.get_closest_marker(name) for name in stacks)
     if needs_namespace and not os.environ.get("ACMELITE_OFFLINE"):
         pytest.fail("Run this test under tests/offline, as .ci/run does.", pytrace=False)
 

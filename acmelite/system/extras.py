@@ -9,9 +9,13 @@ from types import ModuleType
 
 from acmelite.errors import ConfigError
 
+_NEED_PYTHON_3_11 = ("envpool", "mlflow", "onnx", "wandb")
+
 
 def missing(user: str, extra: str) -> ConfigError:
     """`user` names what needs the extra, such as "The Ray launcher"."""
+    if extra in _NEED_PYTHON_3_11 and sys.version_info < (3, 11):
+        user = f"{user} needs Python 3.11 or later. It also"
     return ConfigError(
         f"{user} needs the {extra} extra. Install it with `pip install 'acmelite[{extra}]'`, or in "
         f"a checkout add `--extra {extra}` to `uv run`."
