@@ -96,7 +96,9 @@ class RunSettings(Config):
     )
     eval_episodes: int = setting(10, "Episodes in an evaluation.", minimum=1)
     tensorboard: bool = setting(True, "Write TensorBoard logs in the run directory.")
-    logger: str | None = setting(None, "module:function that makes an acmelite.loggers.Logger.")
+    logger: str | None = setting(
+        None, "wandb, mlflow, or module:function that makes an acmelite.loggers.Logger."
+    )
 
     jit: bool = setting(True, "Compile with XLA. Turn it off for breakpoints in a loss.")
     kernels: str = setting(

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from acmelite.errors import ConfigError
-from acmelite.loggers import Logger, TensorBoard
+from acmelite.errors import ConfigError, did_you_mean
+from acmelite.loggers import Logger, MLflow, TensorBoard, WeightsAndBiases
 from acmelite.runner.monitoring import csv_logs, events
 from acmelite.runner.settings import RunSettings
 from acmelite.system import interrupts
@@ -19,6 +19,8 @@ _CLOSING_SECONDS = 30.0
 _HURRIED_SECONDS = 0.5  # After a signal or an error.
 _SILENT_SECONDS = 2.0  # A logger that takes longer to close is named.
 
+_TRACKERS = {"wandb": WeightsAndBiases, "mlflow": MLflow}
+
 
 @contextlib.contextmanager
 def _making(name: str) -> Iterator[None]:
@@ -26,23 +28,34 @@ def _making(name: str) -> Iterator[None]:
         yield
     except (ImportError, AttributeError, ValueError, TypeError) as error:
         raise ConfigError(
-            f"Cannot make the logger {name!r}: {error}. Give module:function, with the module's "
-            "folder on PYTHONPATH. The function takes no arguments."
+            f"Cannot make the logger {name!r}: {error}. {did_you_mean(name.lower(), _TRACKERS)}"
+            f"Give {', '.join(_TRACKERS)} or module:function, with the module's folder on "
+            "PYTHONPATH. The function takes no arguments."
         ) from error
 
 
 def check_name(name: str) -> None:
-    """Makes no logger, as that may open a session with a service."""
+    """Makes no logger of the user's own, as that may open a session with a service."""
+    if name in _TRACKERS:
+        _TRACKERS[name]()
+        return
     with _making(name):
         pkgutil.resolve_name(name)
+
+
+def _named(name: str) -> Logger:
+    if name in _TRACKERS:
+        return _TRACKERS[name]()
+    with _making(name):
+        logger: Logger = pkgutil.resolve_name(name)()
+    return logger
 
 
 def chosen_loggers(given: Sequence[Logger] | Logger, settings: RunSettings) -> list[Logger]:
     """The given loggers, and those that the settings ask for."""
     loggers = [given] if isinstance(given, Logger) else list(given)
     if settings.logger:
-        with _making(settings.logger):
-            loggers.append(pkgutil.resolve_name(settings.logger)())
+        loggers.append(_named(settings.logger))
     for logger in loggers:
         if not isinstance(logger, Logger):
             raise ConfigError(f"{logger!r} is no logger. Subclass acmelite.loggers.Logger.")
@@ -90,13 +103,17 @@ class _LoggerThread(threading.Thread):
         self._run_start = run_start
         self._say = say
         self.entries: queue.SimpleQueue[_Entry | None] = queue.SimpleQueue()  # None ends them.
+        self.ends_early = False
 
     def run(self) -> None:
         try:
             self._logger.start(*self._run_start)
             while (entry := self.entries.get()) is not None:
                 self._logger.write(entry.actor_steps, entry.values)
-            self._logger.close()
+            if self.ends_early:
+                self._logger.close_early()
+            else:
+                self._logger.close()
         except Exception as error:
             self._say(f"The logger {self.name} failed, and the run goes on without it: {error!r}")
 
@@ -132,6 +149,7 @@ class LoggerThreads:
         deadline = time.monotonic() + patience_seconds
         live = [thread for thread in self._threads if thread.is_alive()]
         for thread in live:
+            thread.ends_early = error_type is not None
             thread.entries.put(None)
         for thread in live:
             silent_seconds = min(deadline - time.monotonic(), _SILENT_SECONDS)
@@ -139,3 +157,5 @@ class LoggerThreads:
             if thread.is_alive() and deadline > time.monotonic():
                 self._say(f"Waiting for the logger {thread.name} to close.")
                 thread.join(max(deadline - time.monotonic(), 0))
+            if thread.is_alive() and error_type is None:
+                self._say(f"The logger {thread.name} has not closed, and may lack the last values.")
