@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from acmelite.errors import AcmeliteError, Interrupted
+    from acmelite.export.exporting import export_policy
     from acmelite.results.evaluation import evaluate
     from acmelite.runner.evaluation.trained_policy import load_policy
     from acmelite.runner.monitoring.events import RunMetrics
@@ -21,6 +22,7 @@ __all__ = [
     "RunMetrics",
     "Summary",
     "evaluate",
+    "export_policy",
     "load_policy",
     "run",
 ]
@@ -34,6 +36,7 @@ _MODULE_OF_NAME = {
     "RunMetrics": "runner.monitoring.events",
     "Summary": "runner.monitoring.meters",
     "evaluate": "results.evaluation",
+    "export_policy": "export.exporting",
     "load_policy": "runner.evaluation.trained_policy",
     "run": "runner.run",
 }

@@ -16,6 +16,7 @@ _USAGE = """\
 usage: acmelite train <agent> [flags]   Train an agent. Add --help for the flags.
        acmelite resume RUN_DIR          Go on with a run, with the settings that it has stored.
        acmelite evaluate RUN_DIR...     Play a run's policy. Several Hanabi runs play each other.
+       acmelite export RUN_DIR          Write a run's greedy policy as an ONNX model.
        acmelite sweep <agent> [flags]   Train every combination of games, seeds and settings.
        acmelite report DIR...           Write an HTML file about the runs in these folders.
        acmelite doctor                  Check the install, the devices and the cores.
@@ -78,7 +79,7 @@ def _dispatch(arguments: Sequence[str]) -> int | None:
         return _command(command).main()
     elif command in ("train", "sweep"):
         _with_agent(command, rest)
-    elif command in ("resume", "evaluate", "report"):
+    elif command in ("resume", "evaluate", "export", "report"):
         _command(command).main(rest)
     else:
         raise ConfigError(f"There is no command {' '.join(arguments)!r}.\n{_USAGE}")

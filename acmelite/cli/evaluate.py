@@ -95,7 +95,7 @@ def main(arguments: Sequence[str]) -> None:
         _evaluate(arguments)
 
 
-def _load(folder: str, builder: str | None, checkpoint: Choice) -> saved_policy.Stored:
+def load(folder: str, builder: str | None, checkpoint: Choice) -> saved_policy.Stored:
     try:
         return saved_policy.load(folder, builder, checkpoint)
     except saved_policy.BuilderNeededError as error:
@@ -120,7 +120,7 @@ def _evaluate(arguments: Sequence[str]) -> None:
     if output.video and len(folders) > 1:
         raise ConfigError("--video films one run. Name one, or leave it out.")
     setup = _Setup.from_mapping(values)
-    stored = [_load(folder, setup.builder, settings.checkpoint) for folder in folders]
+    stored = [load(folder, setup.builder, settings.checkpoint) for folder in folders]
     protocol = fields_of(environments.AtariProtocol, values)
     if setup.env_name is None:
         environment = evaluation.named_environment(stored[0], **protocol)

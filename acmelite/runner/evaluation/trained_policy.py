@@ -16,6 +16,7 @@ from acmelite.errors import AcmeliteError, ConfigError
 from acmelite.runner.actors.policy import CompiledPolicy, greedy_builder
 from acmelite.runner.evaluation.saved_policy import Stored, environment_of, load, local_compute
 from acmelite.runner.storage import versions
+from acmelite.runner.storage.formats import RunConfig
 from acmelite.runner.storage.policy_choice import Choice
 from acmelite.trees import Tree
 
@@ -23,6 +24,25 @@ from acmelite.trees import Tree
 class _Spaces(NamedTuple):
     observation: gymnasium.Space[Any]
     action: gymnasium.Space[Any]
+
+
+def with_own_spaces(spec: specs.EnvironmentSpec, config: RunConfig) -> specs.EnvironmentSpec:
+    """A run's spec. If it does not record the environment's own spaces, the environment tells."""
+    if versions.records_own_spaces(config):
+        return spec
+    try:
+        current = environment_of(config).read_spec()
+    except AcmeliteError:
+        current = None
+    if current and specs.describe(current[:2]) == specs.describe(spec[:2]):
+        return current
+    warnings.warn(
+        "This run did not record where its discrete spaces start, and its environment cannot be "
+        "made by name, so they are taken to start at 0. To record them, resume the run for a few "
+        "steps.",
+        stacklevel=5,
+    )
+    return spec
 
 
 class TrainedPolicy:
@@ -57,21 +77,7 @@ class TrainedPolicy:
 
     @functools.cached_property
     def _spaces(self) -> _Spaces:
-        spec = self._spec
-        if not versions.records_own_spaces(self.config):
-            try:
-                current = environment_of(self.config).read_spec()
-            except AcmeliteError:
-                current = None
-            if current and specs.describe(current[:2]) == specs.describe(spec[:2]):
-                spec = current
-            else:
-                warnings.warn(
-                    "This run did not record where its discrete spaces start, and its environment "
-                    "cannot be made by name, so they are taken to start at 0. To record them, "
-                    "resume the run for a few steps.",
-                    stacklevel=4,
-                )
+        spec = with_own_spaces(self._spec, self.config)
         observation = masks.without(spec.observation)
         return _Spaces(spaces.space_of(observation), spaces.space_of(spec.action))
 

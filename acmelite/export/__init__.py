@@ -1,0 +1,1 @@
+"""Turns a saved policy into an ONNX model. It needs the onnx extra."""
