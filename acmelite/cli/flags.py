@@ -155,6 +155,8 @@ class Flags:
                 raise ConfigError(f"--{name} is true or false, not {text!r}.") from None
         if not self.takes_number(name):
             return text
+        if text == "none" and str not in self._settings[name].types:
+            return None  # It takes back a stored value. A flag that needs a number refuses it.
         if "," in text:
             raise ConfigError(
                 f"--{name}={text} has a comma. Write a number like 2500000, 2.5M or 0.5. Lists of "

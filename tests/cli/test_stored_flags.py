@@ -45,6 +45,14 @@ def test_flags_go_on_top_of_an_edited_file_wherever_they_stand(encoding, tmp_pat
     assert (line.settings["seed"], line.settings["num_steps"]) == (7, 1000)
 
 
+def test_none_takes_a_stored_number_back_where_a_run_can_do_without(tmp_path):
+    config = f"--config={edited(tmp_path, settings={'stop_at_return': 9})}"
+    assert read("ppo", config).settings["stop_at_return"] == 9
+    assert read("ppo", config, "--stop_at_return=none").settings["stop_at_return"] is None
+    with pytest.raises(ConfigError, match="discount=None is not valid"):
+        read("ppo", config, "--discount=none")
+
+
 def test_the_file_names_no_logger_and_no_cluster(tmp_path):
     settings = {"logger": "os:abort", "launcher": "ray", "ray_address": "auto", "eval_steps": 50}
     line = read("ppo", f"--config={edited(tmp_path, settings=settings)}")

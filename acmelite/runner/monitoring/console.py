@@ -222,7 +222,7 @@ class Display:
             f"{summary.params_sha256[:16]}. Stored in {summary.run_dir}."
         )
         if summary.stopped_at_return:
-            self.say("To go on, raise --stop_at_return.")
+            self.say("To go on, raise --stop_at_return, or set it to none.")
         if summary.best_return is not None:
             self.say(
                 f"The best evaluation had a mean return of {summary.best_return:.2f}, at "
