@@ -38,6 +38,7 @@ ROWS = (
     Row("sparse", "dqn", _LOCK, 100_000),
     Row("sparse", "dqn", _LOCK, 100_000, wrapper="distillation"),
     Row("sparse", "dqn", _LOCK, 100_000, wrapper="demonstrations"),
+    Row("masks", "ppo", "Taxi-v4", 100_000),
     Row("extras", "ppo", "VizdoomBasic-v1", 60_000, seeds=1),
     Row("extras", "sac", "HalfCheetah-v5", 400_000, seeds=1),
 )

@@ -1,5 +1,6 @@
 """`acmelite evaluate`."""
 
+import collections
 import dataclasses
 import json
 from collections.abc import Sequence
@@ -7,6 +8,7 @@ from collections.abc import Sequence
 from acmelite import environments
 from acmelite.cli.flags import Flags, fields_of
 from acmelite.config import Config, setting
+from acmelite.environments import infos, keywords
 from acmelite.errors import ConfigError
 from acmelite.results import cross_play, evaluation
 from acmelite.results.evaluation import Evaluation, EvaluationSettings
@@ -18,12 +20,16 @@ from acmelite.runner.storage.policy_choice import Choice
 _USAGE = """\
 usage: acmelite evaluate RUN_DIR... [flags]
 Plays a run's policy. Runs of one turn-based game are also seated with each other."""
+_MOST_TEXTS = 8
 
 
 @dataclasses.dataclass(frozen=True)
 class _Setup(Config):
     env_name: str | None = setting(
         None, "Another environment than the run's, with the same observations and actions."
+    )
+    env_kwargs: str | None = setting(
+        None, "Arguments for the environment, as JSON. For the run's own, on top of the run's."
     )
     builder: str | None = setting(
         None,
@@ -38,6 +44,19 @@ class _Output(Config):
     json: bool = setting(False, "Print JSON, with every episode's return.")
 
 
+def _describe_info(result: Evaluation) -> list[str]:
+    """The means of the numbers, and how often each of the commonest texts came."""
+    lines = [f"Mean {infos.in_words(result.info_means)}."] if result.info_means else []
+    for key, values in result.info.items():
+        counts = collections.Counter(value for value in values if isinstance(value, str))
+        common = [f"{text[:80]!r} in {count}" for text, count in counts.most_common(_MOST_TEXTS)]
+        if len(counts) > _MOST_TEXTS:
+            common.append(f"and {len(counts) - _MOST_TEXTS} more")
+        if common:
+            lines.append(f"{key}: {', '.join(common)}.")
+    return lines
+
+
 def _describe(result: Evaluation) -> str:
     episodes = counted(len(result.returns), "episode")
     lines = [f"Mean return {result.mean_return:.2f} over {episodes}."]
@@ -48,6 +67,7 @@ def _describe(result: Evaluation) -> str:
         )
     if result.perfect_share is not None:
         lines.append(f"Perfect games: {result.perfect_share:.1%}.")
+    lines += _describe_info(result)
     lines.append("Protocol:")
     lines += [f"  {name}: {value}" for name, value in result.protocol.items()]
     return "\n".join(lines)
@@ -122,10 +142,13 @@ def _evaluate(arguments: Sequence[str]) -> None:
     setup = _Setup.from_mapping(values)
     stored = [load(folder, setup.builder, settings.checkpoint) for folder in folders]
     protocol = fields_of(environments.AtariProtocol, values)
+    env_kwargs = keywords.parse(setup.env_kwargs)
     if setup.env_name is None:
-        environment = evaluation.named_environment(stored[0], **protocol)
+        environment = evaluation.named_environment(stored[0], env_kwargs, **protocol)
     else:
-        environment = evaluation.other_environment(stored[0], setup.env_name, **protocol)
+        environment = evaluation.other_environment(
+            stored[0], setup.env_name, env_kwargs, **protocol
+        )
     if len(stored) == 1:
         _print_one(evaluation.of_stored(stored[0], environment, settings, output.video), output)
     else:

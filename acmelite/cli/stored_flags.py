@@ -11,6 +11,7 @@ from acmelite import schedules
 from acmelite.builder import Builder
 from acmelite.cli.agent_choice import AgentChoice
 from acmelite.cli.flags import Flags
+from acmelite.environments import keywords
 from acmelite.errors import ConfigError, did_you_mean
 from acmelite.runner.evaluation import saved_policy
 from acmelite.runner.storage import builder_settings, differences, run_directory, versions
@@ -69,7 +70,10 @@ def _of_run(config: RunConfig) -> Texts:
 
 def _of_environment(config: RunConfig) -> Texts:
     described = config["environment"]
-    return _as_texts({"env_name": described.get("name"), **described.get("atari", {})})
+    texts = _as_texts({"env_name": described.get("name"), **described.get("atari", {})})
+    if keywords.KEY in described:
+        texts["env_kwargs"] = keywords.as_text(described[keywords.KEY])
+    return texts
 
 
 def _check_agent(path: Path, config: RunConfig, agent: AgentChoice) -> None:

@@ -70,7 +70,7 @@ def _variants(
     variants = []
     for combination in itertools.product(*(lists[name] for name in names)):
         texts = dict(zip(names, combination, strict=True))
-        label = ",".join(f"{name}={texts[name]}" for name in varied)
+        label = ",".join(f"{name}={axes.label(name, texts[name])}" for name in varied)
         with _naming(texts, lists):
             values = flags.values(texts)
             builder = train.builder_of(agent, values)
@@ -93,6 +93,7 @@ def _expected(agent: AgentChoice, variant: _Variant, configured: Builder) -> dic
         "agent": configured.name,
         "builder": agent.named.name if agent.named else None,
         "env_name": variant.environment.name,
+        "env_kwargs": variant.environment.describe().get("env_kwargs", {}),
     }
 
 

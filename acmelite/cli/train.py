@@ -8,11 +8,12 @@ from typing import Any, NamedTuple, TypeVar
 
 from acmelite import environments
 from acmelite.builder import Builder
-from acmelite.cli import agent_choice, stored_flags
+from acmelite.cli import agent_choice, axes, stored_flags
 from acmelite.cli.agent_choice import AgentChoice
 from acmelite.cli.flags import AGENT, Flags, fields_of
 from acmelite.cli.help_page import Defaults
 from acmelite.config import Config, setting
+from acmelite.environments import keywords
 from acmelite.errors import ConfigError, did_you_mean
 from acmelite.runner.run import run
 from acmelite.runner.settings import RunSettings
@@ -32,6 +33,7 @@ _USUAL_OF_AGENTS = ("learning_rate", "discount", "batch_size", "entropy_cost", "
 @dataclasses.dataclass(frozen=True)
 class _Task(Config):
     env_name: str | None = setting(None, "An Atari game, a Gymnasium id, or module:Id.")
+    env_kwargs: str | None = setting(None, """Its arguments, as JSON: '{"g": 9.0}'.""")
     preset: str | None = setting(
         None, "Settings to start from: a paper's, or those for a larger machine. Flags go on top."
     )
@@ -83,10 +85,11 @@ def builder_of(agent: AgentChoice, values: Mapping[str, Plain]) -> Builder:
 def environment_of(
     default_name: str | None, values: Mapping[str, Plain]
 ) -> environments.EnvironmentFactory:
-    name = _Task.from_mapping({"env_name": default_name, **values}).env_name
-    if name is None:
+    task = _Task.from_mapping({"env_name": default_name, **values})
+    if task.env_name is None:
         raise ConfigError("This agent has no default environment. Add --env_name=CartPole-v1, say.")
-    return environments.make(name, environments.AtariProtocol.from_mapping(values))
+    protocol = environments.AtariProtocol.from_mapping(values)
+    return environments.make(task.env_name, protocol, env_kwargs=keywords.parse(task.env_kwargs))
 
 
 def _usage(description: str | None, env_name: str | None, presets: Collection[str]) -> str:
@@ -102,6 +105,8 @@ def real_defaults(agent: AgentChoice, texts: Mapping[str, str]) -> Defaults:
     chosen = {name: texts[name].split(",")[0] for name in ("env_name", "preset") if name in texts}
     values: dict[str, object] = {"env_name": agent.env_name, **chosen}
     try:
+        if "env_kwargs" in texts:
+            chosen["env_kwargs"] = axes.of_env_kwargs(texts["env_kwargs"])[0]
         environment = environment_of(agent.env_name, chosen)
         builder = builder_of(agent, chosen).lasting(RunSettings.num_steps)
         settings = builder_settings.of(builder.configure(environment.read_spec()))

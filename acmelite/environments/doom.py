@@ -7,7 +7,7 @@ import os
 import gymnasium
 import numpy as np
 
-from acmelite.environments import base, gym
+from acmelite.environments import base, gym, keywords
 from acmelite.system import extras
 from acmelite.trees import Tree
 
@@ -37,13 +37,14 @@ class _Halved(gymnasium.ObservationWrapper):
         return observation | {key: observation[key][::2, ::2] for key in self._images}
 
 
-def make(identifier: str, rules_version: int) -> gymnasium.Env:
-    """An action lasts `FRAME_SKIP` tics, and the screen is 60x80, in colour."""
+def make(
+    identifier: str, rules_version: int, env_kwargs: keywords.Keywords | None = None
+) -> gymnasium.Env:
+    """An action lasts `FRAME_SKIP` tics by default, and the screen is 60x80, in colour."""
     register(identifier)
     resolution = extras.load("vizdoom", identifier, "vizdoom").ScreenResolution.RES_160X120
-    environment = gymnasium.make(
-        identifier, disable_env_checker=True, frame_skip=FRAME_SKIP, screen_resolution=resolution
-    )
+    options = {"frame_skip": FRAME_SKIP, "screen_resolution": resolution} | (env_kwargs or {})
+    environment = gym.make_registered(gymnasium.spec(identifier), options)
     game = environment.get_wrapper_attr("game")
     # Without this, each game reads and rewrites a settings file in the working directory.
     game.set_doom_config_path(os.devnull)
@@ -52,7 +53,8 @@ def make(identifier: str, rules_version: int) -> gymnasium.Env:
         # At the game's own limit an episode is terminal, with a black screen. A value can be
         # bootstrapped only from a game that goes on, so the limit is kept outside it.
         game.set_episode_timeout(0)
-        environment = gymnasium.wrappers.TimeLimit(environment, math.ceil(tics / FRAME_SKIP))
+        steps = math.ceil(tics / options["frame_skip"])
+        environment = gymnasium.wrappers.TimeLimit(environment, steps)
     return _Halved(environment)
 
 
@@ -61,9 +63,14 @@ class Scenario(base.EnvironmentFactory):
     follows_its_seed = True
     rules_version = 2
 
-    def __init__(self, identifier: str) -> None:
+    def __init__(self, identifier: str, env_kwargs: keywords.Keywords | None = None) -> None:
         self.name = identifier
+        self._env_kwargs = env_kwargs or {}
+        keywords.refuse_reserved(self._env_kwargs, ["screen_resolution"], identifier)
+
+    def describe(self) -> dict[str, Tree]:
+        return super().describe() | keywords.record(self._env_kwargs)
 
     def create(self, indices: range, threads: int = 1) -> base.VectorEnvironment:
-        make_game = functools.partial(make, self.name, self.rules_version)
+        make_game = functools.partial(make, self.name, self.rules_version, self._env_kwargs)
         return gym.from_gymnasium(make_game).without_action_masks().create(indices, threads)

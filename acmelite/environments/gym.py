@@ -4,14 +4,16 @@ import contextlib
 import copy
 import dataclasses
 import inspect
+import re
 from collections.abc import Callable, Iterable, Iterator
 
 import gymnasium
 import numpy as np
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from acmelite import masks, specs, trees
-from acmelite.environments import base, masking, normalizers, serial, spaces, true_returns
-from acmelite.errors import ConfigError
+from acmelite.environments import base, keywords, masking, normalizers, serial, spaces, true_returns
+from acmelite.errors import ConfigError, did_you_mean
 from acmelite.trees import Tree
 
 
@@ -26,6 +28,38 @@ def _old_api(environment: object) -> ConfigError:
 def _reset_takes_seed(environment: gymnasium.Env) -> bool:
     parameters = inspect.signature(environment.reset).parameters.values()
     return any(each.name == "seed" or each.kind is each.VAR_KEYWORD for each in parameters)
+
+
+def _arguments_of(spec: EnvSpec) -> list[str]:
+    """The names that `gymnasium.make` takes for this id."""
+    maker = spec.entry_point
+    if isinstance(maker, str):
+        maker = load_env_creator(maker)
+    parameters = inspect.signature(maker).parameters.values() if maker else ()
+    variadic = inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD
+    return [each.name for each in parameters if each.kind not in variadic] + ["max_episode_steps"]
+
+
+def make_registered(spec: EnvSpec, env_kwargs: keywords.Keywords) -> gymnasium.Env:
+    """`gymnasium.make`, which says so if an argument is unknown or missing."""
+    own = copy.deepcopy(env_kwargs)  # An environment may change a list that it is given.
+    try:
+        return gymnasium.make(spec, **{"disable_env_checker": True, **own})
+    except TypeError as error:
+        unknown = re.search(r"unexpected keyword argument '(.*?)'", str(error))
+        if unknown and unknown[1] in env_kwargs:
+            known = _arguments_of(spec)
+            raise ConfigError(
+                f"{spec.id} has no argument {unknown[1]!r}. {did_you_mean(unknown[1], known)}"
+                f"Correct --env_kwargs. It takes: {', '.join(known)}."
+            ) from None
+        missing = re.search(r"missing \d+ required [\w-]+ arguments?: '(\w+)'", str(error))
+        if missing and missing[1] in set(_arguments_of(spec)) - {*env_kwargs, *spec.kwargs}:
+            raise ConfigError(
+                f"{spec.id} needs the argument {missing[1]!r}. Give it with "
+                f"""--env_kwargs='{{"{missing[1]}": ...}}'."""
+            ) from None
+        raise
 
 
 class GymAdapter(serial.Adapter):
@@ -92,7 +126,11 @@ class GymAdapter(serial.Adapter):
 class _Gymnasium(masking.MaskingFactory):
     make: Callable[[], gymnasium.Env]
     name: str
+    env_kwargs: keywords.Keywords = dataclasses.field(default_factory=dict)  # `make` has them.
     reseed_period = 1
+
+    def describe(self) -> dict[str, Tree]:
+        return super().describe() | keywords.record(self.env_kwargs)
 
     def create_unmasked(self, indices: range) -> base.VectorEnvironment:
         return serial.SerialEnvironments(lambda: GymAdapter(self.make()), indices)
@@ -127,6 +165,13 @@ def _rendered(environment: gymnasium.Env, name: str) -> np.ndarray:
             f"{name} could not draw itself: {error}. Mend that, or leave out --video. Without a "
             "display, MuJoCo needs MUJOCO_GL=egl or osmesa."
         ) from error
+
+
+def registered(
+    make: Callable[[], gymnasium.Env], name: str, env_kwargs: keywords.Keywords
+) -> base.EnvironmentFactory:
+    """Like `from_gymnasium`, for a `make` that passes `env_kwargs` to the id `name`."""
+    return _Gymnasium(make, name, env_kwargs)
 
 
 def from_gymnasium(

@@ -1,8 +1,12 @@
 """The `info` of Gymnasium's interface, as plain values that can be sent and logged."""
 
-from collections.abc import Iterable, Mapping
+import enum
+import math
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
+
+from acmelite.errors import ConfigError
 
 Info = dict[str, bool | int | float | str]
 """The single values of one info. The key of a nested one has a dot, as in `episode.r`."""
@@ -23,6 +27,8 @@ def plain(info: object, depth: int = _DEEPEST) -> Info:
             value = value.item()
         if isinstance(value, Mapping):
             found |= {f"{key}.{inner}": x for inner, x in plain(value, depth - 1).items()}
+        elif isinstance(value, enum.Enum):
+            found[str(key)] = str(value.name)
         elif isinstance(value, str):
             found[str(key)] = str(value)
         elif isinstance(value, (bool, int, float)):
@@ -53,16 +59,34 @@ def of_last_rows(info: object, last: np.ndarray) -> Infos | None:
     return {row: plain(row_of(info, row)) for row in np.flatnonzero(last).tolist()}
 
 
-def means(infos: Iterable[Info], keys: Iterable[str]) -> dict[str, float]:
-    """Of each key, over the infos that have a number for it. True counts as 1."""
-    infos = list(infos)
-    found = {}
-    for key in keys:
-        values = (info.get(key) for info in infos)
-        numbers = [value for value in values if isinstance(value, (int, float))]
-        if numbers:
-            found[key] = sum(numbers) / len(numbers)
-    return found
+def keys_in(given: object) -> list[str]:
+    """From `info_keys` as a flag gives it, with commas, or as a list."""
+    parts = [given or ""] if given is None or isinstance(given, str) else given
+    if not isinstance(parts, (list, tuple)) or not all(isinstance(part, str) for part in parts):
+        raise ConfigError(f'info_keys={given!r} is not valid. Give a list like ["is_success"].')
+    keys = (key.strip() for part in parts for key in part.split(","))
+    return list(dict.fromkeys(filter(None, keys)))
+
+
+def numbers_in(info: Mapping[str, object], keys: Iterable[str]) -> dict[str, float]:
+    """Under those keys, the finite ones. True counts as 1."""
+    values = {key: info.get(key) for key in keys}
+    return {
+        key: float(value)
+        for key, value in values.items()
+        if isinstance(value, (int, float)) and math.isfinite(value)
+    }
+
+
+def means(infos: Iterable[Mapping[str, object]], keys: Sequence[str]) -> dict[str, float]:
+    """Of each key, over the infos that have a finite number for it."""
+    numbers = [numbers_in(info, keys) for info in infos]
+    by_key = {key: [each[key] for each in numbers if key in each] for key in keys}
+    return {key: sum(values) / len(values) for key, values in by_key.items() if values}
+
+
+def in_words(means_by_key: Mapping[str, float]) -> str:
+    return ", ".join(f"{key} {mean:.4g}" for key, mean in means_by_key.items())
 
 
 def missing_keys_notice(keys: Iterable[str], seen: Iterable[str]) -> str | None:
@@ -73,6 +97,6 @@ def missing_keys_notice(keys: Iterable[str], seen: Iterable[str]) -> str | None:
         return None
     offer = f"These keys have one: {', '.join(known)}." if known else "No key has one."
     return (
-        f"No episode has ended with a number, a truth value or a text for {', '.join(missing)} in "
-        f"its info. {offer} Check --info_keys."
+        f"No episode so far has ended with a number, a truth value or a text for "
+        f"{', '.join(missing)} in its info. {offer} Check --info_keys."
     )

@@ -3,11 +3,12 @@
 import functools
 import importlib
 import re
+from collections.abc import Mapping
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from acmelite.environments import atari, base, doom, gym, hanabi, pools
+from acmelite.environments import atari, base, doom, gym, hanabi, keywords, pools
 from acmelite.errors import ConfigError, did_you_mean
 from acmelite.system import extras
 
@@ -22,11 +23,11 @@ def _letters(name: str) -> str:
     return re.sub(r"[^a-z0-9]", "", name.lower())
 
 
-def _make_registered(module: str, spec: EnvSpec) -> gymnasium.Env:
+def _make_registered(module: str, spec: EnvSpec, env_kwargs: keywords.Keywords) -> gymnasium.Env:
     if module:  # This may run in another process than the one that looked the name up.
         importlib.import_module(module)
     try:
-        return gymnasium.make(spec, disable_env_checker=True)
+        return gym.make_registered(spec, env_kwargs)
     except gymnasium.error.DependencyNotInstalled as error:
         if "mujoco" in str(spec.entry_point):
             raise extras.missing(spec.id, "mujoco") from None
@@ -90,9 +91,17 @@ def _difference_from_id(name: str, protocol: atari.AtariProtocol) -> str | None:
     return " ".join(sentences) or None
 
 
-def make(name: str, atari_protocol: atari.AtariProtocol | None = None) -> base.EnvironmentFactory:
-    """An Atari game in any usual spelling, Hanabi, a Gymnasium id, `module:Id` or `envpool:Id`."""
-    factory = _find(name.strip(), atari_protocol)
+def make(
+    name: str,
+    atari_protocol: atari.AtariProtocol | None = None,
+    *,
+    env_kwargs: Mapping[str, object] | None = None,
+) -> base.EnvironmentFactory:
+    """An Atari game in any usual spelling, Hanabi, a Gymnasium id, `module:Id` or `envpool:Id`.
+
+    `env_kwargs` go to `gymnasium.make`, or to envpool. They must be values that JSON can hold.
+    """
+    factory = _find(name.strip(), atari_protocol, keywords.checked(env_kwargs))
     if not isinstance(factory, atari.Atari) and atari_protocol not in (None, atari.AtariProtocol()):
         raise ConfigError(f"{name} is not an Atari game. Leave out the Atari settings.")
     return factory
@@ -107,13 +116,21 @@ def _atari_game(name: str) -> str | None:
     return games.get(_letters(match["game"]))
 
 
-def _find(name: str, atari_protocol: atari.AtariProtocol | None) -> base.EnvironmentFactory:
+def _refuse_keywords(name: str, env_kwargs: keywords.Keywords, cure: str) -> None:
+    if env_kwargs:
+        raise ConfigError(f"{name} takes no --env_kwargs. {cure}")
+
+
+def _find(
+    name: str, atari_protocol: atari.AtariProtocol | None, env_kwargs: keywords.Keywords
+) -> base.EnvironmentFactory:
     module, _, identifier = name.rpartition(":")
     if module == "envpool":
-        return pools.EnvPool(identifier)
+        return pools.EnvPool(identifier, env_kwargs)
 
     card_game = hanabi.NAME.fullmatch(name.lower())
     if card_game and not _registered(identifier):
+        _refuse_keywords(name, env_kwargs, "Its name chooses the game and the number of players.")
         return hanabi.make(card_game["game"], players=int(card_game["players"] or 2))
 
     is_doom = not module and identifier.lower().startswith("vizdoom")
@@ -127,6 +144,7 @@ def _find(name: str, atari_protocol: atari.AtariProtocol | None) -> base.Environ
     is_exact_id = spec is not None and spec.id == identifier and not _is_atari(spec)
     game = _atari_game(name)
     if game and not is_exact_id:
+        _refuse_keywords(name, env_kwargs, "Atari has flags of its own, such as --sticky_actions.")
         factory = atari.Atari(game, atari_protocol)
         factory.notice = _difference_from_id(name, factory.protocol)
         return factory
@@ -134,6 +152,7 @@ def _find(name: str, atari_protocol: atari.AtariProtocol | None) -> base.Environ
     if spec is None:
         raise _unknown(name, identifier)
     if is_doom:
-        return doom.Scenario(spec.id)
+        return doom.Scenario(spec.id, env_kwargs)
     label = f"{module}:{spec.id}" if module else spec.id
-    return gym.from_gymnasium(functools.partial(_make_registered, module, spec), label)
+    make_one = functools.partial(_make_registered, module, spec, env_kwargs)
+    return gym.registered(make_one, label, env_kwargs)

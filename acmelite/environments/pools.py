@@ -1,4 +1,4 @@
-"""envpool's C++ environments, with the settings that envpool gives them."""
+"""envpool's C++ environments, by default with the settings that envpool gives them."""
 
 from collections.abc import Collection, Mapping
 from types import ModuleType
@@ -8,10 +8,12 @@ import numpy as np
 from dm_env import specs as dm_specs
 
 from acmelite import specs, trees
-from acmelite.environments import base, infos, spaces
+from acmelite.environments import base, infos, keywords, spaces
 from acmelite.errors import ConfigError, did_you_mean
 from acmelite.system import activity, extras
 from acmelite.trees import Tree
+
+_SET_BY_THE_RUN = ("num_envs", "batch_size", "num_threads", "seed")
 
 
 def _envpool() -> ModuleType:
@@ -40,14 +42,21 @@ def _clipped(spec: dm_specs.BoundedArray, batch: np.ndarray) -> np.ndarray:
 class _Pool(base.VectorEnvironment):
     """A pool takes its seed when it is built, and resets on the next step, as the runner does."""
 
-    def __init__(self, task: str, frame_stack: int, indices: range, threads: int) -> None:
+    def __init__(
+        self,
+        task: str,
+        env_kwargs: keywords.Keywords,
+        frame_stack: int,
+        indices: range,
+        threads: int,
+    ) -> None:
         """With a `frame_stack` above 1, the pool gives single frames and the runner stacks them."""
         self._task = task
         self._size = len(indices)
         self._threads = min(threads, self._size)
         self._name = base.name_of_group(indices)
         self._pool: gymnasium.vector.VectorEnv | None = None  # Until there is a seed.
-        self._options = {"stack_num": 1} if frame_stack > 1 else {}
+        self._options = env_kwargs | {"stack_num": 1} if frame_stack > 1 else env_kwargs
         described = _envpool().make_spec(task, **self._options)
         self._own_observation = spaces.spec_of(described.gymnasium_observation_space, "observation")
         observation = trees.map_leaves(_channels_last, self._own_observation)
@@ -90,11 +99,30 @@ class _Pool(base.VectorEnvironment):
         self._pool = None
 
 
+def _settings(task: str, env_kwargs: keywords.Keywords) -> Tree:
+    """envpool's named tuple of all the task's settings."""
+    known = _envpool().make_spec(task).config._fields
+    for name in env_kwargs:
+        if name not in known:
+            offered = [each for each in known if each not in _SET_BY_THE_RUN]
+            raise ConfigError(
+                f"envpool:{task} has no argument {name!r}. {did_you_mean(name, offered)}Correct "
+                f"--env_kwargs. It takes: {', '.join(offered)}."
+            )
+    try:
+        return _envpool().make_spec(task, **env_kwargs).config
+    except TypeError:
+        raise ConfigError(
+            f"envpool:{task} refuses the type of a value in {keywords.as_text(env_kwargs)}. "
+            f"Correct --env_kwargs. envpool.make_spec({task!r}).config shows the defaults."
+        ) from None
+
+
 class EnvPool(base.EnvironmentFactory):
     native = True
     follows_its_seed = True
 
-    def __init__(self, task: str) -> None:
+    def __init__(self, task: str, env_kwargs: keywords.Keywords | None = None) -> None:
         known = _envpool().list_all_envs()
         if task not in known:
             raise ConfigError(
@@ -103,11 +131,16 @@ class EnvPool(base.EnvironmentFactory):
             )
         self._task = task
         self.name = f"envpool:{task}"
-        settings = _envpool().make_spec(task).config
+        self._env_kwargs = env_kwargs or {}
+        keywords.refuse_reserved(self._env_kwargs, _SET_BY_THE_RUN, self.name)
+        settings = _settings(task, self._env_kwargs)
         # The runner stacks grey frames only. Under version 1 of the rules, envpool stacks all.
         self._grey_frames = settings.stack_num if getattr(settings, "gray_scale", False) else 1
         self.rules_version = 2 if self._grey_frames > 1 else 1
 
+    def describe(self) -> dict[str, Tree]:
+        return super().describe() | keywords.record(self._env_kwargs)
+
     def create(self, indices: range, threads: int = 1) -> base.VectorEnvironment:
         frame_stack = self._grey_frames if self.rules_version > 1 else 1
-        return _Pool(self._task, frame_stack, indices, threads)
+        return _Pool(self._task, self._env_kwargs, frame_stack, indices, threads)

@@ -4,7 +4,7 @@ import dataclasses
 import math
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ import tqdm
 from acmelite import environments, specs, trees
 from acmelite.builder import Builder
 from acmelite.config import Config, setting
+from acmelite.environments import infos, keywords
 from acmelite.errors import ConfigError
 from acmelite.results import statistics
 from acmelite.results import video as videos
@@ -35,6 +36,9 @@ class EvaluationSettings(Config):
     greedy: bool | None = setting(
         None, "Take the best action, or else sample as in training. Default: the agent's own way."
     )
+    info_keys: str | None = setting(
+        None, "Keys of an episode's last info to report, as is_success,cost. Default: the run's."
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +53,8 @@ class Evaluation:
       returns: of each episode.
       lengths: of each episode, in steps.
       protocol: the rules by which they were played.
+      info: for each of `info_keys`, its value at the end of each episode, or None.
+      info_means: of those that are numbers or truth values, so a flag gives a rate.
     """
 
     mean_return: float
@@ -58,6 +64,8 @@ class Evaluation:
     returns: list[float]
     lengths: list[int]
     protocol: dict[str, Rule]
+    info: dict[str, list[Rule]] = dataclasses.field(default_factory=dict)
+    info_means: dict[str, float] = dataclasses.field(default_factory=dict)
 
 
 class _Actions(NamedTuple):
@@ -104,12 +112,28 @@ def check_fit(stored: saved_policy.Stored, environment: environments.Environment
             f"The policy was trained with the observation and action {then}, but this "
             f"{environment.name} has {now}. Evaluate it in an environment with the same."
         )
+    if stored.spec.action_mask is not None and stored.spec.action_mask != spec.action_mask:
+        raise ConfigError(
+            f"The policy was trained with action masks, and this {environment.name} gives none "
+            "like them. Evaluate it in an environment that does, if only masks of all ones."
+        )
     if _action_bounds(stored.spec) != _action_bounds(spec):
         warnings.warn(
             f"The policy was trained with actions in the bounds {_action_bounds(stored.spec)}, and "
             f"keeps to those. This {environment.name} has {_action_bounds(spec)}.",
             stacklevel=4,
         )
+
+
+def _info_keys(
+    stored: saved_policy.Stored, settings: EvaluationSettings, played: Sequence[evaluator.Played]
+) -> list[str]:
+    of_run = stored.config.get("settings", {}).get("info_keys")
+    keys = infos.keys_in(of_run if settings.info_keys is None else settings.info_keys)
+    seen = {key for episode in played for key in episode.info}
+    if notice := infos.missing_keys_notice(keys, seen):
+        warnings.warn(notice, stacklevel=5)
+    return keys
 
 
 def summarise(
@@ -146,6 +170,13 @@ def summarise(
     trained_on = stored.config["environment"]["name"]
     if trained_on != described["name"]:
         protocol["trained_on"] = trained_on
+    env_kwargs = described.get(keywords.KEY, {})
+    run_kwargs = stored.config["environment"].get(keywords.KEY, {})
+    if env_kwargs:
+        protocol["env_kwargs"] = keywords.as_text(env_kwargs)
+    if env_kwargs != run_kwargs:
+        protocol["trained_with_env_kwargs"] = keywords.as_text(run_kwargs)
+    info_keys = _info_keys(stored, settings, played)
     episodes_cut = sum(episode.cut for episode in played)
     if episodes_cut:
         protocol[f"episodes_cut_at_{evaluator.LONGEST_EPISODE}_steps"] = episodes_cut
@@ -157,6 +188,8 @@ def summarise(
         returns=returns,
         lengths=[episode.length for episode in played],
         protocol=protocol,
+        info={key: [episode.info.get(key) for episode in played] for key in info_keys},
+        info_means=infos.means((episode.info for episode in played), info_keys),
     )
 
 
@@ -209,6 +242,8 @@ def evaluate(
     video: str | os.PathLike[str] | None = None,
     checkpoint: Choice = "last",
     greedy: bool | None = None,
+    env_kwargs: Mapping[str, object] | None = None,
+    info_keys: Sequence[str] | str | None = None,
 ) -> Evaluation:
     """Plays whole episodes with a policy that a run has saved.
 
@@ -222,32 +257,50 @@ def evaluate(
       checkpoint: "last", "best" by the run's evaluations, or the step count of a snapshot.
       greedy: True takes the best action, and False samples as in training. By default, it acts
         as in the run's own evaluations.
+      env_kwargs: arguments for an environment that is made by name. For the run's own, they go
+        on top of the run's.
+      info_keys: keys of each episode's last info to report. By default, the run's.
     """
-    settings = EvaluationSettings(episodes, seed, checked(checkpoint), greedy)
+    keys = None if info_keys is None else ",".join(infos.keys_in(info_keys))
+    settings = EvaluationSettings(episodes, seed, checked(checkpoint), greedy, keys)
     stored = saved_policy.load(run_dir, builder, checkpoint)
     if environment is None:
-        environment = named_environment(stored)
+        environment = named_environment(stored, env_kwargs)
     elif isinstance(environment, str):
-        environment = other_environment(stored, environment)
+        environment = other_environment(stored, environment, env_kwargs)
+    elif env_kwargs:
+        raise ConfigError(keywords.ONLY_FOR_NAMES)
     return of_stored(stored, environment, settings, video)
 
 
 def other_environment(
-    stored: saved_policy.Stored, name: str, **changes: Rule
+    stored: saved_policy.Stored,
+    name: str,
+    env_kwargs: Mapping[str, object] | None = None,
+    **changes: Rule,
 ) -> environments.EnvironmentFactory:
-    """The environment of that name. An Atari game has the run's protocol, with `changes`."""
+    """The environment of that name. An Atari game has the run's protocol, with `changes`.
+
+    If it is the run's own, `env_kwargs` go on top of the run's.
+    """
+    described = stored.config["environment"]
+    plain = environments.make(name)
     rules = dict(changes)
-    if isinstance(environments.make(name), environments.Atari):
-        rules = stored.config["environment"].get("atari", {}) | rules
-    return environments.make(name, environments.AtariProtocol.from_mapping(rules))
+    arguments = keywords.checked(env_kwargs)
+    if isinstance(plain, environments.Atari):
+        rules = described.get("atari", {}) | rules
+    if plain.name == described["name"]:
+        arguments = described.get(keywords.KEY, {}) | arguments
+    protocol = environments.AtariProtocol.from_mapping(rules)
+    return environments.make(name, protocol, env_kwargs=arguments)
 
 
 def named_environment(
-    stored: saved_policy.Stored, **changes: Rule
+    stored: saved_policy.Stored, env_kwargs: Mapping[str, object] | None = None, **changes: Rule
 ) -> environments.EnvironmentFactory:
     """The run's environment, made from its name. `changes` are to the Atari protocol."""
     try:
-        return saved_policy.environment_of(stored.config, **changes)
+        return saved_policy.environment_of(stored.config, env_kwargs, **changes)
     except ConfigError as error:
         if changes:
             raise

@@ -3,12 +3,17 @@
 from acmelite.builder import Builder
 from acmelite.environments import EnvironmentFactory
 from acmelite.errors import SpecError
+from acmelite.runner.settings import RunSettings
 from acmelite.specs import EnvironmentSpec
 
 
-def suited_to(builder: Builder, environment: EnvironmentFactory) -> EnvironmentFactory:
-    """The environment, without its masks if the builder would not know what they are."""
-    return environment if builder.obeys_action_masks else environment.without_action_masks()
+def suited_to(
+    builder: Builder, environment: EnvironmentFactory, settings: RunSettings
+) -> EnvironmentFactory:
+    """The environment, without its masks if they are turned off or the builder cannot obey them."""
+    if settings.action_masks and builder.obeys_action_masks:
+        return environment
+    return environment.without_action_masks()
 
 
 def disobedience(builder: Builder) -> str:
@@ -19,12 +24,14 @@ def disobedience(builder: Builder) -> str:
     )
 
 
-def notice(builder: Builder, environment: EnvironmentFactory, spec: EnvironmentSpec) -> str | None:
+def notice(
+    builder: Builder, environment: EnvironmentFactory, spec: EnvironmentSpec, settings: RunSettings
+) -> str | None:
     """What a run says of masks. `spec` has been read from `environment`."""
     source = environment.mask_source
     if spec.action_mask is not None and not builder.obeys_action_masks:
         raise SpecError(disobedience(builder))  # A user's own factory need not drop its masks.
-    if source is None:
+    if source is None or not settings.action_masks:
         return None
     if not builder.obeys_action_masks:
         return disobedience(builder)

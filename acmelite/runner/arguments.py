@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from acmelite import environments, errors
 from acmelite.builder import Builder
+from acmelite.environments import keywords
 from acmelite.errors import ConfigError
 from acmelite.replay import reverb_tables
 from acmelite.runner.planning import limits
@@ -22,9 +23,12 @@ def check_builder(builder: object, caller: str) -> None:
 
 def environment_factory(
     environment: environments.EnvironmentFactory | str,
+    env_kwargs: Mapping[str, object] | None = None,
 ) -> environments.EnvironmentFactory:
     if isinstance(environment, str):
-        environment = environments.make(environment)
+        environment = environments.make(environment, env_kwargs=env_kwargs)
+    elif env_kwargs:
+        raise ConfigError(keywords.ONLY_FOR_NAMES)
     if not isinstance(environment, environments.EnvironmentFactory):
         raise ConfigError(
             f"run() needs an environment's name or a factory, not {environment!r}. Make one with "
@@ -38,7 +42,9 @@ def run_settings(builder: Builder, given: Mapping[str, object]) -> RunSettings:
     known = [field.name for field in dataclasses.fields(RunSettings)]
     for name in given:
         if name not in known:
-            hint = errors.did_you_mean(name, [*known, "loggers", "callbacks", "callback_steps"])
+            hint = errors.did_you_mean(
+                name, [*known, "env_kwargs", "loggers", "callbacks", "callback_steps"]
+            )
             raise ConfigError(
                 f"run() has no setting {name!r}. {hint}Hyperparameters go in the builder's config."
             )

@@ -34,6 +34,7 @@ def run(
     builder: Builder,
     environment: EnvironmentFactory | str,
     *,
+    env_kwargs: Mapping[str, object] | None = None,
     loggers: Sequence[Logger] = (),
     callbacks: Sequence[Callback] = (),
     callback_steps: int | None = None,
@@ -44,6 +45,7 @@ def run(
     Args:
       builder: the agent, such as `IMPALABuilder()`.
       environment: a name that `environments.make` accepts, or a factory from that module.
+      env_kwargs: arguments for an environment that is given by its name.
       loggers: further services to log to. They stay in this process.
       callbacks: functions that are given a `RunMetrics` while training waits. One that returns True
         stops the run, which is saved and can be resumed. They stay in this process.
@@ -59,7 +61,7 @@ def run(
     """
     arguments.check_builder(builder, "run()")
     chosen = arguments.run_settings(builder, settings)
-    factory = arguments.environment_factory(environment)
+    factory = arguments.environment_factory(environment, env_kwargs)
     all_callbacks = Callbacks(callbacks, callback_steps, chosen.num_steps)
     with _alone_in_this_process(), contextlib.ExitStack() as stack:
         all_loggers = logger_threads.chosen_loggers(loggers, chosen)
@@ -124,9 +126,9 @@ def _set_up(
         environment = environment.resuming(stored["environment"])
     is_new = settings.run_dir is None or not checkpoints.stored(Path(settings.run_dir).expanduser())
     source = origin.read(settings) if is_new else None
-    environment = action_masks.suited_to(builder, environment)
+    environment = action_masks.suited_to(builder, environment, settings)
     spec = _read_spec(environment)
-    if notice := action_masks.notice(builder, environment, spec):
+    if notice := action_masks.notice(builder, environment, spec, settings):
         display.say(notice)
     builder = identity.resuming(builder, stored)
     builder = limits.check_run(builder, spec, settings)

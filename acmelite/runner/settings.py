@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from acmelite.config import Config, setting
+from acmelite.environments import infos
 from acmelite.errors import ConfigError
 
 _SNAPSHOTS_PER_RUN = 10
@@ -155,8 +156,13 @@ class RunSettings(Config):
         choices=("last", "best"),
     )
     quiet: bool = setting(False, "Print errors only.")
+    action_masks: bool = setting(True, "Keep to the legal actions, if the environment names them.")
+    info_keys: str | None = setting(
+        None, "Keys of an episode's last info to log, as is_success,cost. A nested one is a.b."
+    )
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "info_keys", ",".join(infos.keys_in(self.info_keys)) or None)
         super().__post_init__()
         if self.run_dir is not None and not self.run_dir.strip():
             raise ConfigError("run_dir is empty. Name a folder, or leave it out for a new one.")
@@ -227,6 +233,9 @@ class RunSettings(Config):
             for field in dataclasses.fields(self)
             if field.name not in _NOT_REMEMBERED and getattr(self, field.name) != field.default
         }
+
+    def logged_info_keys(self) -> list[str]:
+        return infos.keys_in(self.info_keys)
 
     def snapshot_period(self) -> int:
         """In actor steps, or 0 for none. Automatic snapshots are of policies that are evaluated."""

@@ -34,8 +34,10 @@ class Checker:
         self._runs_here = sweep.ray_address is None
         self._specs: dict[str, EnvironmentSpec] = {}
 
-    def _spec(self, builder: Builder, environment: EnvironmentFactory) -> EnvironmentSpec:
-        environment = action_masks.suited_to(builder, environment)
+    def _spec(
+        self, builder: Builder, environment: EnvironmentFactory, settings: RunSettings
+    ) -> EnvironmentSpec:
+        environment = action_masks.suited_to(builder, environment, settings)
         key = json.dumps([environment.describe(), environment.uses_action_masks])
         if key not in self._specs:
             try:
@@ -55,7 +57,7 @@ class Checker:
             _check_installation(settings)
         else:  # Each run compares itself with the host that it gets.
             settings = dataclasses.replace(settings, check_resources=False)
-        return limits.check_run(builder, self._spec(builder, environment), settings)
+        return limits.check_run(builder, self._spec(builder, environment, settings), settings)
 
     def check_origin(
         self, configured: Builder, environment: EnvironmentFactory, settings: RunSettings
@@ -63,4 +65,6 @@ class Checker:
         """For runs that have not begun. A builder of the user's own is traced only by its run."""
         source = origin.read(settings)
         if source is not None and not own_code.has_own_code(configured):
-            warm_start.check_by_tracing(source, configured, self._spec(configured, environment))
+            warm_start.check_by_tracing(
+                source, configured, self._spec(configured, environment, settings)
+            )

@@ -50,6 +50,7 @@ def recorded_flags(config: RunConfig) -> dict[str, object]:
     environment = config.get("environment", {})
     flags |= environment.get("atari", {})
     flags["env_name"] = environment.get("name")
+    flags["env_kwargs"] = environment.get("env_kwargs", {})
     for name in ("agent", "seed", "num_steps", "schedule", "precision"):
         flags[name] = config.get(name)
     return flags

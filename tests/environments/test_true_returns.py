@@ -129,7 +129,7 @@ def test_evaluation_plays_whole_games():
 
     recording = evaluator.Recording()
     played = evaluator.play(Idle(), environments.from_gymnasium(with_lives), 2, 0, recording)
-    assert list(played) == [(6, 6, False)] * 2
+    assert [(each.score, each.length, each.cut) for each in played] == [(6, 6, False)] * 2
     assert len(recording.actions) == 2 and recording.reward == pytest.approx(0.2)
 
 

@@ -78,8 +78,8 @@ class StrictTaxi(gymnasium.Wrapper):
 def test_ppo_learns_taxi_with_the_mask_from_its_info(run_dir):
     name = environments.make(TAXI).name
     factory = environments.from_gymnasium(lambda: StrictTaxi(gymnasium.make(name)))
-    summary = acmelite.run(ppo.PPOBuilder(), factory, num_steps=300_000, run_dir=run_dir)
-    assert summary.mean_return > -60  # Legal actions at random earn about -187, and the best 8.
+    summary = acmelite.run(ppo.PPOBuilder(), factory, num_steps=50_000, run_dir=run_dir)
+    assert summary.mean_return > 0  # Legal actions at random earn about -180, and the best 8.
 
 
 @pytest.mark.slow
@@ -107,14 +107,15 @@ def test_a_masked_run_has_the_same_bits_through_a_resume_and_in_many_processes(t
 
 @pytest.mark.slow
 def test_a_run_without_masks_resumes_and_loads_as_it_was_trained(tmp_path, capsys):
-    def train(folder, factory, steps):
-        return acmelite.run(builder_of("ppo"), factory, num_steps=steps, run_dir=tmp_path / folder)
+    def train(folder, steps, **settings):
+        run_dir = tmp_path / folder
+        return acmelite.run(builder_of("ppo"), TAXI, num_steps=steps, run_dir=run_dir, **settings)
 
-    unmasked = environments.make(TAXI).without_action_masks()
-    whole = train("whole", unmasked, 1000)
-    train("old", unmasked, 500)
+    whole = train("whole", 1000, action_masks=False)
+    train("old", 500, action_masks=False)
+    assert "action masks" not in "".join(capsys.readouterr())
     assert "action_mask" not in read_json(tmp_path / "old", "config")["environment"]
-    assert train("old", TAXI, 1000).params_sha256 == whole.params_sha256
+    assert train("old", 1000).params_sha256 == whole.params_sha256
     assert "this run ignores them" in "".join(capsys.readouterr())
     # Only an illegal action costs 10.
     assert acmelite.evaluate(tmp_path / "old", episodes=2).mean_return < -200
@@ -123,9 +124,12 @@ def test_a_run_without_masks_resumes_and_loads_as_it_was_trained(tmp_path, capsy
     with pytest.raises(ConfigError, match="trained without action masks"):
         policy.act(0, action_mask=[1] * 6)
 
-    train("new", TAXI, 100)
+    train("new", 100)
     with pytest.raises(ConfigError, match=r"action_mask: was 'bool\[6\]', now 'absent'"):
-        train("new", unmasked, 200)
+        train("new", 200, action_masks=False)
+    unmasked = environments.make(TAXI).without_action_masks()
+    with pytest.raises(ConfigError, match="trained with action masks, and this Taxi"):
+        acmelite.evaluate(tmp_path / "new", environment=unmasked)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,6 +13,7 @@ import psutil
 
 from acmelite import launch, seeding, trees
 from acmelite.environments import EnvironmentFactory, probe
+from acmelite.environments.infos import Info
 from acmelite.errors import RunError
 from acmelite.experience import Records
 from acmelite.replay import frames, pages
@@ -33,6 +34,7 @@ class Episodes(NamedTuple):
 
     scores: np.ndarray
     lengths: np.ndarray
+    infos: Sequence[Info] = ()  # The last of each. Only a run with `info_keys` sends them.
 
 
 class Effort(NamedTuple):
@@ -81,6 +83,7 @@ class _Played(NamedTuple):
 
     records: list[Records]
     endings: list[Endings]
+    infos: list[Info]  # One for each episode that ended, if the run logs any.
     carry: Tree  # After the last.
     policy_seconds: float
 
@@ -197,7 +200,7 @@ class Actor:
             ticks = first_records + played.records
             records = trees.map_leaves(lambda *leaves: np.stack(leaves, axis=1), *ticks)
             _check_rewards(group, records.reward)
-            episodes = _episodes(played.endings)
+            episodes = _episodes(played.endings, played.infos)
             cursor = group.cursor(played.carry)
         total_cpu_seconds = self._cpu_seconds()
         effort = Effort(
@@ -225,6 +228,7 @@ class Actor:
     def _play(self, group: Group, carry: Tree, counters_by_tick: np.ndarray, act: Act) -> _Played:
         records = []
         endings = []
+        infos: list[Info] = []
         policy_seconds = 0.0
         for counters in counters_by_tick:
             counters[:, policy.EPISODE_STEP] = group.episode_step
@@ -235,10 +239,12 @@ class Actor:
             group.step(action)
             records.append(self._record(group, carry, action, extras))
             endings.append(group.endings)
+            if self._experiment.settings.info_keys:
+                infos += group.ended_infos().values()
             carry = next_carry
             if restarting.any():
                 carry = restarted(self._acting.initial_carry, carry, restarting)
-        return _Played(records, endings, carry, policy_seconds)
+        return _Played(records, endings, infos, carry, policy_seconds)
 
     def _record(self, group: Group, carry: Tree, action: Tree, extras: Tree) -> Records:
         """The group's latest tick, with the choice that led to it."""
@@ -254,11 +260,11 @@ class Actor:
         )
 
 
-def _episodes(endings: list[Endings]) -> Episodes:
+def _episodes(endings: list[Endings], infos: list[Info]) -> Episodes:
     ended = np.array([tick.ended for tick in endings])
     scores = np.array([tick.score for tick in endings])
     lengths = np.array([tick.length for tick in endings])
-    return Episodes(scores[ended], lengths[ended])
+    return Episodes(scores[ended], lengths[ended], infos)
 
 
 def _check_rewards(group: Group, rewards: np.ndarray) -> None:

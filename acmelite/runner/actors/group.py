@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from acmelite import seeding, specs, trees
-from acmelite.environments import base, true_returns
+from acmelite.environments import base, infos, true_returns
 from acmelite.runner.actors.journal import LONGEST_REPLAY_TICKS, Bookmark, Cursor
 from acmelite.system import interrupts
 from acmelite.trees import Tree
@@ -72,6 +72,9 @@ class Group:
         self.episode_return = np.zeros(size)
         self.last = np.zeros(size, bool)
         self.endings = Endings(self.last, self.episode_return, self.episode_step)
+        self._last_infos: list[infos.Info] = [
+            {} for _ in indices
+        ]  # Of each one's latest last step.
         self._has_normalizers = self._environments.save_normalizers() is not None
 
     def close(self) -> None:
@@ -100,7 +103,13 @@ class Group:
         self.endings = Endings(self.last, self.episode_return, self.episode_step)
         if step.outcomes:
             self.endings = self.endings.corrected(step.outcomes)
+        for row in step.last.nonzero()[0].tolist():
+            self._last_infos[row] = step.infos.get(row, {}) if step.infos else {}
         self.tick += 1
+
+    def ended_infos(self) -> infos.Infos:
+        """The last info of each episode in `endings`, which may have come a tick earlier."""
+        return {row: self._last_infos[row] for row in self.endings.ended.nonzero()[0].tolist()}
 
     def begin(self, tick: int) -> None:
         """Starts a new episode in every environment."""

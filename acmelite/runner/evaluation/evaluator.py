@@ -10,6 +10,7 @@ import numpy as np
 from acmelite import seeding, trees
 from acmelite.builder import Builder
 from acmelite.environments import EnvironmentFactory, normalizers
+from acmelite.environments.infos import Info
 from acmelite.runner import jax_setup
 from acmelite.runner.actors.group import Group, restarted
 from acmelite.runner.actors.policy import CompiledPolicy, Decision, pack_counters
@@ -26,6 +27,7 @@ class Played(NamedTuple):
     score: float
     length: int
     cut: bool  # At LONGEST_EPISODE.
+    info: Info  # Of its last step. Empty if it was cut.
 
 
 @dataclasses.dataclass
@@ -154,7 +156,8 @@ def _play_group(
         is_over = ended | (group.tick > LONGEST_EPISODE)
         for row in is_over.nonzero()[0].tolist():
             if row not in played:
-                played[row] = Played(float(scores[row]), int(lengths[row]), cut=not ended[row])
+                info = group.ended_infos().get(row, {})
+                played[row] = Played(float(scores[row]), int(lengths[row]), not ended[row], info)
     return [played[row] for row in sorted(played)]
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from acmelite import launch
-from acmelite.environments import normalizers
+from acmelite.environments import infos, normalizers
 from acmelite.runner.evaluation.evaluator import Played
 from acmelite.runner.evaluation.snapshots import Captured, Score, Snapshots, capture
 from acmelite.runner.monitoring import csv_logs, events
@@ -92,7 +92,8 @@ class Evaluations:
         if self._pending:
             logged_up_to = self._pending[0].request.actor_steps - 1
         rows = csv_logs.rows_up_to(path, logged_up_to)
-        self._log = csv_logs.Log(path, csv_logs.EVALUATION_COLUMNS, rows)
+        info_keys = self._settings.logged_info_keys()
+        self._log = csv_logs.Log(path, csv_logs.EVALUATION_COLUMNS, rows, info_keys)
 
     def close(self) -> None:
         if self._log is not None:
@@ -189,14 +190,20 @@ class Evaluations:
     def _log_earliest(self, episodes: list[Played]) -> None:
         assert self._log is not None
         request = self._pending[0].request
-        evaluated = events.Evaluated(request.actor_steps, [each.score for each in episodes])
+        last_infos = [each.info for each in episodes]
+        evaluated = events.Evaluated(
+            request.actor_steps,
+            returns=[each.score for each in episodes],
+            info_means=infos.means(last_infos, self._settings.logged_info_keys()),
+        )
         score = Score(request.actor_steps, evaluated.mean_return)
         # This comes first, as a resumed run does not repeat an evaluation that is in the log.
         self._keep_if_best(request, score)
-        self._log.append(
+        rows = [
             (request.actor_steps, request.learner_steps, request.seconds, each.score, each.length)
             for each in episodes
-        )
+        ]
+        self._log.append(rows, last_infos)
         self._log.sync()
         self._pending.popleft()
         self._latest = score

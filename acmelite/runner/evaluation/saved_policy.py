@@ -2,11 +2,13 @@
 
 import os
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from acmelite import agents, environments, specs
 from acmelite.builder import Builder
+from acmelite.environments import keywords
 from acmelite.errors import ConfigError
 from acmelite.runner import jax_setup
 from acmelite.runner.settings import RunSettings
@@ -51,12 +53,19 @@ class Stored(NamedTuple):
     part: dict[str, Tree]  # The whole policy part.
 
 
-def environment_of(config: RunConfig, **changes: object) -> environments.EnvironmentFactory:
-    """A run's environment, if the run was given it by name. `changes` are to the Atari protocol."""
+def environment_of(
+    config: RunConfig, env_kwargs: Mapping[str, object] | None = None, **changes: object
+) -> environments.EnvironmentFactory:
+    """A run's environment, if the run was given it by name.
+
+    `env_kwargs` go on top of the run's, and `changes` on top of its Atari protocol.
+    """
     described = config["environment"]
     rules = described.get("atari", {}) | changes
     if not ("code" in config and config["code"]["own_environment"]):
-        made = environments.make(described["name"], environments.AtariProtocol.from_mapping(rules))
+        protocol = environments.AtariProtocol.from_mapping(rules)
+        arguments = keywords.checked(described.get(keywords.KEY)) | keywords.checked(env_kwargs)
+        made = environments.make(described["name"], protocol, env_kwargs=arguments)
         if made.name == described["name"]:  # Otherwise the name only resembles that of another.
             return made.resuming(described)
     raise ConfigError(

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import tqdm
 
+from acmelite.environments import infos
 from acmelite.runner.monitoring import events
 from acmelite.runner.monitoring.meters import Summary
 from acmelite.system import host, streams
@@ -162,10 +163,11 @@ class Display:
                 self.say(_line(status, self._num_steps))
             case events.Diagnosis():
                 self._show_diagnosis(event)
-            case events.Evaluated(actor_steps, returns):
+            case events.Evaluated(actor_steps, returns, info_means):
+                of_info = f" Mean {infos.in_words(info_means)}." if info_means else ""
                 self.say(
                     f"Evaluation at {actor_steps:,} steps: mean return {event.mean_return:.2f} "
-                    f"over {_count(len(returns), 'episode')}."
+                    f"over {_count(len(returns), 'episode')}.{of_info}"
                 )
             case events.StoppedAndSaved(actor_steps, run_dir):
                 self._show_stop(actor_steps, run_dir)

@@ -6,14 +6,16 @@ are cut. A log in which that cannot be told is refused, and left as it is.
 
 import contextlib
 import csv
+import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from acmelite.environments.infos import Info
 from acmelite.errors import ConfigError
-from acmelite.runner.monitoring import events
+from acmelite.runner.monitoring import events, info_columns
 from acmelite.runner.storage import atomic
 
 EPISODES = "episodes.csv"
@@ -197,13 +199,35 @@ def _cell(value: Cell) -> str:
     return repr(value) if isinstance(value, float) else str(value)
 
 
+def _with_columns_for(path: Path, width: int, info_keys: Sequence[str]) -> list[str | None]:
+    """Adds the titles that the header lacks. Returns the key of each column from `width` on.
+
+    A column has None if it is the user's own, or if its key is no longer logged.
+    """
+    header = next(_lines(path))
+    titles = [title.strip() for title in header.cells()[width:]]
+    keys_by_title = {info_columns.title(key): key for key in info_keys}
+    new_titles = [title for title in keys_by_title if title not in titles]
+    if new_titles:
+        addition = "".join(f",{info_columns.quoted(title)}" for title in new_titles)
+        line_break = header.text[len(header.text.rstrip("\r\n")) :]
+        end = header.end - len(line_break)
+        with atomic.writing(path):
+            content = path.read_bytes()
+        atomic.replace(path, content[:end] + addition.encode() + content[end:])
+    return [keys_by_title.get(title) for title in titles + new_titles]
+
+
 class Log:
     """Opens `path` after its first `rows` rows, as `rows_up_to` counts them.
 
-    New columns go last. A log that was begun without them goes on without them.
+    New columns go last. A log that was begun without them goes on without them. Each of
+    `info_keys` gets a column after all others, which earlier rows lack.
     """
 
-    def __init__(self, path: Path, columns: Sequence[str], rows: int) -> None:
+    def __init__(
+        self, path: Path, columns: Sequence[str], rows: int, info_keys: Sequence[str] = ()
+    ) -> None:
         self.path = path
         self.rows = 0
         lines = _lines(path)
@@ -215,17 +239,25 @@ class Log:
         while self.rows < rows and (line := next(lines, None)):
             last = line
             self.rows += 1
+        with atomic.writing(path), path.open("ab") as file:
+            file.truncate(last.end if last else 0)
+            if last is None:
+                file.write(header.encode() + b"\n")
+            elif not last.is_closed():
+                file.write(b"\n")
+        self._info_keys = _with_columns_for(path, self._width, info_keys) if info_keys else []
         with atomic.writing(path):
             self._file = path.open("ab")
-            self._file.truncate(last.end if last else 0)
-            if last is None:
-                self._file.write(header.encode() + b"\n")
-            elif not last.is_closed():
-                self._file.write(b"\n")
-            self._file.flush()
 
-    def append(self, rows: Iterable[Sequence[Cell]]) -> None:
-        lines = [",".join(map(_cell, row[: self._width])) + "\n" for row in rows]
+    def _line(self, row: Sequence[Cell], info: Info | None) -> str:
+        cells = [_cell(value) for value in row[: self._width]]
+        for key in self._info_keys:
+            cells.append(info_columns.cell(info.get(key) if info and key else None))
+        return ",".join(cells) + "\n"
+
+    def append(self, rows: Iterable[Sequence[Cell]], infos: Iterable[Info] = ()) -> None:
+        """`infos` has an entry for each row, or none at all."""
+        lines = [self._line(row, info) for row, info in itertools.zip_longest(rows, infos)]
         if lines:
             with atomic.writing(self.path):
                 self._file.write("".join(lines).encode())

@@ -2,6 +2,7 @@
 
 import typing
 import warnings
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from acmelite import launch
@@ -47,6 +48,7 @@ class Status(NamedTuple):
     policy_lag: float | None  # In learner steps.
     time_shares: dict[str, float]
     learner_metrics: dict[str, float]  # Of the latest learner step.
+    info_means: Mapping[str, float] = {}  # Of `info_keys`, over the episodes of `mean_return`.
 
 
 class ProgressLogged(NamedTuple):
@@ -71,6 +73,7 @@ class Diagnosis(NamedTuple):
 class Evaluated(NamedTuple):
     actor_steps: int
     returns: list[float]
+    info_means: Mapping[str, float] = {}
 
     @property
     def mean_return(self) -> float:

@@ -64,6 +64,10 @@ def chosen_loggers(given: Sequence[Logger] | Logger, settings: RunSettings) -> l
     return loggers
 
 
+def _of_info(section: str, means: Mapping[str, float]) -> dict[str, float]:
+    return {f"{section}/info/{csv_logs.metric_name(key)}": mean for key, mean in means.items()}
+
+
 def _values(status: events.Status) -> dict[str, float]:
     values = {
         "train/mean_return": status.mean_return,
@@ -78,6 +82,7 @@ def _values(status: events.Status) -> dict[str, float]:
         values[f"speed/{part}_share"] = share
     for name, value in status.learner_metrics.items():
         values[f"learner/{csv_logs.metric_name(name)}"] = value
+    values |= _of_info("train", status.info_means)
     return {name: float(value) for name, value in values.items() if value is not None}
 
 
@@ -132,7 +137,8 @@ class LoggerThreads:
             case events.ProgressLogged(status):
                 self._send(_Entry(status.actor_steps, _values(status)))
             case events.Evaluated(actor_steps):
-                self._send(_Entry(actor_steps, {"evaluation/mean_return": event.mean_return}))
+                values = {"evaluation/mean_return": event.mean_return}
+                self._send(_Entry(actor_steps, values | _of_info("evaluation", event.info_means)))
 
     def _send(self, entry: _Entry) -> None:
         for thread in self._threads:

@@ -81,6 +81,8 @@ class Progress:
     samples: int = 0
     seconds: float = 0.0
     recent_returns: list[float] = dataclasses.field(default_factory=list)
+    # The numbers under `info_keys`, for each of the same episodes.
+    recent_infos: list[dict[str, float]] = dataclasses.field(default_factory=list)
     not_reproducible_because: list[str] = dataclasses.field(default_factory=list)
     speed: Speed = dataclasses.field(default_factory=lambda: Speed())
 

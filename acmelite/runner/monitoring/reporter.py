@@ -1,13 +1,14 @@
 """Tells the user, and the logs, how a run is going."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from acmelite.environments import infos
 from acmelite.runner.actors.actor import Unroll
 from acmelite.runner.monitoring import bottleneck, csv_logs, events
 from acmelite.runner.monitoring.csv_logs import SHARES
-from acmelite.runner.monitoring.meters import Speed, Summary, Totals
+from acmelite.runner.monitoring.meters import RECENT_EPISODES, Speed, Summary, Totals
 from acmelite.runner.settings import RunSettings
 from acmelite.runner.training.trainer import Trainer
 
@@ -42,6 +43,9 @@ class Reporter:
         self._run_dir = run_dir
         self._saved_rows = saved_rows
         self._logs: dict[str, csv_logs.Log] = {}
+        self._info_keys = settings.logged_info_keys()
+        self._info_keys_seen: set[str] | None = None  # Until an episode ends.
+        self._has_checked_info_keys = False
         self._seconds_before_start = trainer.progress.seconds
         self._unrolls_by_group = [0] * setup.groups
         self._lines_since_warm_up = 0
@@ -55,13 +59,13 @@ class Reporter:
 
     def open_logs(self) -> None:
         """Cuts the logs back to the run's step, so that no row repeats after a resume."""
-        self._open_log(csv_logs.EPISODES, csv_logs.EPISODE_COLUMNS)
+        self._open_log(csv_logs.EPISODES, csv_logs.EPISODE_COLUMNS, self._info_keys)
         self._open_log(csv_logs.PROGRESS, csv_logs.PROGRESS_COLUMNS)
 
-    def _open_log(self, name: str, columns: tuple[str, ...]) -> None:
+    def _open_log(self, name: str, columns: Sequence[str], info_keys: Sequence[str] = ()) -> None:
         path = self._run_dir / name
         rows = csv_logs.rows_up_to(path, self._trainer.progress.actor_steps)
-        self._logs[name] = csv_logs.Log(path, columns, rows)
+        self._logs[name] = csv_logs.Log(path, columns, rows, info_keys)
         written = self._saved_rows.get(name, 0)
         if rows < written:
             events.notify(f"{path} has {rows:,} of its {written:,} rows. It goes on after them.")
@@ -88,14 +92,34 @@ class Reporter:
         """Logs the episodes of an unroll that the trainer has just accepted."""
         actor_steps = self._trainer.progress.actor_steps
         seconds = self.read_clock()
-        scores, lengths = unroll.episodes
-        self._logs[csv_logs.EPISODES].append(
+        scores, lengths, last_infos = unroll.episodes
+        rows = [
             (actor_steps, seconds, score, length)
             for score, length in zip(scores.tolist(), lengths.tolist(), strict=True)
-        )
+        ]
+        self._logs[csv_logs.EPISODES].append(rows, last_infos)
+        if last_infos:
+            self._remember_infos(last_infos)
+        elif rows:
+            self._trainer.progress.recent_infos.clear()  # A resumed run has dropped its keys.
         self._unrolls_by_group[group] += 1
         if self._at_end_of_warm_up is None:
             self._end_warm_up_if_over()
+
+    def _remember_infos(self, last_infos: Sequence[infos.Info]) -> None:
+        recent = self._trainer.progress.recent_infos
+        recent += (infos.numbers_in(info, self._info_keys) for info in last_infos)
+        del recent[:-RECENT_EPISODES]
+        if not self._has_checked_info_keys:
+            self._info_keys_seen = set(self._info_keys_seen or ()).union(*last_infos)
+
+    def _point_out_missing_info_keys(self) -> None:
+        """Once, with the first progress line that follows an episode."""
+        if self._info_keys_seen is None or self._has_checked_info_keys:
+            return
+        if notice := infos.missing_keys_notice(self._info_keys, self._info_keys_seen):
+            events.notify(notice)
+        self._has_checked_info_keys = True
 
     def _end_warm_up_if_over(self) -> None:
         """It is over once the learner steps, and the unrolls that were made ahead are used up."""
@@ -142,6 +166,7 @@ class Reporter:
             policy_lag=round(period["lag"] / unrolls, 2) if unrolls else None,
             time_shares={part: round(share, 4) for part, share in _time_shares(period).items()},
             learner_metrics=dict(self._trainer.pipeline.metrics),
+            info_means=infos.means(progress.recent_infos, self._info_keys),
         )
 
     def update(self) -> None:
@@ -161,6 +186,7 @@ class Reporter:
     def _log_line(self, status: events.Status) -> None:
         self._logs[csv_logs.PROGRESS].append([csv_logs.progress_row(status)])
         events.report(events.ProgressLogged(status))
+        self._point_out_missing_info_keys()
         self._at_line_before = self._at_last_line
         self._at_last_line = self._trainer.meter.read()
         self._bar_moved_at = time.perf_counter()
