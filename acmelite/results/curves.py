@@ -9,6 +9,9 @@ from acmelite.results.tables import Columns
 
 POINTS = 100
 
+# Seeds of equal length still begin and end a little apart. This share of the axis is overlooked.
+_SLACK = 0.02
+
 
 class Band(NamedTuple):
     """At each x, over the seeds whose logs span it."""
@@ -39,14 +42,17 @@ def band(logs: Sequence[Columns], ends: Sequence[float], clock: str, column: str
     live = [(log, end) for log, end in zip(logs, ends, strict=True) if len(log[clock])]
     if not live:
         return None
+    start = min(log[clock][0] for log, _ in live)
+    stop = max(end for _, end in live)
     grid = np.unique(np.concatenate([log[clock] for log, _ in live]))
     if len(grid) > POINTS:
-        start = min(log[clock][0] for log, _ in live)
-        stop = max(end for _, end in live)
         grid = np.linspace(start, stop, POINTS)
-    rows = np.array(
-        [np.where(grid <= end, latest(log, clock, column, grid), np.nan) for log, end in live]
-    )
+    rows = np.array([np.interp(grid, log[clock], log[column]) for log, _ in live])
+    for row, (log, end) in zip(rows, live, strict=True):
+        if log[clock][0] > start + _SLACK * stop:
+            row[grid < log[clock][0]] = np.nan
+        if end < stop - _SLACK * stop:
+            row[grid > end] = np.nan
     seeds = np.isfinite(rows).sum(axis=0)
     if not seeds.any():
         return None

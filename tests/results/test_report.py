@@ -32,6 +32,17 @@ def test_curves_are_means_of_recent_episodes_with_the_range_of_the_seeds(runs, t
     assert len(names) == 8 and {"pong-training-frames", "pong-policy-lag"} <= names
 
 
+def test_seeds_that_are_evaluated_a_few_steps_apart_give_one_smooth_curve(runs, tmp_path):
+    for seed, delay in enumerate([0, 10]):
+        rows = [f"{steps + delay},1,1,{steps // 1000},9\n" for steps in (10_000, 20_000, 30_000)]
+        log = make_run(runs / str(seed), [1], seed=seed) / "evaluations.csv"
+        log.write_text("actor_steps,learner_steps,seconds,return,length\n" + "".join(rows))
+    points = Report(tmp_path, runs).columns("curves", "curve", "clock", "mean", "seeds")
+    points = [point[2:] for point in points if point[:2] == ["evaluation", "actor_steps"]]
+    assert {seeds for _, seeds in points} == {"2"}
+    assert [float(mean) for mean, _ in points] == pytest.approx([10, 10, 20, 20, 30, 30], abs=0.01)
+
+
 def test_final_scores_are_ranked_and_have_a_row_only_for_what_was_run(runs, tmp_path):
     make_run(runs / "a", [-20.7] * 50 + [13.6] * 100, learning_rate=0.1)
     make_run(runs / "b", [15.6] * 50, seed=1, learning_rate=0.1)
