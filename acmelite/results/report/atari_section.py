@@ -114,7 +114,7 @@ def median_figures(arms: Sequence[Arm], source: str, with_published: bool) -> li
         for standing in standings:
             label = standing.arm.label
             if len(standing.logs) < len(games):
-                label += f" (median of {len(standing.logs)} games)"
+                label += f" ({len(standing.logs)} games in the median)"
             band = curves.line(*standing.medians(clock))
             lines.append(Series(label, Pen.of_arm(standing.arm.style), band))
         if with_published and axis != "time":

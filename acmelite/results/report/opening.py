@@ -100,7 +100,12 @@ def final_scores(page: Page, arms: Sequence[Arm], runs: Sequence[Run], source: s
             rows.append([task, series.key_of(outcome.arm), *figures.values(), *means])
     with page.section("Final scores", "Scores"):
         header = ["environment", "arm", *figures, *keys]
-        page.table("scores", header, rows, file_only=[0] if len(tasks) == 1 else [])
+        file_only = []
+        if len(tasks) == 1:
+            file_only = [header.index("environment")]
+        elif len(arms) == 1:
+            file_only = [header.index("arm")]
+        page.table("scores", header, rows, file_only)
         caption = f"A run's score is the {SOURCES[source]}."
         if any(len(seeds) > 1 for arm in arms for seeds in arm.runs.values()):
             caption += " A row has the mean over seeds, and the lowest and the highest seed."

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from acmelite.results import tables
-from acmelite.results.report.svg import Chart, Key, escape
+from acmelite.results.report.svg import Chart, Key, Pen, escape
 from acmelite.results.tables import Cell
 
 AXES = {"steps": "agent steps", "frames": "frames", "time": "wall-clock time"}
@@ -166,8 +166,11 @@ class Page:
 
     def gallery(self, figures: Sequence[Figure]) -> None:
         """Charts in a grid, below one legend for them all."""
-        keys = dict.fromkeys(Key(key.label, key.pen) for x in figures for key in x.chart.keys)
-        ours_first = sorted(keys, key=lambda key: key.pen.is_published)
+        by_pen: dict[Pen, Key] = {}
+        for figure in figures:
+            for key in figure.chart.keys:
+                by_pen.setdefault(key.pen, key)
+        ours_first = sorted(by_pen.values(), key=lambda key: key.pen.is_published)
         self._parts.append(f'<div class="keys">{"".join(map(_key, ours_first))}</div>')
         with self._within('<div class="gallery">', "</div>"):
             for figure in figures:

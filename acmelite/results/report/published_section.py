@@ -35,7 +35,7 @@ def median_curves(games: Sequence[str]) -> list[Series]:
         if len(own) > 1:
             label = result.name
             if len(own) < len(games):
-                label += f" (median of {len(own)} games)"
+                label += f" ({len(own)} games in the median)"
             medians = curves.line(*atari57.published_medians(result, own))
             lines.append(Series(label, pen, medians, result.credit))
     return lines
