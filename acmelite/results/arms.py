@@ -80,7 +80,12 @@ def _folders_of_namesakes(runs: Sequence[Run]) -> dict[str, str]:
     return found
 
 
-def _identity(run: Run, builder_folder: str | None) -> _Identity:
+def _tasks_with_and_without_masks(runs: Sequence[Run]) -> set[str]:
+    masked = {run.task for run in runs if run.has_action_masks}
+    return {run.task for run in runs if not run.has_action_masks} & masked
+
+
+def _identity(run: Run, builder_folder: str | None, masks_vary: bool) -> _Identity:
     config = run.config
     title = config["agent"]
     settings = flatten({key: config.get(key) for key in _DECISIVE})
@@ -93,6 +98,8 @@ def _identity(run: Run, builder_folder: str | None) -> _Identity:
         settings["folder"] = builder_folder
     if run.protocol:
         settings |= flatten(run.protocol)
+    if masks_vary:
+        settings["action_masks"] = json.dumps(run.has_action_masks)
     if origin := config.get("init_from"):
         settings["init_from"] = os.path.normpath(origin["given_as"])
         settings["init_steps"] = str(origin["actor_steps"])
@@ -203,10 +210,11 @@ def _caveats(arms: Sequence[Arm]) -> list[str]:
 def sort(runs: Sequence[Run], notes: list[str]) -> list[Arm]:
     """What a reader should know about the arms is added to `notes`."""
     folders = _folders_of_namesakes(runs)
+    mixed_tasks = _tasks_with_and_without_masks(runs)
     identities: list[_Identity] = []
     members: list[list[Run]] = []
     for run in sorted(runs, key=lambda run: -run.reached("actor_steps")):
-        identity = _identity(run, folders.get(run.name))
+        identity = _identity(run, folders.get(run.name), run.task in mixed_tasks)
         if identity not in identities:
             identities.append(identity)
             members.append([])

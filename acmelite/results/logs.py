@@ -10,7 +10,7 @@ import numpy as np
 
 from acmelite.results import tables
 from acmelite.results.tables import Columns
-from acmelite.runner.monitoring import csv_logs
+from acmelite.runner.monitoring import csv_logs, info_columns
 from acmelite.runner.monitoring.meters import RECENT_EPISODES
 
 CLOCKS = ("actor_steps", "seconds")
@@ -77,11 +77,12 @@ def _adjoining(stops: np.ndarray) -> _Windows:
 def _episodes(table: tables.Table, fixed_columns: Sequence[str], windows: _Windows) -> Episodes:
     log = table.numbers
     info = {}
-    for key, cells in table.further_columns(fixed_columns).items():
+    for title, cells in table.further_columns(fixed_columns).items():
         values = table.as_numbers(cells)
         latest = cells[windows.starts[-1] :] if cells else []
         curve = None if values is None else windows.curve(log, "value", values)
-        info[key] = Info(curve, collections.Counter(filter(None, latest)))
+        counts = collections.Counter(info_columns.as_given(cell) for cell in latest if cell)
+        info[info_columns.as_given(title)] = Info(curve, counts)
     return Episodes(len(log["return"]), windows.curve(log, "return", log["return"]), info)
 
 

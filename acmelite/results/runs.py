@@ -8,6 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from acmelite import masks
+from acmelite.environments import keywords
 from acmelite.errors import ConfigError
 from acmelite.results import logs
 from acmelite.runner.monitoring import csv_logs
@@ -33,7 +35,11 @@ class Run:
 
     @property
     def env_kwargs(self) -> dict[str, object]:
-        return self.config["environment"].get("env_kwargs") or {}
+        return self.config["environment"].get(keywords.KEY) or {}
+
+    @property
+    def has_action_masks(self) -> bool:
+        return masks.KEY in self.config["environment"]
 
     @property
     def task(self) -> str:

@@ -7,6 +7,7 @@ import xml.etree.ElementTree
 
 from acmelite import environments
 from acmelite.results.report import document
+from acmelite.runner.monitoring import csv_logs
 
 PROGRESS = (
     "actor_steps,seconds,steps_per_second,samples_per_insert,policy_lag,environment_share,"
@@ -48,13 +49,13 @@ def amend(folder, environment=None, **entries):
 
 
 def add_info(folder, info):
-    """Adds columns to episodes.csv. `info` has each key's value in every episode."""
-    path = folder / "episodes.csv"
-    rows = csv.reader(path.read_text().splitlines())
-    added = [list(info), *zip(*info.values(), strict=True)]
-    with path.open("w", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerows([*row, *more] for row, more in zip(rows, added, strict=True))
+    """Writes episodes.csv again as a run with --info_keys does. `info` has each key's values."""
+    path = folder / csv_logs.EPISODES
+    _, *rows = csv.reader(path.read_text().splitlines())
+    log = csv_logs.Log(path, csv_logs.EPISODE_COLUMNS, rows=0, info_keys=list(info))
+    by_episode = zip(*info.values(), strict=True)
+    log.append(rows, [dict(zip(info, values, strict=True)) for values in by_episode])
+    log.close()
     return folder
 
 

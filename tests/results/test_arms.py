@@ -55,3 +55,8 @@ def test_a_warm_start_is_an_arm_of_its_own(labels):
         "impala learning_rate=0.001 init_from=runs/first",
         "impala learning_rate=0.1",
     ]
+
+
+def test_runs_with_and_without_action_masks_are_apart(labels):
+    masked = {"environment": {"action_mask": "bool[2]"}}
+    assert labels({}, masked, masked) == ["impala action_masks=false", "impala action_masks=true"]

@@ -1,5 +1,7 @@
 """The values of `--info_keys` in a report."""
 
+import math
+
 import pytest
 
 from tests.results.logs import Report, add_info, make_run
@@ -8,7 +10,7 @@ CARTPOLE = "CartPole-v1"
 
 
 def test_a_flag_becomes_a_rate_over_the_latest_episodes_that_have_it(tmp_path):
-    flags = [0] * 50 + [1, 1, 1, 0, ""] * 20
+    flags = [False] * 50 + [True, True, True, False, None] * 20
     add_info(make_run(tmp_path / "runs/a", [5] * 150, CARTPOLE), {"is_success": flags})
     add_info(make_run(tmp_path / "runs/b", [5] * 4, CARTPOLE, 1), {"is_success": [1, 0, 0, 0]})
     make_run(tmp_path / "runs/without", [5], CARTPOLE, 2)
@@ -39,6 +41,7 @@ def test_text_is_counted_and_stays_text(tmp_path):
     ]
     assert report.columns("scores", "'@<i>depth</i>") == [["4.5"]]
     assert "@<i>depth</i> in training" in report.texts("cartpole-v1-info-i-depth-i-training")
+    assert "<td>=1+1</td>" in report.html  # The apostrophe is only for spreadsheets.
     assert "<b>" not in report.html and "<i>" not in report.html
 
 
@@ -49,7 +52,7 @@ def test_rare_values_are_summed_up(tmp_path):
     assert len(rows) == 9 and rows[-1] == ["(12 more)", "12"]
 
 
-@pytest.mark.parametrize("value", ["nan", "inf", 1e300])
+@pytest.mark.parametrize("value", [math.nan, math.inf, 1e300])
 def test_an_outlandish_value_spoils_no_later_point(value, tmp_path):
     folder = add_info(make_run(tmp_path / "run", [5] * 101, CARTPOLE), {"x": [value] + [2] * 100})
     assert Report(tmp_path, folder).columns("scores", "x") == [["2"]]

@@ -14,6 +14,11 @@ def inert(text: str) -> str:
     return f"'{text}" if text.startswith(_STARTS_OF_A_FORMULA) else text
 
 
+def as_given(text: str) -> str:
+    """Without the apostrophe that `inert` adds."""
+    return text[1:] if text.startswith("'") and text[1:].startswith(_STARTS_OF_A_FORMULA) else text
+
+
 def title(key: str) -> str:
     """The key itself, unless one of the logs has such a column already."""
     return f"info.{key}" if key in _USUAL_TITLES else inert(key)
