@@ -41,8 +41,10 @@ def _entry(setting: Setting, defaults: Defaults) -> str:
     if not is_switch(setting):
         has_plain_default = isinstance(value, (int, float, str))
         spelling = f"--{name}={value if has_plain_default else '...'}"
-    elif value is None:
+    elif setting.value is None:  # The environment decides, so either spelling may be needed.
         spelling = f"--[no]{name}"
+        if value is not None:
+            meaning += f" Here it is {'on' if value else 'off'}."
     elif value:
         spelling = f"--no{name}"
         meaning = f"Turns this off: {meaning}" if meaning else ""
