@@ -1,6 +1,7 @@
 """The time and the size of a report on made-up logs: 57 games, 3 seeds, 100,000 episodes each."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -61,7 +62,8 @@ def main() -> None:
             check=True,
         )
         seconds, size = time.perf_counter() - start, Path(folder, "report.html").stat().st_size
-    print(f"{seconds:.1f} s, {size / 1e6:.2f} MB")
+    busy = os.times().children_user + os.times().children_system
+    print(f"{seconds:.1f} s, {busy:.1f} s of processor time, {size / 1e6:.2f} MB")
 
 
 if __name__ == "__main__":
