@@ -79,7 +79,7 @@ def test_ppo_learns_taxi_with_the_mask_from_its_info(run_dir):
     name = environments.make(TAXI).name
     factory = environments.from_gymnasium(lambda: StrictTaxi(gymnasium.make(name)))
     summary = acmelite.run(ppo.PPOBuilder(), factory, num_steps=50_000, run_dir=run_dir)
-    assert summary.mean_return > 0  # Legal actions at random earn about -180, and the best 8.
+    assert summary.mean_return > 0  # Legal actions at random earn about -187, and the best 8.
 
 
 @pytest.mark.slow
