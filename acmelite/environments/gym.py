@@ -32,9 +32,8 @@ def _reset_takes_seed(environment: gymnasium.Env) -> bool:
 
 def _arguments_of(spec: EnvSpec) -> list[str]:
     """The names that `gymnasium.make` takes for this id."""
-    maker = spec.entry_point
-    if isinstance(maker, str):
-        maker = load_env_creator(maker)
+    entry_point = spec.entry_point
+    maker = load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
     parameters = inspect.signature(maker).parameters.values() if maker else ()
     variadic = inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD
     return [each.name for each in parameters if each.kind not in variadic] + ["max_episode_steps"]

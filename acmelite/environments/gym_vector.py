@@ -40,8 +40,9 @@ def _mask_method(vector: VectorEnv) -> Callable[[], Sequence[Tree]] | None:
             return method
         layer = getattr(layer, "env", None)
     inner = getattr(vector, "unwrapped", vector)
-    has_members = isinstance(inner, (SyncVectorEnv, AsyncVectorEnv))
-    if has_members and all(inner.call("has_wrapper_attr", masks.METHOD)):
+    if not isinstance(inner, (SyncVectorEnv, AsyncVectorEnv)):
+        return None
+    if all(inner.call("has_wrapper_attr", masks.METHOD)):
         return functools.partial(inner.call, masks.METHOD)
     return None
 

@@ -47,7 +47,7 @@ def row_of(info: object, row: int) -> dict[str, object]:
             continue
         if isinstance(values, Mapping):
             own[key] = row_of(values, row)
-        elif isinstance(values, (list, tuple)) or getattr(values, "ndim", 0):
+        elif isinstance(values, (list, tuple)) or getattr(values, "ndim", 0) > 0:
             own[key] = values[row] if row < len(values) else None
     return own
 
