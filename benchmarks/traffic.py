@@ -6,9 +6,15 @@ IMPALA's actors, its replay and its training loop. Only the two networks are lef
 acts at random, and the learner gets every batch and takes no gradient.
 """
 
+import argparse
 import collections
+import contextlib
 import dataclasses
+import io
+import itertools
 import json
+import os
+import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,11 +23,13 @@ import jax.numpy as jnp
 import psutil
 
 import acmelite
-from acmelite.agents.impala import IMPALABuilder
+from acmelite.agents.impala import IMPALABuilder, IMPALAConfig
 from acmelite.builder import Learner, Policy
+from benchmarks import watching
 from tests.on_ray import cluster
 
-_WARM_UP_STEPS = 8000
+_GROUPS = 4
+_BATCH_SIZE = 32
 _NATURE_CNN_PARAMETERS = 1_687_719
 
 
@@ -62,7 +70,7 @@ class _Watcher:
         self._hosts = hosts
         self.readings: list[_Reading] = []
 
-    def __call__(self, metrics: acmelite.RunMetrics) -> None:
+    def __call__(self, metrics: acmelite.RunMetrics) -> bool:
         nodes = json.loads(self._nodes_file.read_text())
         processes = {label: psutil.Process(pid) for label, pid in nodes.items()}
         processes["the learner's relay"] = processes["learner"].parent()
@@ -73,3 +81,75 @@ class _Watcher:
         self.readings.append(
             _Reading(metrics.actor_steps, collections.Counter(seconds), *bytes_moved)
         )
+        return len(self.readings) == 2
+
+
+class _Costs(NamedTuple):
+    """Per actor step."""
+
+    cpu_microseconds: dict[str, float]  # By process.
+    bytes_from_actors: float
+    bytes_to_actors: float
+
+
+def _measure(hosts: cluster.TwoHosts, builder: _Idle, shards: int, steps: int) -> _Costs:
+    """Over `steps` steps, after a warm-up of as many."""
+    with tempfile.TemporaryDirectory() as run_dir:
+        watcher = _Watcher(run_dir, hosts)
+        with contextlib.redirect_stdout(io.StringIO()):
+            acmelite.run(
+                builder,
+                "MsPacman",
+                num_steps=3 * steps,
+                run_dir=run_dir,
+                launcher="ray",
+                ray_address=cluster.ADDRESS,
+                ray_variables="PYTHONPATH",
+                num_actors=2,
+                replay_shards=shards,
+                callbacks=[watcher],
+                callback_steps=steps,
+            )
+    first, last = watcher.readings
+    measured_steps = last.steps - first.steps
+    return _Costs(
+        {
+            label: 1e6 * (seconds - first.cpu_seconds[label]) / measured_steps
+            for label, seconds in last.cpu_seconds.items()
+            if not label.startswith("actor/")
+        },
+        (last.bytes_from_actors - first.bytes_from_actors) / measured_steps,
+        (last.bytes_to_actors - first.bytes_to_actors) / measured_steps,
+    )
+
+
+def _print(title: str, costs: _Costs) -> None:
+    print(f"\n{title}")
+    print(f"  bytes per step from the actors' host: {costs.bytes_from_actors:,.0f}")
+    print(f"  bytes per step to it: {costs.bytes_to_actors:,.0f}")
+    for label, microseconds in costs.cpu_microseconds.items():
+        print(f"  {label}: {microseconds:.1f} µs per step", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--group_sizes", nargs="+", type=int, default=[8, 32])
+    parser.add_argument("--shards", nargs="+", type=int, default=[0, 2])
+    parser.add_argument("--parameters", nargs="+", type=int, default=[1, _NATURE_CNN_PARAMETERS])
+    parser.add_argument("--steps", type=int, default=25_600)
+    arguments = parser.parse_args()
+    print(watching.hardware(), flush=True)
+    cases = itertools.product(arguments.group_sizes, arguments.shards, arguments.parameters)
+    os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])
+    with contextlib.ExitStack() as stack:
+        hosts = cluster.TwoHosts(stack)
+        os.environ.update(hosts.variables)
+        for group_size, shards, parameter_count in cases:
+            config = IMPALAConfig(num_groups=_GROUPS, group_size=group_size, batch_size=_BATCH_SIZE)
+            builder = _Idle(config, parameter_count=parameter_count)
+            title = f"Groups of {group_size}, {shards} shards, {parameter_count:,} parameters"
+            _print(title, _measure(hosts, builder, shards, arguments.steps))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,7 +1,7 @@
 """How actors write to replay's shards, and how the learner's store reads from them.
 
-actor --compressed observations--> shard --the pages that a batch needs--> learner
-  +-------- where they are, and the rest of the unroll ---------------------^
+An actor puts an unroll's compressed observations into a shard. It sends the learner their place,
+with the rest of the unroll. The learner later fetches the pages that a batch needs.
 """
 
 import threading
