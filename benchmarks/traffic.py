@@ -2,8 +2,8 @@
 
 Run it as `tests/offline python -m benchmarks.traffic`. It needs the ray extra. The two hosts are
 network namespaces, with the learner on one and the actors on the other. The nodes are a run's own:
-IMPALA's actors, its replay and its training loop. Only the two networks are left out. The policy
-acts at random, and the learner gets every batch and takes no gradient.
+IMPALA's actors, its replay and its training loop. The emulator and the two networks are left out:
+MsPacman's frames are played back, the policy acts at random, and the learner takes no gradient.
 """
 
 import argparse
@@ -15,6 +15,7 @@ import itertools
 import json
 import os
 import tempfile
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,7 +26,8 @@ import psutil
 import acmelite
 from acmelite.agents.impala import IMPALABuilder, IMPALAConfig
 from acmelite.builder import Learner, Policy
-from benchmarks import watching
+from benchmarks import playing, watching
+from benchmarks.stand_ins import Playback
 from tests.on_ray import cluster
 
 _GROUPS = 4
@@ -56,6 +58,7 @@ class _Idle(IMPALABuilder):
 
 
 class _Reading(NamedTuple):
+    seconds: float
     steps: int
     cpu_seconds: collections.Counter[str]  # By node.
     bytes_from_actors: int
@@ -72,6 +75,7 @@ class _Watcher:
 
     def __call__(self, metrics: acmelite.RunMetrics) -> bool:
         nodes = json.loads(self._nodes_file.read_text())
+        nodes.pop("replay", None)  # Without shards, this is the learner's process again.
         processes = {label: psutil.Process(pid) for label, pid in nodes.items()}
         processes["the learner's relay"] = processes["learner"].parent()
         processes["the actors' relay"] = processes["actor/0"].parent()
@@ -79,27 +83,30 @@ class _Watcher:
         seconds = {label: sum(each.cpu_times()[:2]) for label, each in processes.items()}
         bytes_moved = self._hosts.bytes_from_worker(), self._hosts.bytes_to_worker()
         self.readings.append(
-            _Reading(metrics.actor_steps, collections.Counter(seconds), *bytes_moved)
+            _Reading(
+                time.monotonic(), metrics.actor_steps, collections.Counter(seconds), *bytes_moved
+            )
         )
         return len(self.readings) == 2
 
 
 class _Costs(NamedTuple):
-    """Per actor step."""
+    """All but the first are per actor step."""
 
+    steps_per_second: float
     cpu_microseconds: dict[str, float]  # By process.
     bytes_from_actors: float
     bytes_to_actors: float
 
 
-def _measure(hosts: cluster.TwoHosts, builder: _Idle, shards: int, steps: int) -> _Costs:
+def _measure(hosts: cluster.TwoHosts, tape: str, builder: _Idle, shards: int, steps: int) -> _Costs:
     """Over `steps` steps, after a warm-up of as many."""
     with tempfile.TemporaryDirectory() as run_dir:
         watcher = _Watcher(run_dir, hosts)
         with contextlib.redirect_stdout(io.StringIO()):
             acmelite.run(
                 builder,
-                "MsPacman",
+                Playback(tape),
                 num_steps=3 * steps,
                 run_dir=run_dir,
                 launcher="ray",
@@ -113,6 +120,7 @@ def _measure(hosts: cluster.TwoHosts, builder: _Idle, shards: int, steps: int) -
     first, last = watcher.readings
     measured_steps = last.steps - first.steps
     return _Costs(
+        measured_steps / (last.seconds - first.seconds),
         {
             label: 1e6 * (seconds - first.cpu_seconds[label]) / measured_steps
             for label, seconds in last.cpu_seconds.items()
@@ -124,7 +132,7 @@ def _measure(hosts: cluster.TwoHosts, builder: _Idle, shards: int, steps: int) -
 
 
 def _print(title: str, costs: _Costs) -> None:
-    print(f"\n{title}")
+    print(f"\n{title}: {costs.steps_per_second:,.0f} steps/s")
     print(f"  bytes per step from the actors' host: {costs.bytes_from_actors:,.0f}")
     print(f"  bytes per step to it: {costs.bytes_to_actors:,.0f}")
     for label, microseconds in costs.cpu_microseconds.items():
@@ -136,19 +144,20 @@ def main() -> None:
     parser.add_argument("--group_sizes", nargs="+", type=int, default=[8, 32])
     parser.add_argument("--shards", nargs="+", type=int, default=[0, 2])
     parser.add_argument("--parameters", nargs="+", type=int, default=[1, _NATURE_CNN_PARAMETERS])
-    parser.add_argument("--steps", type=int, default=25_600)
+    parser.add_argument("--steps", type=int, default=256_000)
     arguments = parser.parse_args()
     print(watching.hardware(), flush=True)
     cases = itertools.product(arguments.group_sizes, arguments.shards, arguments.parameters)
     os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])
     with contextlib.ExitStack() as stack:
+        tape = playing.atari_tape(stack.enter_context(tempfile.TemporaryDirectory()))
         hosts = cluster.TwoHosts(stack)
         os.environ.update(hosts.variables)
         for group_size, shards, parameter_count in cases:
             config = IMPALAConfig(num_groups=_GROUPS, group_size=group_size, batch_size=_BATCH_SIZE)
             builder = _Idle(config, parameter_count=parameter_count)
             title = f"Groups of {group_size}, {shards} shards, {parameter_count:,} parameters"
-            _print(title, _measure(hosts, builder, shards, arguments.steps))
+            _print(title, _measure(hosts, tape, builder, shards, arguments.steps))
 
 
 if __name__ == "__main__":

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import ParamSpec, TypeVar
 
+from acmelite.system import activity
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -31,7 +33,8 @@ class Assembler:
         if self._failure:  # After a write has failed, no batch can be trusted.
             raise self._failure
         try:
-            return task(*args, **kwargs)
+            with activity.doing("assembling a batch"):
+                return task(*args, **kwargs)
         except Exception as error:
             self._failure = error
             raise

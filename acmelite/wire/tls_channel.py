@@ -8,7 +8,7 @@ import ssl
 import struct
 import threading
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, cast
 
 import numpy as np
 import zstandard
@@ -147,10 +147,11 @@ class TlsChannel:
                 self._receive_more()
             # A record that has arrived in part is taken in, and yields nothing yet.
             with self._lock, contextlib.suppress(ssl.SSLWantReadError):
-                count = self._tls.read(len(rest), rest)  # type: ignore[arg-type]
+                # Given a buffer, it returns a count, which its annotations do not say.
+                count = cast(int, self._tls.read(len(rest), rest))
                 if not count:
                     raise ChannelClosedError
-                rest = rest[count:]  # type: ignore[misc]
+                rest = rest[count:]
         return data
 
     def _receive_more(self) -> None:

@@ -117,9 +117,14 @@ class Cluster:
         """
         if self.free() == _amounts_in(self.ray.cluster_resources()):
             return dict(planned)
+        needing_none = {
+            label: host for label, host in planned.items() if not any(Amounts.of(nodes[label]))
+        }
         trials = {}
         try:
             for label, host in planned.items():
+                if label in needing_none:
+                    continue
                 bundle = {"CPU": nodes[label].cpus, "GPU": nodes[label].gpus}
                 bundle[f"node:{host.address}"] = 0.001  # Every host has 1 of this, by its address.
                 trials[label] = self.ray.util.placement_group([bundle])
@@ -133,7 +138,7 @@ class Cluster:
                     if self.ray.util.placement_group_table(trial)["state"] == "CREATED"
                 }
                 if is_last_look or len(granted) == len(trials):
-                    return granted
+                    return granted | needing_none
                 time.sleep(interrupts.POLL_SECONDS)
         finally:
             for trial in trials.values():

@@ -2,6 +2,7 @@
 
 import collections
 import concurrent.futures
+import functools
 import itertools
 import os
 import queue
@@ -106,7 +107,7 @@ class Connections:
             case messages.Linked(name, end) if channel := self._channels.get(name):
                 in_background(channel.open, lambda: Channel(end))
             case messages.Dial(name) if channel := self._channels.get(name):
-                in_background(channel.open, lambda: self._dial(message, channel))
+                in_background(channel.open, functools.partial(self._dial, message, channel))
             case messages.Accept(name):
                 channel = PendingChannel()
                 self._channels[name] = channel

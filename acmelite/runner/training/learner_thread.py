@@ -105,7 +105,7 @@ class LearnerThread:
 
     def _call(self, task: _Task) -> None:
         if not task.batch.done():
-            with self._meter.timing("replay"), activity.doing("assembling a batch"):
+            with self._meter.timing("replay"), activity.doing("waiting for a batch", waiting=True):
                 interrupts.wait(task.batch)
         with self._meter.timing("learner"), activity.doing("taking a learner step"):
             commit = self._learning.prepare_step(task.batch.result(), task.steps)
