@@ -24,14 +24,13 @@ import jax.numpy as jnp
 import psutil
 
 import acmelite
-from acmelite.agents.impala import IMPALABuilder, IMPALAConfig
+from acmelite.agents.impala import PRESETS, IMPALABuilder, IMPALAConfig
 from acmelite.builder import Learner, Policy
 from benchmarks import playing, watching
 from benchmarks.stand_ins import Playback
 from tests.on_ray import cluster
 
-_GROUPS = 4
-_BATCH_SIZE = 32
+_SHAPES = {"default": IMPALAConfig(), "cluster": PRESETS["cluster"]}
 _NATURE_CNN_PARAMETERS = 1_687_719
 
 
@@ -141,22 +140,21 @@ def _print(title: str, costs: _Costs) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--group_sizes", nargs="+", type=int, default=[8, 32])
+    parser.add_argument("--shapes", nargs="+", choices=_SHAPES, default=list(_SHAPES))
     parser.add_argument("--shards", nargs="+", type=int, default=[0, 2])
     parser.add_argument("--parameters", nargs="+", type=int, default=[1, _NATURE_CNN_PARAMETERS])
-    parser.add_argument("--steps", type=int, default=256_000)
+    parser.add_argument("--steps", type=int, default=409_600)
     arguments = parser.parse_args()
     print(watching.hardware(), flush=True)
-    cases = itertools.product(arguments.group_sizes, arguments.shards, arguments.parameters)
+    cases = itertools.product(arguments.shapes, arguments.shards, arguments.parameters)
     os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])
     with contextlib.ExitStack() as stack:
         tape = playing.atari_tape(stack.enter_context(tempfile.TemporaryDirectory()))
         hosts = cluster.TwoHosts(stack)
         os.environ.update(hosts.variables)
-        for group_size, shards, parameter_count in cases:
-            config = IMPALAConfig(num_groups=_GROUPS, group_size=group_size, batch_size=_BATCH_SIZE)
-            builder = _Idle(config, parameter_count=parameter_count)
-            title = f"Groups of {group_size}, {shards} shards, {parameter_count:,} parameters"
+        for shape, shards, parameter_count in cases:
+            builder = _Idle(_SHAPES[shape], parameter_count=parameter_count)
+            title = f"The {shape} shape, {shards} shards, {parameter_count:,} parameters"
             _print(title, _measure(hosts, tape, builder, shards, arguments.steps))
 
 
