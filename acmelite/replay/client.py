@@ -2,10 +2,13 @@
 
 import itertools
 import os
+import threading
+import weakref
 from collections.abc import Iterable, Mapping
 
 import numpy as np
 
+from acmelite.errors import ConfigError
 from acmelite.replay.service import table_info
 from acmelite.replay.service.messages import (
     Checkpoint,
@@ -28,8 +31,29 @@ from acmelite.replay.table import Sample
 from acmelite.trees import Tree
 
 
+class _Line:
+    """What one thread needs to call the server. It ends with that thread."""
+
+    def __init__(self, target: Target) -> None:
+        self.session = Session(target)
+        self.unpacker = Unpacker()
+        self.write_serials = itertools.count(1)
+        self.draw_serials = itertools.count(1)
+        weakref.finalize(self, self.session.close).atexit = False
+
+
+def _checked_name(table: str) -> str:
+    if not isinstance(table, str):
+        raise ConfigError(
+            f"A {type(table).__name__} is not a table's name. Give the name first, as in "
+            'client.insert("table", item, priority).'
+        )
+    return table
+
+
 class Client:
-    """Reaches the `Server` that has this `address` and `token`. Use one client per thread.
+    """Reaches the `Server` that has this `address` and `token`. Each thread or forked process that
+    uses a client gets a connection of its own.
 
     Calls wait for the limiter, say so every now and then, and raise TimeoutError after `timeout`
     seconds if one is given. On TCP, a call tries for `reconnect_seconds` to reach a server that is
@@ -47,6 +71,11 @@ class Client:
         reconnect_seconds: float = 60.0,
         allow_lost_writes: bool = False,
     ) -> None:
+        if not isinstance(address, (str, os.PathLike)):
+            raise ConfigError(
+                f"address={address!r} is not valid. Give the server's `address`, such as "
+                '"127.0.0.1:8000".'
+            )
         target = Target(os.fspath(address), token, reconnect_seconds, allow_lost_writes)
         target.check()
         self.__setstate__(target)
@@ -56,10 +85,15 @@ class Client:
 
     def __setstate__(self, target: Target) -> None:
         self._target = target
-        self._session = Session(target)
-        self._unpacker = Unpacker()
-        self._write_serials = itertools.count(1)
-        self._draw_serials = itertools.count(1)
+        self._of_thread = threading.local()
+
+    @property
+    def _line(self) -> _Line:
+        line: _Line | None = getattr(self._of_thread, "line", None)
+        if line is None or line.session.process_id != os.getpid():
+            line = _Line(self._target)
+            self._of_thread.line = line
+        return line
 
     def __enter__(self) -> "Client":
         return self
@@ -68,19 +102,16 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        """Disconnects until the next call. Writers and `Batches` have connections of their own."""
-        self._session.close()
-        self._unpacker.close()
+        """Disconnects this thread until its next call. Writers and `Batches` stay connected."""
+        self._line.session.close()
+        self._line.unpacker.close()
 
     def _call(self, operation: Operation, wait: Wait) -> Tree:
-        if self._session.process_id != os.getpid():  # A forked child is a client of its own.
-            self._session = Session(self._target)
-            self._unpacker = Unpacker()
-        return self._session.call(lambda: operation, wait)
+        return self._line.session.call(lambda: operation, wait)
 
     def _write(self, operation: Write, wait: Wait) -> Tree:
         result = self._call(operation, wait)
-        self._session.last_confirmed_write = operation.serial
+        self._line.session.last_confirmed_write = operation.serial
         return result
 
     def trajectory_writer(self, num_keep_alive_refs: int) -> TrajectoryWriter:
@@ -91,20 +122,20 @@ class Client:
         self, table: str, item: Tree, priority: float = 1.0, timeout: float | None = None
     ) -> int:
         """Adds an item, which is stored whole and uncompressed, and returns its key."""
-        insert = Insert(next(self._write_serials), table, item, float(priority))
+        insert = Insert(next(self._line.write_serials), _checked_name(table), item, float(priority))
         return self._write(insert, Wait("insert", timeout))
 
     def batches(
         self, table: str, batch_size: int, *, prefetch: int = 2, timeout: float | None = None
     ) -> Batches:
         """Batches without end, of which a thread draws `prefetch` ahead. `timeout` is per batch."""
-        return Batches(self._target, table, int(batch_size), prefetch, timeout)
+        return Batches(self._target, _checked_name(table), int(batch_size), prefetch, timeout)
 
     def sample(self, table: str, count: int = 1, timeout: float | None = None) -> list[Sample]:
         """Draws that many items, which may differ in their shapes."""
-        draw = Draw(next(self._draw_serials), table, int(count), is_batch=False)
+        draw = Draw(next(self._line.draw_serials), _checked_name(table), int(count), is_batch=False)
         drawn = self._call(draw, Wait("sample", timeout))
-        return self._unpacker.samples(drawn)
+        return self._line.unpacker.samples(drawn)
 
     def mutate_priorities(
         self,
@@ -115,9 +146,13 @@ class Client:
         """Sets priorities by key, and then deletes items. Keys that are gone are ignored."""
         if updates is None:
             updates = {}
+        if not hasattr(updates, "keys"):
+            raise ConfigError(
+                "`updates` maps keys to priorities. Give dict(zip(keys, priorities))."
+            )
         mutation = MutatePriorities(
-            next(self._write_serials),
-            table,
+            next(self._line.write_serials),
+            _checked_name(table),
             keys=np.fromiter(updates.keys(), np.int64),
             priorities=np.fromiter(updates.values(), np.float64),
             deletes=np.fromiter(() if deletes is None else deletes, np.int64),
@@ -130,7 +165,8 @@ class Client:
 
     def reset(self, table: str) -> None:
         """Empties the table, and zeroes its limiter's counts."""
-        self._write(Reset(next(self._write_serials), table), Wait("reset a table"))
+        reset = Reset(next(self._line.write_serials), _checked_name(table))
+        self._write(reset, Wait("reset a table"))
 
     def server_info(self, timeout: float | None = None) -> dict[str, TableInfo]:
         """Each table's rules and counts, by its name."""
@@ -139,7 +175,7 @@ class Client:
 
     def info(self, table: str) -> Counts:
         """The table's `size`, and its counts of `inserts` and `samples`."""
-        return self._call(GetCounts(table), Wait("get a table's counts"))
+        return self._call(GetCounts(_checked_name(table)), Wait("get a table's counts"))
 
     def checkpoint(self) -> str:
         """Has the server save every table, and returns the file's path on the server's host."""

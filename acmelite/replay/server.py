@@ -11,6 +11,7 @@ import weakref
 from collections.abc import Sequence
 
 from acmelite import errors
+from acmelite.replay.service import checkpoints
 from acmelite.replay.service.messages import VERSION, Done, Failed, Hello, Request, Welcome
 from acmelite.replay.service.operations import Caller, Operations
 from acmelite.replay.table import Table
@@ -28,6 +29,7 @@ _HANDSHAKE_SECONDS = 30.0
 _MOST_STRANGERS = 256  # Connections that have not yet proved the token. The oldest makes room.
 
 _log = logging.getLogger("acmelite")
+_servers: "weakref.WeakSet[Server]" = weakref.WeakSet()
 
 
 class Server:
@@ -69,6 +71,8 @@ class Server:
                 self._listener = self._listen_locally(resources)
             else:
                 self._listener = self._listen_on_tcp(_LOOPBACK if host is None else host, port)
+                for table in tables:
+                    checkpoints.skip_keys(table)
             resources.callback(self._listener.close)
             self._operations = Operations(tables, checkpoint_dir, self._max_message_bytes)
             resources.callback(self._operations.close)
@@ -76,13 +80,22 @@ class Server:
         self._listener.settimeout(exchange.WAKE_SECONDS)
         self._acceptor = threading.Thread(target=self._accept, daemon=True)
         self._acceptor.start()
+        _servers.add(self)
+
+    def _leave_to_parent(self) -> None:
+        """In a forked child. Its copies would keep the port and the folder from the next server."""
+        for each in (self._listener, *self._connections):
+            each.close()
+        self._operations.leave_to_parent()
+        self._resources = contextlib.ExitStack()
+        self._lock = threading.Lock()
 
     def _listen_locally(self, resources: contextlib.ExitStack) -> socket.socket:
         parent = tempfile.gettempdir()
         if len(parent) >= _LONGEST_FOLDER:
             parent = "/tmp"
         directory = tempfile.mkdtemp(prefix="acmelite-", dir=parent)
-        resources.callback(weakref.finalize(self, shutil.rmtree, directory, ignore_errors=True))
+        resources.callback(weakref.finalize(self, _remove_own_folder, directory, os.getpid()))
         self.address = os.path.join(directory, "replay")
         return socket.create_server(self.address, family=socket.AF_UNIX, backlog=socket.SOMAXCONN)
 
@@ -203,6 +216,19 @@ class Server:
             raise
         except Exception as error:
             client.send(_refusal(error), _keep_waiting)
+
+
+def _leave_servers_to_parent() -> None:
+    for server in _servers:
+        server._leave_to_parent()
+
+
+os.register_at_fork(after_in_child=_leave_servers_to_parent)
+
+
+def _remove_own_folder(directory: str, owner_process_id: int) -> None:
+    if os.getpid() == owner_process_id:
+        shutil.rmtree(directory, ignore_errors=True)
 
 
 def _session_of(client: Exchange) -> str:

@@ -128,7 +128,8 @@ class Slots:
         if held.keys() != given.keys() or not all(held[n].can_hold(given[n]) for n in held):
             raise ConfigError(
                 f"Table {self._table_name!r} holds {_described(held)}, and cannot take "
-                f"{_described(given)}."
+                f"{_described(given)}. Its first insert fixed its columns, so use another table "
+                "for these."
             )
         self._accepted_types = types
 

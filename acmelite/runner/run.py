@@ -203,7 +203,7 @@ def _launch(
     def on_processes(processes: Mapping[str, int]) -> None:
         listed = dict(processes)
         if "learner" in processes:
-            listed["replay"] = processes["learner"]
+            listed.setdefault("replay", processes["learner"])  # Reverb has a node of its own.
         atomic.replace_json(run_dir / run_directory.NODES, listed)
         display.processes(processes)
 

@@ -86,10 +86,12 @@ class Relay:
         finally:
             has_started.set_result(None)
         self._note(name, Started(node.pid, self._port.endpoint))
-        self._attend_until_hung_up(name, node, inbox)
-        del self._nodes[name]
-        node.close()
-        self._note(name, Ended(node.how_it_ended()))
+        try:
+            self._attend_until_hung_up(name, node, inbox)
+        finally:
+            del self._nodes[name]
+            node.close()
+            self._note(name, Ended(node.how_it_ended()))
 
     def _attend_until_hung_up(self, name: str, node: NodeProcess, inbox: Inbox) -> None:
         published_keys = set()

@@ -103,7 +103,11 @@ class Directory:
 
     def close(self) -> None:
         with contextlib.suppress(OSError, ValueError):
-            fcntl.flock(self._lock, fcntl.LOCK_UN)  # A forked child may still have the file open.
+            fcntl.flock(self._lock, fcntl.LOCK_UN)  # A child may be in the middle of its fork.
+        self._lock.close()
+
+    def leave_to_parent(self) -> None:
+        """In a forked child, which would otherwise keep the lock after its parent's death."""
         self._lock.close()
 
     def _files(self) -> list[Path]:
@@ -285,12 +289,19 @@ def _restore(state: State, pieces: Iterator[Tree], path: Path) -> None:
         table.restore(
             saved["state"], objects[name] if saved["columns"] is None else saved["columns"]
         )
-        # Clients may still hold the keys of items that came after the checkpoint. New items would
-        # get those very keys again, and with them the priorities that were meant for the old ones.
-        table.key_offset = saved["key_offset"] + 1 + secrets.randbelow(_MOST_SKIPPED_KEYS)
+        table.key_offset = saved["key_offset"]
+        skip_keys(table)
     store.sweep([item for items in objects.values() for item in items], writers=[])
     for session, (serial, key) in header["receipts"].items():
         state.receipts[session] = Receipt(serial, key)
+
+
+def skip_keys(table: Table) -> None:
+    """Clients may hold keys that an earlier server gave out after its checkpoint, or without one.
+
+    New items would get those very keys, and with them the priorities meant for the old ones.
+    """
+    table.key_offset += 1 + secrets.randbelow(_MOST_SKIPPED_KEYS)
 
 
 def _references_by_slot(saved: SavedTable) -> np.ndarray:

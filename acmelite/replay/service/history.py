@@ -87,7 +87,8 @@ class ColumnHistory:
             if isinstance(index, slice):
                 steps: Sequence[int] = history[index]
                 # A list would give fewer steps than were asked for, and so a shorter item.
-                if not steps or (index.start is not None and -index.start > len(history)):
+                reach = max(-(index.start or 0), index.stop or 0)
+                if not steps or reach > len(history):
                     raise IndexError
             elif isinstance(index, (int, np.integer)):
                 step = history[index]

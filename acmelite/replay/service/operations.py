@@ -99,6 +99,10 @@ class Operations:
             if self._directory is not None:
                 self._directory.close()
 
+    def leave_to_parent(self) -> None:
+        if self._directory is not None:
+            self._directory.leave_to_parent()
+
     def admit(self, caller: Caller) -> int:
         """Returns the serial number of the session's latest write."""
         with self._changed:

@@ -1,31 +1,81 @@
-"""Batches that a thread draws and decompresses ahead of their use."""
+"""Batches that are drawn and decompressed ahead of their use, or when they are asked for."""
 
 import collections
+import contextlib
+import os
 import threading
 import weakref
 
 from acmelite.errors import ConfigError
 from acmelite.replay.service.messages import Draw
-from acmelite.replay.service.session import AbandonedError, BackgroundWait, Session, Target, Wait
+from acmelite.replay.service.session import (
+    AbandonedError,
+    BackgroundWait,
+    Session,
+    Target,
+    Wait,
+    check_not_forked,
+)
 from acmelite.replay.service.unpacking import Unpacker
 from acmelite.replay.table import Samples
 from acmelite.system.threads import in_background
 
 
-class _Fetcher:
-    """The thread's side. It has no reference to its `Batches`, which can so be collected."""
+class _Drawer:
+    """One thread at a time draws batches with it."""
 
-    def __init__(self, target: Target, table: str, batch_size: int, prefetch: int) -> None:
+    def __init__(self, target: Target, table: str, batch_size: int) -> None:
         self._session = Session(target)
-        self._table = table
         self._draw = Draw(1, table, batch_size, is_batch=True)
-        self._prefetch = prefetch
         self._unpacker = Unpacker()
+
+    def draw(self, wait: Wait) -> Samples:
+        drawn = self._session.call(lambda: self._draw, wait)
+        # After an error the number stays, so a draw whose reply was lost is fetched again.
+        self._draw = self._draw._replace(serial=self._draw.serial + 1)
+        return self._unpacker.batch(drawn, self._draw.table)
+
+    def close(self) -> None:
+        self._session.close()
+        self._unpacker.close()
+
+
+class _OnDemand:
+    """Draws on the caller's thread, so that no draw outlasts a wait that has ended."""
+
+    def __init__(self, drawer: _Drawer) -> None:
+        self._drawer = drawer
+        self._is_closed = False
+        self._wait: Wait | None = None  # Of the latest draw.
+        self._drawing = threading.Lock()
+
+    def close(self) -> None:
+        self._is_closed = True
+        if self._wait is not None:
+            self._wait.is_abandoned = True
+        with self._drawing:
+            self._drawer.close()
+
+    def take(self, wait: Wait) -> Samples:
+        with self._drawing, contextlib.suppress(AbandonedError):
+            self._wait = wait
+            if not self._is_closed:
+                return self._drawer.draw(wait)
+        raise StopIteration
+
+
+class _Ahead:
+    """Draws on a thread. It has no reference to its `Batches`, which can so be collected."""
+
+    def __init__(self, drawer: _Drawer, prefetch: int) -> None:
+        self._drawer = drawer
+        self._prefetch = prefetch
         self._changed = threading.Condition()
         self._ready: collections.deque[Samples | Exception] = collections.deque()
         self._is_awaited = False
         self._has_failed = False
         self.wait = BackgroundWait()
+        in_background(self._run)
 
     def close(self) -> None:
         with self._changed:
@@ -37,7 +87,7 @@ class _Fetcher:
             return True
         return len(self._ready) < self._prefetch and not self._has_failed
 
-    def run(self) -> None:
+    def _run(self) -> None:
         while True:
             with self._changed:
                 self._changed.wait_for(self._is_due)
@@ -45,10 +95,7 @@ class _Fetcher:
                 break
             outcome: Samples | Exception
             try:
-                drawn = self._session.call(lambda: self._draw, self.wait)
-                # After an error the number stays, so a draw whose reply was lost is fetched again.
-                self._draw = self._draw._replace(serial=self._draw.serial + 1)
-                outcome = self._unpacker.batch(drawn, self._table)
+                outcome = self._drawer.draw(self.wait)
             except AbandonedError:
                 break
             except Exception as error:
@@ -57,8 +104,7 @@ class _Fetcher:
                 self._has_failed = isinstance(outcome, Exception)
                 self._ready.append(outcome)
                 self._changed.notify_all()
-        self._session.close()
-        self._unpacker.close()
+        self._drawer.close()
 
     def take(self, wait: Wait) -> Samples:
         with self._changed:
@@ -92,15 +138,17 @@ class Batches:
         if prefetch < 0:
             raise ConfigError(f"prefetch={prefetch} must be 0 or more.")
         self._timeout = timeout
-        self._fetcher = _Fetcher(target, table, batch_size, prefetch)
-        weakref.finalize(self, self._fetcher.close)
-        in_background(self._fetcher.run)
+        self._process_id = os.getpid()
+        drawer = _Drawer(target, table, batch_size)
+        self._source = _Ahead(drawer, prefetch) if prefetch else _OnDemand(drawer)
+        weakref.finalize(self, self._source.close).atexit = False
 
     def __iter__(self) -> "Batches":
         return self
 
     def __next__(self) -> Samples:
-        return self._fetcher.take(Wait("sample", self._timeout))
+        check_not_forked(self._process_id, "iterator of batches")
+        return self._source.take(Wait("sample", self._timeout))
 
     def __enter__(self) -> "Batches":
         return self
@@ -110,4 +158,4 @@ class Batches:
 
     def close(self) -> None:
         """Ends the iteration, and drops the batches that were drawn ahead."""
-        self._fetcher.close()
+        self._source.close()

@@ -4,6 +4,7 @@ import collections
 import itertools
 import logging
 import operator
+import os
 import threading
 from collections.abc import Callable
 from typing import NamedTuple
@@ -83,11 +84,20 @@ class Sender:
     def add(self, item: PendingItem) -> None:
         with self._changed:
             if self._error is not None or self._pending_bytes >= _MOST_PENDING_BYTES:
-                self._await(lambda: self._pending_bytes < _MOST_PENDING_BYTES / 2, Wait("insert"))
+                self._await_room()
             self._pending.append(item)
             self._pending_bytes += item.template.item_bytes
             if len(self._pending) == 1 or self._is_message_full():
                 self._changed.notify_all()
+
+    def _await_room(self) -> None:
+        try:
+            self._await(lambda: self._pending_bytes < _MOST_PENDING_BYTES / 2, Wait("insert"))
+        except (ServerLostError, WritesLostError) as error:
+            raise type(error)(
+                f"{error} This call of create_item has made no item, so repeat it. The writer "
+                "keeps the earlier ones that are not confirmed."
+            ) from None
 
     def flush(self, most_pending: int, wait: Wait) -> None:
         with self._changed:
@@ -99,6 +109,8 @@ class Sender:
             return self._pending[0].oldest_step if self._pending else otherwise
 
     def close(self) -> None:
+        if self._session.process_id != os.getpid():
+            return  # The items are the parent's to send.
         with self._changed:
             if self._pending and not self._wait.is_abandoned:
                 _log.warning(

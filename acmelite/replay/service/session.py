@@ -42,7 +42,7 @@ class WritesLostError(errors.RunError):
 
 
 class AbandonedError(Exception):
-    """Ends a background thread's wait, as nobody wants its result any more."""
+    """Ends a wait, as nobody wants its result any more."""
 
 
 class Target(NamedTuple):
@@ -68,6 +68,15 @@ class Target(NamedTuple):
         return _TCP_ADDRESS.fullmatch(self.address) is not None
 
 
+def check_not_forked(process_id: int, what: str) -> None:
+    """A fork copies an object's items, but not the thread that moves them."""
+    if process_id != os.getpid():
+        raise errors.ConfigError(
+            f"This {what} was made in another process, before a fork. Ask the client for a new one "
+            "in this process."
+        )
+
+
 class Wait:
     """One call's wait. It can be interrupted, ends with its timeout, and says why it is long."""
 
@@ -87,6 +96,8 @@ class Wait:
     def go_on(self, status: str, grace_seconds: float = 0) -> None:
         """Raises if the wait is to end. `status` says what it is for."""
         interrupts.check()
+        if self.is_abandoned:
+            raise AbandonedError
         seconds = time.monotonic() - self._start
         if seconds >= self._timeout_seconds + grace_seconds:
             limit = f"{self._timeout_seconds:g}"

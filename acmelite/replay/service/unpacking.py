@@ -72,18 +72,36 @@ class Unpacker:
         return np.asarray(storage.read([steps.addresses])[0][0])
 
 
+class MixedItemsError(ConfigError):
+    items: list[Tree]
+    """Those that were drawn. A queue has them no more."""
+
+
 def _stacked(items: list[Tree], table_name: str) -> Tree:
-    first = _outline(items[0])
-    for item in items:
-        if _outline(item) != first:
+    for item in items[1:]:
+        if not _can_share_a_batch(items[0], item):
             one = signatures.described(signatures.of_item(items[0]))
             other = signatures.described(signatures.of_item(item))
-            raise ConfigError(
+            error = MixedItemsError(
                 f"Table {table_name!r} holds items that cannot share a batch: {one}, and {other}. "
-                "Draw them with sample(), or give the table a signature that keeps such items out."
+                "Draw them with sample(), or give the table a signature that keeps such items out. "
+                "This error's `items` are those that were drawn."
             )
+            error.items = items
+            raise error
     return trees.map_leaves(lambda *leaves: np.stack(leaves), *items)
 
 
-def _outline(item: Tree) -> Tree:
-    return trees.map_leaves(np.shape, item)
+def _can_share_a_batch(one: Tree, other: Tree) -> bool:
+    if trees.map_leaves(np.shape, one) != trees.map_leaves(np.shape, other):
+        return False
+    return all(map(_stack_without_change, trees.leaves(one), trees.leaves(other)))
+
+
+def _stack_without_change(one: Tree, other: Tree) -> bool:
+    """0 and 0.5 do. A number and a text do not, nor a float and an integer that it would round."""
+    if np.asarray(one).dtype == np.asarray(other).dtype:
+        return True
+    pair = [np.asarray(one).tolist(), np.asarray(other).tolist()]
+    stacked = np.stack([one, other])
+    return bool(np.all((stacked.astype(object) == np.array(pair, object)) | (stacked != stacked)))

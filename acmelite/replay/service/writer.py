@@ -16,7 +16,7 @@ from acmelite.replay.service.forms import Form, Leaf
 from acmelite.replay.service.history import Clock, ColumnHistory, TrajectoryColumn
 from acmelite.replay.service.messages import GetServerInfo
 from acmelite.replay.service.sending import PendingItem, Sender, Template
-from acmelite.replay.service.session import Session, Target, Wait
+from acmelite.replay.service.session import Session, Target, Wait, check_not_forked
 from acmelite.trees import Tree
 from acmelite.wire import codec
 
@@ -65,6 +65,7 @@ class TrajectoryWriter:
         self._close_sender()
 
     def _check_open(self) -> None:
+        check_not_forked(self._session.process_id, "trajectory writer")
         if not self._close_sender.alive:
             raise ConfigError("This trajectory writer is closed. Ask the client for a new one.")
 
@@ -148,7 +149,7 @@ class TrajectoryWriter:
     def create_item(self, table: str, priority: float, trajectory: Tree) -> None:
         """Has an item inserted. `trajectory` is a tree of indexed histories, such as
         `{"observation": writer.history["observation"][-40:]}`. It waits only if the items that are
-        not yet confirmed have 256 MiB.
+        not yet confirmed have 256 MiB. If it raises, it has made no item.
         """
         self._check_open()
         if not 0 <= priority < math.inf:

@@ -17,7 +17,8 @@ from acmelite.system import activity, interrupts
 from acmelite.trees import Tree
 
 _NOWHERE = -1
-_PATIENCE_CALLS = round(3.0 / interrupts.POLL_SECONDS)  # A stopping run waits 3 s for an answer.
+# Once a stop is requested, each wait ends after one poll. This many make 3 s.
+_PATIENCE_CALLS = round(3.0 / interrupts.POLL_SECONDS)
 
 
 class Shards:

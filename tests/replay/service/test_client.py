@@ -159,3 +159,31 @@ def test_a_forked_child_is_a_client_of_its_own(serve, command):
     assert command("-c", FORKER, server.address, TOKEN).finish() == ""
     drawn = client.sample("table", 3, timeout=0)
     assert [sample.data for sample in drawn] == ["before", "child", "parent"]
+
+
+@pytest.mark.parametrize("items", [(2**60 + 1, np.float32(1)), (np.uint8(3), "hi"), ([1], [1, 2])])
+def test_items_that_a_batch_would_change_are_refused_and_handed_over(serve, items):
+    _, client = serve(replay.Table.queue("q", 5))
+    for item in items:
+        client.insert("q", item)
+    with pytest.raises(ConfigError, match="cannot share a batch") as refusal:
+        next(client.batches("q", 2, prefetch=0))
+    assert refusal.value.items == list(items)
+
+
+def test_whole_and_real_numbers_share_a_batch_and_so_do_texts(serve):
+    _, client = serve(replay.Table.queue("q", 5))
+    client.insert("q", (0, 1, "a"))
+    client.insert("q", (0.5, np.nan, "long"))
+    data = next(client.batches("q", 2, prefetch=0)).data
+    np.testing.assert_equal(data, ([0, 0.5], [1, np.nan], ["a", "long"]))
+
+
+def test_arguments_in_another_order_or_form_are_refused_with_the_right_one(serve):
+    server, client = serve(replay.Table.queue("q", 5))
+    with pytest.raises(ConfigError, match="Give the name first"):
+        client.insert([1, 2], {"q": 1.0})
+    with pytest.raises(ConfigError, match=r"dict\(zip"):
+        client.mutate_priorities("q", [1], [0.5])
+    with pytest.raises(ConfigError, match="the server's `address`"):
+        replay.Client(server.port)
