@@ -1,8 +1,10 @@
 """The logger of `--logger=mlflow`."""
 
+import contextlib
 import http
 import os
 import re
+import tempfile
 import time
 import urllib.parse
 from collections.abc import Mapping
@@ -30,8 +32,11 @@ def _valid_name(name: str) -> str:
     return "/".join(parts)[:_LONGEST_NAME]
 
 
-def _is_local_database(uri: str) -> bool:
-    return uri.startswith(_SQLITE) and os.path.isfile(uri.removeprefix(_SQLITE))
+def _database(uri: str) -> Path | None:
+    """The file of a store that is one."""
+    if not uri.startswith(_SQLITE):
+        return None
+    return Path(urllib.parse.unquote(uri.removeprefix(_SQLITE).partition("?")[0]))
 
 
 def _recorded(uri: str) -> str:
@@ -65,8 +70,24 @@ class MLflow(Logger):
         if self._is_store_chosen:
             self._open_store()  # This calls no server, and refuses a wrong URI before the run.
 
+    def _make_database(self, path: Path) -> None:
+        """Under another name, until it is whole.
+
+        MLflow takes seconds to make its tables. It fails if a second run opens the file in that
+        time, and a run that is stopped would leave a file that it cannot read.
+        """
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as folder:
+            draft = Path(folder, path.name)
+            self._mlflow.MlflowClient(_SQLITE + urllib.parse.quote(str(draft)))
+            with contextlib.suppress(OSError):  # As when another run was quicker.
+                os.link(draft, path)
+
     def _open_store(self) -> None:
         try:
+            database = _database(self._uri)
+            if database and not database.exists():
+                self._make_database(database)
             self._client = self._mlflow.MlflowClient(self._uri)
         except Exception as error:  # Each kind of store has errors of its own.
             raise ConfigError(
@@ -105,7 +126,7 @@ class MLflow(Logger):
         record = run_dir / _RECORD
         earlier = trackers.remembered(record)
         if not self._is_store_chosen:
-            if earlier and _is_local_database(earlier.owner):
+            if earlier and (database := _database(earlier.owner)) and database.exists():
                 self._uri = earlier.owner  # The run may be resumed from another working folder.
             self._open_store()
         run = self._find(earlier, record) if earlier else None

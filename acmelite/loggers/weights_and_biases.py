@@ -59,7 +59,8 @@ class WeightsAndBiases(Logger):
             "settings": {"console": "off", "quiet": True, "finish_timeout": _UPLOAD_SECONDS},
         } | self._options
         if earlier := trackers.remembered(run_dir / _RECORD):
-            options |= {"id": earlier.id, "project": earlier.project}
+            # Without a name, the run keeps the one that it has, which its owner may have changed.
+            options |= {"id": earlier.id, "project": earlier.project, "name": None}
             options["entity"] = earlier.owner or options.get("entity")
         self._run = run = self._wandb.init(**options)
         if not run.disabled:

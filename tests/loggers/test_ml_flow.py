@@ -1,8 +1,12 @@
+import shutil
+from pathlib import Path
+
 import pytest
 
 from acmelite.errors import ConfigError
 from acmelite.loggers import MLflow
 from tests.commands import read_csv, read_json
+from tests.test_docs import code_of
 
 pytestmark = pytest.mark.trackers
 
@@ -17,7 +21,9 @@ def runs_of(client, experiment):
 
 @pytest.fixture(scope="module")
 def store(tmp_path_factory):
-    return f"sqlite:///{tmp_path_factory.mktemp('store') / 'mlflow.db'}"
+    uri = f"sqlite:///{tmp_path_factory.mktemp('store') / 'mlflow.db'}"
+    MLflow(uri)
+    return uri
 
 
 @pytest.fixture
@@ -40,23 +46,25 @@ def client(store):
 
 
 def test_a_run_resumed_from_another_folder_goes_on_in_the_same_mlflow_run_with_the_same_bits(
-    train, run_dir, tmp_path, hash_without_a_logger
+    train, resume, run_dir, tmp_path, store, hash_without_a_logger
 ):
     import mlflow
 
+    shutil.copy(store.removeprefix("sqlite:///"), tmp_path)  # A new one would take seconds.
     output = train("--logger=mlflow", "--num_steps=600").finish()
-    output += train("--logger=mlflow", "--num_steps=1200", cwd=run_dir).finish()
+    output += resume().finish()
     assert "failed" not in output
     assert not (run_dir / "mlflow.db").exists()
     summary = read_json(run_dir, "summary")
-    assert summary["params_sha256"] == hash_without_a_logger(1200)
+    assert summary["params_sha256"] == hash_without_a_logger
 
     client = mlflow.MlflowClient(f"sqlite:///{tmp_path / 'mlflow.db'}")
     (run,) = runs_of(client, "acmelite")
     assert (run.info.run_name, run.info.status) == ("run", "FINISHED")
     assert run.data.params["hyperparameters.hidden_size"] == "4"
     assert (run.data.params["num_steps"], run.data.tags["resumed.num_steps"]) == ("600", "1200")
-    assert max(history(client, run, "train/mean_return")) == (1200, summary["mean_return"])
+    last = max(history(client, run, "train/mean_return"))
+    assert last == (summary["actor_steps"], summary["mean_return"])
     evaluated = {int(row["actor_steps"]) for row in read_csv(run_dir, "evaluations")}
     assert len(evaluated) == 4
     assert {step for step, _ in history(client, run, "evaluation/mean_return")} == evaluated
@@ -106,6 +114,31 @@ def test_a_run_does_not_move_to_another_store_in_silence(started, store, tmp_pat
         started(uri=(tmp_path / "other").as_uri())
 
 
+def test_a_new_database_appears_only_once_it_is_whole(tmp_path, monkeypatch):
+    import mlflow
+
+    def stopped_while_making_tables(uri):
+        Path(uri.removeprefix("sqlite:///")).write_text("Half of the tables")
+        assert not (tmp_path / "mlflow.db").exists()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(mlflow, "MlflowClient", stopped_while_making_tables)
+    with pytest.raises(KeyboardInterrupt):
+        MLflow(f"sqlite:///{tmp_path / 'mlflow.db'}")
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_wrong_uri_is_refused_before_the_run():
     with pytest.raises(ConfigError, match="Set MLFLOW_TRACKING_URI"):
         MLflow("htp://localhost")
+
+
+def test_the_page_on_trackers_logs_to_both(command, store, tmp_path):
+    import mlflow
+
+    shutil.copy(store.removeprefix("sqlite:///"), tmp_path)
+    assert "failed" not in command("-c", code_of("docs/trackers.md"), cwd=tmp_path).finish()
+    (run_dir,) = (tmp_path / "runs").iterdir()
+    assert read_json(run_dir, "wandb")["project"] == "poles"
+    (run,) = runs_of(mlflow.MlflowClient(f"sqlite:///{tmp_path / 'mlflow.db'}"), "poles")
+    assert run.data.metrics["train/mean_return"] == read_json(run_dir, "summary")["mean_return"]

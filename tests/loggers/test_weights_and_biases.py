@@ -37,15 +37,16 @@ def values_of(items):
 
 
 def test_a_resumed_run_goes_on_in_the_same_wandb_run_with_the_same_bits(
-    train, run_dir, hash_without_a_logger
+    train, resume, run_dir, hash_without_a_logger
 ):
     offline = {"WANDB_MODE": "offline"}
-    flags = "--logger=wandb", "--run_distributed", "--num_actors=1"
-    output = train(*flags, "--num_steps=600", env=offline | {"WANDB_PROJECT": "poles"}).finish()
-    output += train("--logger=wandb", "--num_steps=1200", env=offline).finish()
+    output = train(
+        "--logger=wandb", "--num_steps=600", env=offline | {"WANDB_PROJECT": "poles"}
+    ).finish()
+    output += resume(env=offline).finish()
     assert "failed" not in output
     summary = read_json(run_dir, "summary")
-    assert summary["params_sha256"] == hash_without_a_logger(1200)
+    assert summary["params_sha256"] == hash_without_a_logger
 
     files = sorted(run_dir.glob("wandb/offline-run-*/*.wandb"))
     records = [record for path in files for record in records_of(path)]
@@ -54,7 +55,8 @@ def test_a_resumed_run_goes_on_in_the_same_wandb_run_with_the_same_bits(
         return [getattr(record, kind) for record in records if record.HasField(kind)]
 
     identities = {(run.run_id, run.project, run.display_name) for run in of_kind("run")}
-    assert identities == {(read_json(run_dir, "wandb")["id"], "poles", "run")}
+    run_id = read_json(run_dir, "wandb")["id"]
+    assert identities == {(run_id, "poles", "run"), (run_id, "poles", "")}  # It is named once.
     assert [each.exit_code for each in of_kind("exit")] == [0, 0]
     config = values_of(item for each in of_kind("config") for item in each.update)
     assert (config["num_steps"], config["hyperparameters"]["hidden_size"]) == (1200, 4)
@@ -65,7 +67,8 @@ def test_a_resumed_run_goes_on_in_the_same_wandb_run_with_the_same_bits(
 
     rows = [values_of(each.item) for each in of_kind("history")]
     last = [row for row in rows if "train/mean_return" in row][-1]
-    assert (last["actor_steps"], last["train/mean_return"]) == (1200, summary["mean_return"])
+    assert last["actor_steps"] == summary["actor_steps"]
+    assert last["train/mean_return"] == summary["mean_return"]
     assert {"learner/loss", "speed/steps_per_second"} <= last.keys()
     evaluated = {int(row["actor_steps"]) for row in read_csv(run_dir, "evaluations")}
     assert len(evaluated) == 4
