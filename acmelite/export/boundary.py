@@ -20,7 +20,7 @@ from acmelite.trees import Tree
 def names_of(tree: Tree, root: str) -> Tree:
     """For each leaf, a name like `observation.goal.0`."""
     return jax.tree.map_with_path(
-        lambda path, _: ".".join([root, *(jax.tree_util.keystr([x], simple=True) for x in path)]),
+        lambda path, _: ".".join([root, *(jax.tree_util.keystr((x,), simple=True) for x in path)]),
         tree,
     )
 
@@ -53,17 +53,18 @@ def add_observation(graph: Graph, name: str, spec: dm_specs.Array) -> Tensor:
 def add_action(graph: Graph, name: str, spec: dm_specs.Array, action: Operand) -> None:
     """An output for one array of the action."""
     space = spaces.space_of(spec)
-    dtype = carrier(space.dtype)
+    own = _own_type(space)
+    dtype = carrier(own.dtype)
     value = graph.cast(graph.batched(action), dtype)
     if not spaces.starts_at_zero(space):
         value = graph.node("Sub", graph.cast(value, np.int64), _shift(space).astype(np.int64))
-        value = graph.cast(value, space.dtype)
+        value = graph.cast(value, own.dtype)
         value = graph.cast(value, dtype)
     if isinstance(space, Box) and space.dtype != bool:
         for beyond, bound in (("Less", space.low), ("Greater", space.high)):
             limit = bound.astype(dtype)
             value = graph.node("Where", graph.node(beyond, value, limit), limit, value)
-    graph.add_output(name, value, _own_type(space))
+    graph.add_output(name, value, own)
 
 
 def mask_places(spec: specs.EnvironmentSpec) -> np.ndarray | None:
@@ -71,7 +72,7 @@ def mask_places(spec: specs.EnvironmentSpec) -> np.ndarray | None:
     observation = masks.without(spec.observation)
     if spec.action_mask is None or not masks.is_in(observation):
         return None
-    places = []
+    places: list[np.ndarray] = []
     for leaf in trees.leaves(specs.zeros(observation[masks.KEY])):
         start = sum(earlier.size for earlier in places)
         places.append(start + np.arange(leaf.size).reshape(leaf.shape))

@@ -51,7 +51,7 @@ def settings_of(config: Mapping[str, Any]) -> dict[str, Any]:
 
 def flattened(settings: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
     """Texts by names like `hyperparameters.batch_size`."""
-    texts = {}
+    texts: dict[str, str] = {}
     for name, value in settings.items():
         if isinstance(value, Mapping):
             texts |= flattened(value, f"{prefix}{name}.")

@@ -6,7 +6,7 @@ choice of a platform, and the random draws that a greedy policy makes and never 
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -81,9 +81,8 @@ def add_program(graph: Graph, program: Program, operands: Sequence[Operand]) -> 
         value = atom.val if isinstance(atom, core.Literal) else values[atom]
         if isinstance(value, Tensor):
             return value if value.size else np.zeros(value.shape, value.dtype)
-        if jnp.issubdtype(atom.aval.dtype, jax.dtypes.prng_key):
-            return value
-        return np.asarray(value, atom.aval.dtype)
+        dtype = cast(ArrayType, atom.aval).dtype
+        return value if jnp.issubdtype(dtype, jax.dtypes.prng_key) else np.asarray(value, dtype)
 
     for equation in jaxpr.eqns:
         results = _add_equation(graph, equation, [read(atom) for atom in equation.invars])
@@ -94,7 +93,7 @@ def add_program(graph: Graph, program: Program, operands: Sequence[Operand]) -> 
 def _add_equation(graph: Graph, equation: core.JaxprEqn, operands: list[Operand]) -> list[Operand]:
     primitive = equation.primitive
     if primitive.name in _CALLS:
-        called = equation.params.get("call_jaxpr", equation.params.get("jaxpr"))
+        called = equation.params["call_jaxpr" if "call_jaxpr" in equation.params else "jaxpr"]
         return add_program(graph, _program(called), operands)
     if primitive.name == "cond":
         return _add_branches(graph, equation.params["branches"], operands[0], operands[1:])
@@ -104,7 +103,7 @@ def _add_equation(graph: Graph, equation: core.JaxprEqn, operands: list[Operand]
         return jax.tree.leaves(primitive.bind(*operands, **equation.params))
     if primitive.name not in _RULES:
         raise UntranslatableError(f"JAX's operation {primitive.name!r}")
-    result_type = equation.outvars[0].aval
+    result_type = cast(ArrayType, equation.outvars[0].aval)
     if jnp.issubdtype(result_type.dtype, jnp.complexfloating):
         raise UntranslatableError("complex numbers")
     call = Call(graph, primitive, equation.params, result_type, functools.partial(translate, graph))
