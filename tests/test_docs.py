@@ -41,11 +41,12 @@ def test_the_tutorial_can_be_followed(command, tmp_path):
     assert "logit_size" in (tmp_path / "runs/calm/progress.csv").read_text()
 
 
-TESTED_ABOVE = ("README.md", "new_agent.md", "tutorial.md")
+# These have tests of their own: above, in test_experiment.py, in export/ or in loggers/.
+FOLLOWED = ("README.md", "new_agent.md", "tutorial.md", "experiment.md", "export.md", "trackers.md")
 PAGES_WITH_CODE = [
     pytest.param(page, id=page.name, marks=() if page.name == "replay.md" else pytest.mark.slow)
     for page in PAGES
-    if code_of(page) and page.name not in TESTED_ABOVE
+    if code_of(page) and page.name not in FOLLOWED
 ]
 
 
