@@ -69,7 +69,7 @@ def flags(*command):
 
 
 def surface():
-    commands = [("evaluate",), ("report",), ("resume",), ("sweep", "impala")]
+    commands = [("evaluate",), ("export",), ("report",), ("resume",), ("sweep", "impala")]
     commands += [("train", name) for name in agents.NAMES]
     return {"names": names(), "flags": {" ".join(each): flags(*each) for each in commands}}
 
