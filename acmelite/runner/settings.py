@@ -137,14 +137,11 @@ class RunSettings(Config):
         None,
         "Stop once an evaluation's mean return reaches this. Without --eval_steps, the mean of the "
         "last 100 training episodes counts.",
-        minimum=-1e38,
-        maximum=1e38,
     )
     snapshot_steps: int | str = setting(
         "auto",
         "Agent steps between snapshots of the policy; 0 for none, and auto for about ten in a run.",
         minimum=0,
-        maximum=2**63 - 1,
         choices=("auto",),
     )
     init_from: str | None = setting(None, "A run whose networks this one starts with.")

@@ -175,9 +175,10 @@ class Case(NamedTuple):
     environment: Callable[[], Any]
     steps: int = 200
     has_own_code: bool = False
+    settings: dict[str, Any] | None = None
 
     def run(self, run_dir, steps, **settings):
-        settings = {"tensorboard": False, "keep_checkpoints": 2} | settings
+        settings = {"tensorboard": False, "keep_checkpoints": 2} | (self.settings or {}) | settings
         return acmelite.run(
             self.builder(), self.environment(), num_steps=steps, run_dir=run_dir, **settings
         )
@@ -217,6 +218,12 @@ CASES = {
     "image_rewards": Case(
         lambda: small("impala", coarse), lambda: "tests.quizzes:GambleQuiz-v0", has_own_code=True
     ),
+    # From format 2 on. It has action masks, an info key, snapshots and a best policy.
+    "snapshots": Case(
+        lambda: small("ppo"),
+        lambda: environments.make("tests.doors:Doors-v0", env_kwargs={"length": 3}),
+        settings={"eval_steps": 100, "eval_episodes": 2, "info_keys": "is_success"},
+    ),
     "checksum_transitions": Case(lambda: Checksum(adders.Transitions(3, 0.5)), dice, 150, True),
     "checksum_sequences": Case(lambda: Checksum(adders.Sequences(12, 4)), dice, 300, True),
     "checksum_interrupted": Case(lambda: Checksum(adders.Episodes(150)), dice, 400, True),
@@ -240,6 +247,9 @@ def store_run(name, run_dir):
     elif name.startswith("checksum"):  # As after a kill: items wait, and the logs are ahead.
         case.run(run_dir, case.steps, checkpoint_seconds=1e-9, keep_checkpoints=999)
         keep_one_checkpoint(run_dir, -9 if "transitions" in name else -4)
+    elif case.settings:
+        case.run(run_dir, case.steps)
+        keep_one_checkpoint(run_dir)
     else:
         case.run(run_dir, case.steps, eval_steps=100 * (name == "dqn"), eval_episodes=2)
         keep_one_checkpoint(run_dir)

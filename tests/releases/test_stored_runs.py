@@ -87,6 +87,16 @@ def test_a_policy_of_format_1_takes_its_offsets_from_the_environment():
     assert {policy.act(-7) for _ in range(50)} == {3, 4}
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("checkpoint", ["best", 100])
+def test_a_stored_snapshot_opens_and_obeys_its_mask(checkpoint):
+    run_dir = STORED / "format-2" / "snapshots"
+    policy = acmelite.load_policy(run_dir, checkpoint=checkpoint)
+    best_steps = read_json(run_dir, "summary")["best_actor_steps"]
+    assert policy.actor_steps == best_steps if checkpoint == "best" else policy.actor_steps < 200
+    assert policy.act([1, 0, 0, 0, 0], action_mask=[0, 0, 0, 1, 0]) == 3
+
+
 @pytest.mark.parametrize(("folder", "name"), CHECKSUMS, ids=named)
 def test_a_stored_run_goes_on_with_the_batches_that_its_release_drew(folder, name, run_dir):
     shutil.copytree(folder / name, run_dir)

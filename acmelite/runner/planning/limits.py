@@ -67,6 +67,8 @@ LIMITS: dict[str, float] = {
     # The run.
     "num_steps": _INT64,
     "eval_steps": _INT64,
+    "snapshot_steps": _INT64,
+    "stop_at_return": 10**15,
     "eval_episodes": 10**6,
     "num_actors": 10**6,
     "actor_threads": 10**6,

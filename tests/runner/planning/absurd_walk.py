@@ -28,9 +28,9 @@ MOST_CPU_SECONDS = 5
 ALWAYS_ABSURD = (10**40, 1e300, -(10**40), float("inf"), float("nan"))
 # With these settings, a billion or a trillion costs nothing and means "never" or "off".
 FREE_AT_A_TRILLION = {
-    *("seed", "num_steps", "eval_steps", "max_restarts", "slice_size"),
+    *("seed", "num_steps", "eval_steps", "max_restarts", "snapshot_steps", "slice_size"),
     *("checkpoint_seconds", "timeout_seconds", "log_seconds"),
-    *("clip", "max_abs_reward", "max_gradient_norm", "max_return"),
+    *("clip", "max_abs_reward", "max_gradient_norm", "max_return", "stop_at_return"),
 }
 FREE_AT_A_BILLION = {"target_period", "decay_steps", "settle_steps", "max_episode_frames"}
 
