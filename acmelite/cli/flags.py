@@ -29,6 +29,10 @@ _HELP = {"-h", "--help", "--helpfull", "--helpshort"}
 _RESERVED = {"help", "helpfull", "helpshort", "flagfile", "flag_file", "undefok"}
 
 
+class UnknownFlagError(ConfigError):
+    """A command may add where such a flag belongs."""
+
+
 class Parsed(NamedTuple):
     texts: dict[str, str]  # By name, in the order in which the flags first appear.
     paths: list[str]
@@ -132,7 +136,8 @@ class Flags:
         except flags.UnrecognizedFlagError as error:
             spellings = [f"--{name}" for name in self._settings]
             hint = did_you_mean(f"--{error.flagname}", spellings, most=2)
-            raise ConfigError(f"There is no flag --{error.flagname}. {hint}See --help.") from None
+            message = f"There is no flag --{error.flagname}. {hint}See --help."
+            raise UnknownFlagError(message) from None
         except (flags.Error, ValueError) as error:
             raise ConfigError(f"{error}. See --help.") from None
         if extra and not paths:

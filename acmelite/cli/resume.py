@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from acmelite.cli import stored_flags
-from acmelite.cli.flags import Flags, fields_of
+from acmelite.cli.flags import Flags, UnknownFlagError, fields_of
 from acmelite.config import Config, setting
 from acmelite.environments import EnvironmentFactory
 from acmelite.errors import ConfigError
@@ -29,6 +29,10 @@ _USUAL = {
     "Output": ("eval_steps", "quiet"),
 }
 _SET_AT_THE_START = ("run_dir", "init_from", "init_checkpoint")
+_TO_CHANGE = (
+    "To change a setting of the agent or the environment, add its flag to: acmelite train AGENT "
+    "--config=RUN_DIR --run_dir=RUN_DIR --allow_changes"
+)
 _SCRIPT = "Or run the script that started it again, with the same run_dir."
 
 
@@ -73,11 +77,27 @@ def _environment_of(config: RunConfig) -> EnvironmentFactory:
         raise ConfigError(f"{error} {_SCRIPT}") from None
 
 
+def _check_length(run_dir: Path, config: RunConfig, num_steps: int) -> None:
+    """A length that the run has passed would be recorded as its own, and end it."""
+    if num_steps >= config["num_steps"]:
+        return
+    checkpoint = checkpoints.latest(run_dir, warnings.warn, only="policy")
+    taken = 0 if checkpoint is None else checkpoint.manifest["actor_steps"]
+    if num_steps <= taken:
+        raise ConfigError(
+            f"{run_dir} has taken {taken:,} steps, and --num_steps counts from its start. For "
+            f"{num_steps:,} more, give --num_steps={taken + num_steps}."
+        )
+
+
 def main(arguments: Sequence[str]) -> None:
     flags = Flags(usual=_USUAL)
     flags.add("Run", RunSettings, without=_SET_AT_THE_START)
     flags.add("Run", _Code)
-    given, folders = flags.parse(arguments, _USAGE, paths=True)
+    try:
+        given, folders = flags.parse(arguments, _USAGE, paths=True)
+    except UnknownFlagError as error:
+        raise ConfigError(f"{error} {_TO_CHANGE}") from None
     if len(folders) != 1:
         raise ConfigError("Name one run: acmelite resume RUN_DIR")
     run_dir = Path(folders[0]).expanduser()
@@ -90,7 +110,8 @@ def main(arguments: Sequence[str]) -> None:
             "evaluating it.",
             stacklevel=1,
         )
-    found = _builder_of(config, run_dir, _Code.from_mapping(values).builder)
     settings: dict[str, Any] = fields_of(RunSettings, values)
+    _check_length(run_dir, config, RunSettings.completed(settings).num_steps)
+    found = _builder_of(config, run_dir, _Code.from_mapping(values).builder)
     with identity.naming(found.named):
         run(found.builder, _environment_of(config), run_dir=folders[0], **settings)

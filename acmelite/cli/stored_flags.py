@@ -6,9 +6,11 @@ are never taken from it. An environment's module is imported, as it is by `acmel
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from acmelite import schedules
 from acmelite.builder import Builder
+from acmelite.cli import axes
 from acmelite.cli.agent_choice import AgentChoice
 from acmelite.cli.flags import Flags
 from acmelite.environments import keywords
@@ -33,6 +35,13 @@ _DEPENDENTS = {
     "inference": ("inference_groups",),
     "init_from": ("init_checkpoint",),
 }
+
+
+class Layers(NamedTuple):
+    """No flag is in both."""
+
+    stored: Texts
+    given: Texts
 
 
 def read(path: Path) -> RunConfig:
@@ -118,14 +127,40 @@ def _not_overridden(path: Path, flags: Flags, stored: Texts, given: Texts) -> Te
     return {name: text for name, text in stored.items() if name not in dropped}
 
 
-def for_new_run(flags: Flags, given: Texts, agent: AgentChoice) -> Texts:
-    """The flags that --config adds to those that were given, if it is among them."""
+def _check_entries(path: Path, config: RunConfig) -> None:
+    """An edited file may have a setting in a place where nothing would read it."""
+    misplaced = [name for name in config if name not in RunConfig.__annotations__]
+    misplaced += [name for name in config["environment"] if name in ("kwargs", "arguments")]
+    if misplaced:
+        raise ConfigError(
+            f"{path} has {misplaced[0]} in a place where it has no effect. An agent's settings "
+            'belong under "hyperparameters", those of the run under "settings", and the '
+            f'environment\'s arguments under "environment", as "{keywords.KEY}".'
+        )
+
+
+def _on_top(stored: Texts, given: Texts) -> Texts:
+    """The given flags. Arguments for the same environment keep the others that it had."""
+    on_top = dict(given)
+    if given.get("init_from") == "":
+        del on_top["init_from"]
+    is_same_environment = given.get("env_name") in (None, stored.get("env_name"))
+    if "env_kwargs" in given and "env_kwargs" in stored and is_same_environment:
+        below = keywords.parse(stored["env_kwargs"])
+        listed = map(keywords.parse, axes.of_env_kwargs(given["env_kwargs"]))
+        on_top["env_kwargs"] = ",".join(keywords.as_text(below | each) for each in listed)
+    return on_top
+
+
+def for_new_run(flags: Flags, given: Texts, agent: AgentChoice) -> Layers:
+    """The flags that --config adds, if it is among those that were given, and those."""
     if "config" not in given:
-        return {}
+        return Layers({}, given)
     if "preset" in given:
         raise ConfigError("--config and --preset both set the agent's settings. Give one of them.")
     path = Path(given["config"]).expanduser()
     config = read(path)
+    _check_entries(path, config)
     _check_agent(path, config, agent)
     stored = _of_run(config) | _of_agent(config, agent.builder)
     has_own_environment = "code" in config and config["code"]["own_environment"]
@@ -137,9 +172,10 @@ def for_new_run(flags: Flags, given: Texts, agent: AgentChoice) -> Texts:
         )
     if "init_from" in config:
         record = config["init_from"]
-        stored |= {"init_from": record["run_dir"], "init_checkpoint": str(record["checkpoint"])}
+        # By its step, as the origin's "last" and "best" may have moved on.
+        stored |= {"init_from": record["run_dir"], "init_checkpoint": str(record["actor_steps"])}
     stored = {name: text for name, text in stored.items() if name not in _WHERE_IT_RAN}
-    return _not_overridden(path, flags, stored, given)
+    return Layers(_not_overridden(path, flags, stored, given), _on_top(stored, given))
 
 
 def for_resume(run_dir: Path, config: RunConfig, flags: Flags, given: Texts) -> Texts:

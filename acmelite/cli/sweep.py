@@ -137,8 +137,8 @@ def _plan(
 
 def _lists(agent: AgentChoice, flags: Flags, texts: dict[str, str]) -> dict[str, list[str]]:
     """The values of each flag. Runs get what --config holds, and never read the file themselves."""
-    stored = stored_flags.for_new_run(flags, texts, agent)
-    given = {name: text for name, text in texts.items() if name != "config"}
+    stored, on_top = stored_flags.for_new_run(flags, texts, agent)
+    given = {name: text for name, text in on_top.items() if name != "config"}
     if "seed" in stored:
         given["seed"] = stored.pop("seed")
     return axes.of(flags, given) | {name: [text] for name, text in stored.items()}

@@ -123,7 +123,8 @@ def _values(agent: AgentChoice, flags: Flags, arguments: Sequence[str]) -> dict[
     """Of the flags that are given, on top of those from --config."""
     usage = _usage(agent.description, agent.env_name, agent.presets)
     given = flags.parse(arguments, usage, defaults=functools.partial(real_defaults, agent)).texts
-    return flags.values(stored_flags.for_new_run(flags, given, agent) | given)
+    layers = stored_flags.for_new_run(flags, given, agent)
+    return flags.values(layers.stored | layers.given)
 
 
 def read(agent: ModuleType, arguments: Sequence[str]) -> CommandLine:

@@ -129,7 +129,8 @@ def _set_up(
     environment = action_masks.suited_to(builder, environment, settings)
     spec = _read_spec(environment)
     if notice := action_masks.notice(builder, environment, spec, settings):
-        display.say(notice)
+        tell = display.say if builder.obeys_action_masks else display.warn
+        tell(notice)
     builder = identity.resuming(builder, stored)
     builder = limits.check_run(builder, spec, settings)
     compute = jax_setup.choose(settings, display.say)
@@ -181,6 +182,11 @@ def _announce(plan: _Plan, display: Display) -> None:
     display.say(f"{text}.")
     if plan.actor_steps_done >= settings.num_steps:
         display.say("It has taken its steps already. Raise --num_steps to go on.")
+    elif settings.eval_steps > settings.num_steps:
+        display.warn(
+            f"--eval_steps={settings.eval_steps} is beyond the run's {settings.num_steps:,} steps, "
+            "so it may have no evaluation, no best policy and no early stop. Lower it."
+        )
 
 
 def _launch(

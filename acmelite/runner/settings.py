@@ -239,7 +239,7 @@ class RunSettings(Config):
         if not isinstance(self.snapshot_steps, str):
             return self.snapshot_steps
         period = math.ceil(self.num_steps / _SNAPSHOTS_PER_RUN)
-        if self.eval_steps:
+        if 0 < self.eval_steps <= self.num_steps:
             return math.ceil(period / self.eval_steps) * self.eval_steps
         return max(period, _LEAST_SNAPSHOT_PERIOD)
 

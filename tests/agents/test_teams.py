@@ -248,7 +248,9 @@ def test_the_example_learns_tiny_hanabi_and_runs_play_each_other(command, tmp_pa
     assert trained.mean_return > 8.5
 
     novice_dir = tmp_path / "novice"
-    novice = train_with_example(command, novice_dir, "sad", "--num_steps=3000")
+    novice = train_with_example(
+        command, novice_dir, "sad", "--num_steps=3000", "--learning_rate=1e-9"
+    )
     assert novice.returns != trained.returns
     evaluate = "-m", "acmelite", "evaluate", novice_dir, trained_dir, "--episodes=200"
     table = json.loads(command(*evaluate, "--json").finish())

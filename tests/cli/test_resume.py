@@ -99,7 +99,8 @@ def test_the_command_that_ctrl_c_prints_resumes_in_many_processes(command, proje
         ({"launcher": "ray", "ray_address": "auto"}, [], "Add --ray_address=auto, or --launcher"),
         ({"eval_stesp": 5}, [], "sets eval_stesp, which is no flag. Did you mean eval_steps"),
         ({}, ["--seed=1"], "seed: was 0, now 1"),
-        ({}, ["--learning_rate=1"], "There is no flag --learning_rate"),
+        ({}, ["--learning_rate=1"], "There is no flag --learning_rate.* --config=RUN_DIR"),
+        ({}, ["--num_steps=50"], "counts from its start. For 50 more"),
         ({}, ["another"], "Name one run"),
     ],
 )

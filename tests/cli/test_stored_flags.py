@@ -53,6 +53,24 @@ def test_none_takes_a_stored_number_back_where_a_run_can_do_without(tmp_path):
         read("ppo", config, "--discount=none")
 
 
+def test_arguments_go_on_top_of_those_of_the_same_environment(tmp_path):
+    doors = {"name": "tests.doors:Doors-v0", "env_kwargs": {"length": 3, "pay": 2}}
+    flags = f"--config={edited(tmp_path, environment=doors)}", '--env_kwargs={"length": 9}'
+    assert read("ppo", *flags).environment.describe()["env_kwargs"] == {"length": 9, "pay": 2}
+    other = read("ppo", *flags, "--env_name=tests.doors:DoorsWithMethod-v0")
+    assert other.environment.describe()["env_kwargs"] == {"length": 9}
+
+
+def test_a_warm_start_is_repeated_from_its_step_or_taken_back(tmp_path):
+    origin = {"run_dir": "runs/a", "checkpoint": "last", "actor_steps": 4033}
+    config = f"--config={edited(tmp_path, init_from=origin)}"
+    assert read("ppo", config).settings["init_checkpoint"] == 4033
+    assert not read("ppo", config, "--init_from=").settings.keys() & {
+        "init_from",
+        "init_checkpoint",
+    }
+
+
 def test_the_file_names_no_logger_and_no_cluster(tmp_path):
     settings = {"logger": "os:abort", "launcher": "ray", "ray_address": "auto", "eval_steps": 50}
     line = read("ppo", f"--config={edited(tmp_path, settings=settings)}")
@@ -67,6 +85,7 @@ def test_the_file_names_no_logger_and_no_cluster(tmp_path):
         ({"hyperparameters": {"discount": "high"}}, [], "discount='high' is not valid"),
         ({"hyperparameters": {"encoder": "mine.coarse"}}, [], "code or wrappers of your own"),
         ({"environment": "Pong"}, [], "not a run's config.json.* use --flagfile"),
+        ({"learning_rate": 0.5}, [], "has learning_rate in a place where it has no effect"),
         ({"format_version": 999}, [], "has format version 999"),
         ({}, ["--preset=paper"], "Give one of them"),
         ({}, ["--config=absent.json"], "There is no file absent.json"),

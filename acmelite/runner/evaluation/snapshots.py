@@ -13,7 +13,7 @@ from acmelite.environments import normalizers
 from acmelite.runner.actors.journal import pooled_statistics
 from acmelite.runner.experiment import Experiment
 from acmelite.runner.monitoring import events
-from acmelite.runner.storage import atomic, policy_files
+from acmelite.runner.storage import atomic, differences, policy_files
 from acmelite.runner.storage.policy_files import PolicySnapshot
 from acmelite.runner.training.trainer import Trainer
 from acmelite.system import activity, interrupts
@@ -57,7 +57,7 @@ class Snapshots:
         self._trainer = trainer
         self._period_steps = experiment.settings.snapshot_period()
         self._best_path = policy_files.best_path(run_dir)
-        self._is_best_of_other_environment = False
+        self._is_best_outdated = False
         self.taken_up_to = trainer.progress.actor_steps if taken_up_to is None else taken_up_to
         self.best: Score | None = None
         if self._best_path.exists():
@@ -71,10 +71,14 @@ class Snapshots:
             events.notify(f"{error} The next evaluation replaces it.")
             return
         assert stored.mean_return is not None
-        if stored.config["environment"] == self._experiment.config["environment"]:
+        if differences.are_returns_comparable(stored.config, self._experiment.config):
             self.best = Score(stored.actor_steps, stored.mean_return)
         else:
-            self._is_best_of_other_environment = True
+            self._is_best_outdated = True
+            events.notify(
+                "The environment or code of your own has changed since the best evaluation, so the "
+                f"next one replaces it. Its policy stays as --checkpoint={stored.actor_steps}."
+            )
 
     def cut_back(self) -> None:
         """As with the logs, what is later than the checkpoint is dropped, and made again."""
@@ -97,10 +101,10 @@ class Snapshots:
         to_beat = -math.inf if self.best is None else self.best.mean_return
         if not score.mean_return > to_beat:
             return
-        if self._is_best_of_other_environment:
+        if self._is_best_outdated:
             earlier = policy_files.read(self._best_path)
             policy_files.write(policy_files.path_at(self._run_dir, earlier.actor_steps), earlier)
-            self._is_best_of_other_environment = False
+            self._is_best_outdated = False
         self._write(self._best_path, evaluated, score.actor_steps, unroll_start, score.mean_return)
         self.best = score
 

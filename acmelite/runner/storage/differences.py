@@ -136,6 +136,16 @@ def on_learner(path: Path, then: RunConfig, now: RunConfig, allow_changes: bool)
     return changes
 
 
+def are_returns_comparable(then: RunConfig, now: RunConfig) -> bool:
+    """Any edit of the user's own code counts, as it may have been one of the rewards."""
+    if then["environment"] != now.get("environment"):
+        return False
+    if "code" not in then or "code" not in now:
+        return True
+    old, new = then["code"], now["code"]
+    return (old["values"], old["sources"]) == (new["values"], new["sources"])
+
+
 def of_builder(stored: RunConfig, builder: Builder) -> list[str]:
     """How a configured builder differs from the one that a run was trained with."""
     now = {"hyperparameters": as_json(builder.hyperparameters())}

@@ -124,5 +124,7 @@ def read_json(path: Path) -> Any:
     except FileNotFoundError:
         return {}
     except (OSError, ValueError) as error:
-        raise ConfigError(f"Cannot read {path}: {error}. Put the original back.") from error
+        raise ConfigError(
+            f"Cannot read {path}: {error}. Put the original back, or correct it."
+        ) from error
     return content

@@ -69,7 +69,8 @@ def at_resume(run_dir: Path, stored: RunConfig, settings: RunSettings) -> Origin
             settings.init_from == record["given_as"]
             or str(_folder(settings.init_from)) == record["run_dir"]
         )
-        if is_same_run and policy_choice.checked(settings.init_checkpoint) == record["checkpoint"]:
+        names_of_checkpoint = record["checkpoint"], record["actor_steps"]
+        if is_same_run and policy_choice.checked(settings.init_checkpoint) in names_of_checkpoint:
             return record
         began = f"from checkpoint {record['checkpoint']} of {record['run_dir']}"
     raise ConfigError(

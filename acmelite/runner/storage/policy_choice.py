@@ -6,9 +6,9 @@ from pathlib import Path
 
 from acmelite import numerals
 from acmelite.errors import ConfigError
-from acmelite.runner.storage import checkpoints, policy_files
+from acmelite.runner.storage import checkpoints, differences, policy_files, run_directory
 from acmelite.runner.storage.checkpoints import Checkpoint
-from acmelite.runner.storage.formats import SWEEP
+from acmelite.runner.storage.formats import SWEEP, read_json
 from acmelite.runner.storage.policy_files import PolicySnapshot
 
 Choice = int | str
@@ -34,6 +34,11 @@ def checked(choice: object) -> Choice:
 
 
 def _no_run(run_dir: Path) -> ConfigError:
+    if run_dir.is_file():
+        return ConfigError(
+            f"{run_dir} is a file. Give its run's folder, and choose among that run's policies "
+            "with --checkpoint=best, or for a warm start with --init_checkpoint=best."
+        )
     if (run_dir / SWEEP).exists():
         return ConfigError(f"{run_dir} holds a sweep. Give the folder of one of its runs.")
     return ConfigError(f"{run_dir} holds no checkpoint. Give the --run_dir of a run.")
@@ -49,12 +54,20 @@ def _last(run_dir: Path) -> Checkpoint:
 def _best(run_dir: Path) -> PolicySnapshot:
     path = policy_files.best_path(run_dir)
     if path.exists():
-        return policy_files.read(path)
+        best = policy_files.read(path)
+        now = read_json(run_dir / run_directory.CONFIG)
+        if now and not differences.are_returns_comparable(best.config, now):
+            warnings.warn(
+                f"The best policy of {run_dir} is from step {best.actor_steps:,}, before its "
+                "environment or its code changed. No evaluation has followed that change.",
+                stacklevel=2,
+            )
+        return best
     if not checkpoints.stored(run_dir):
         raise _no_run(run_dir)
     raise ConfigError(
         f"{run_dir} has no best checkpoint, which is chosen by evaluations during training. Train "
-        "or resume with --eval_steps, or take the last checkpoint."
+        "for more steps than its --eval_steps, or take the last checkpoint."
     )
 
 

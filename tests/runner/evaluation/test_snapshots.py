@@ -12,7 +12,7 @@ from acmelite import adders
 from acmelite.builder import Policy
 from acmelite.errors import ConfigError
 from acmelite.loggers import Logger
-from acmelite.runner.storage import checkpoints, policy_files
+from acmelite.runner.storage import checkpoints, identity, policy_choice, policy_files
 from acmelite.runner.storage.tensors import params_sha256
 from tests.commands import read_csv, read_json, result
 from tests.probes import Probe, ratio_table
@@ -188,3 +188,24 @@ def test_a_damaged_best_is_refused_and_a_missing_one_explained(evaluated, run_di
 def test_an_agent_without_a_greedy_policy_is_not_evaluated_as_greedy(evaluated):
     with pytest.raises(ConfigError, match="probe has no greedy policy"):
         acmelite.evaluate(evaluated, BUILDER, greedy=True)
+
+
+def test_a_best_from_before_an_edit_of_code_is_pointed_out_and_then_replaced(
+    evaluated, best_steps, run_dir, monkeypatch, capsys
+):
+    shutil.copytree(evaluated, run_dir)
+    describe = identity.describe
+
+    def after_an_edit(*arguments):
+        config = describe(*arguments)
+        config["code"]["sources"]["Task.step"] = "edited"
+        return config
+
+    monkeypatch.setattr(identity, "describe", after_an_edit)
+    go(run_dir, num_steps=260, eval_steps=1000)
+    output = capsys.readouterr().out
+    assert f"stays as --checkpoint={best_steps}" in output and "is beyond the run's" in output
+    with pytest.warns(UserWarning, match="before its environment or its code changed"):
+        policy_choice.find(run_dir, "best")
+    assert go(run_dir, num_steps=330, **EVALUATED).best_actor_steps > 260
+    assert policy_choice.as_snapshot(policy_choice.find(run_dir, best_steps)).mean_return > 20
