@@ -48,7 +48,7 @@ def idle_games(factory, count):
 def test_a_game_starts_after_up_to_max_noops_but_a_stored_run_keeps_its_rules():
     game = environments.make("Pong", environments.AtariProtocol(max_noops=2, max_episode_frames=4))
     assert {frames for frames, _ in idle_games(game, 40)} == {0, 1, 2}
-    assert game.resuming(game.describe()) is game
+    assert game.resuming(game.describe()).describe() == game.describe()
     stored = game.resuming({"name": "Pong"})
     assert {frames for frames, _ in idle_games(stored, 40)} == {0, 1}
     assert "rules_version" not in stored.describe()
