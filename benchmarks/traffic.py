@@ -31,6 +31,11 @@ from benchmarks.stand_ins import Playback
 from tests.on_ray import cluster
 
 _SHAPES = {"default": IMPALAConfig(), "cluster": PRESETS["cluster"]}
+_STORAGES = {
+    "raw": {"frame_storage": "raw"},
+    "compressed": {"frame_storage": "compressed"},
+    "shards": {"replay_shards": 2},
+}
 _NATURE_CNN_PARAMETERS = 1_687_719
 
 
@@ -98,7 +103,9 @@ class _Costs(NamedTuple):
     bytes_to_actors: float
 
 
-def _measure(hosts: cluster.TwoHosts, tape: str, builder: _Idle, shards: int, steps: int) -> _Costs:
+def _measure(
+    hosts: cluster.TwoHosts, tape: str, builder: _Idle, storage: str, steps: int
+) -> _Costs:
     """Over `steps` steps, after a warm-up of as many."""
     with tempfile.TemporaryDirectory() as run_dir:
         watcher = _Watcher(run_dir, hosts)
@@ -112,7 +119,7 @@ def _measure(hosts: cluster.TwoHosts, tape: str, builder: _Idle, shards: int, st
                 ray_address=cluster.ADDRESS,
                 ray_variables="PYTHONPATH",
                 num_actors=2,
-                replay_shards=shards,
+                **_STORAGES[storage],
                 callbacks=[watcher],
                 callback_steps=steps,
             )
@@ -141,21 +148,21 @@ def _print(title: str, costs: _Costs) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shapes", nargs="+", choices=_SHAPES, default=list(_SHAPES))
-    parser.add_argument("--shards", nargs="+", type=int, default=[0, 2])
+    parser.add_argument("--storages", nargs="+", choices=_STORAGES, default=list(_STORAGES))
     parser.add_argument("--parameters", nargs="+", type=int, default=[1, _NATURE_CNN_PARAMETERS])
     parser.add_argument("--steps", type=int, default=409_600)
     arguments = parser.parse_args()
     print(watching.hardware(), flush=True)
-    cases = itertools.product(arguments.shapes, arguments.shards, arguments.parameters)
+    cases = itertools.product(arguments.shapes, arguments.storages, arguments.parameters)
     os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])
     with contextlib.ExitStack() as stack:
         tape = playing.atari_tape(stack.enter_context(tempfile.TemporaryDirectory()))
         hosts = cluster.TwoHosts(stack)
         os.environ.update(hosts.variables)
-        for shape, shards, parameter_count in cases:
+        for shape, storage, parameter_count in cases:
             builder = _Idle(_SHAPES[shape], parameter_count=parameter_count)
-            title = f"The {shape} shape, {shards} shards, {parameter_count:,} parameters"
-            _print(title, _measure(hosts, tape, builder, shards, arguments.steps))
+            title = f"The {shape} shape, {storage}, {parameter_count:,} parameters"
+            _print(title, _measure(hosts, tape, builder, storage, arguments.steps))
 
 
 if __name__ == "__main__":

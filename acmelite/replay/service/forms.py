@@ -18,7 +18,8 @@ from acmelite.trees import Tree
 from acmelite.wire import codec
 
 _LEAST_COMPRESSED_STEP_BYTES = 1024  # Smaller steps are kept raw, and gathered in one call.
-_RAW_PAGE_STEPS = 16
+_LEAST_RAW_PAGE_STEPS = 16
+_LEAST_RAW_PAGE_BYTES = 512
 _COMPRESSED_PAGE_BYTES = 2**18  # Before compression.
 _DEEPEST_TREE = 32
 _MOST_AXES = 24
@@ -33,7 +34,7 @@ class PageKind(NamedTuple):
 
     @classmethod
     def for_steps(cls, step: np.ndarray, longest_item_steps: int) -> "PageKind":
-        page_steps = _RAW_PAGE_STEPS
+        page_steps = max(_LEAST_RAW_PAGE_STEPS, _LEAST_RAW_PAGE_BYTES // step.nbytes)
         if step.nbytes >= _LEAST_COMPRESSED_STEP_BYTES:
             # Long pages compress well, but a sample has to decompress each page that it touches.
             page_steps = min(max(_COMPRESSED_PAGE_BYTES // step.nbytes, 1), longest_item_steps)
@@ -59,10 +60,10 @@ class PageKind(NamedTuple):
     def is_compressed(self) -> bool:
         return self.step_bytes >= _LEAST_COMPRESSED_STEP_BYTES
 
-    def new_storage(self, threads: int = 1) -> FrameStorage:
+    def new_storage(self) -> FrameStorage:
         step = np.zeros(self.step_shape, codec.dtype_named(self.dtype))
         storage = CompressedFrames if self.is_compressed else RawFrames
-        return storage(step, self.page_steps, threads)
+        return storage(step, self.page_steps)
 
 
 class Selection(NamedTuple):

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import operator
 from collections.abc import Sequence
 
@@ -11,6 +12,11 @@ from acmelite.errors import ConfigError
 from acmelite.replay.service.forms import PageKind, Selection
 
 _ONE_STEP = Selection(reach=1, picks=None, is_squeezed=True)
+
+
+@functools.cache
+def _consecutive(step_count: int) -> Selection:
+    return Selection(step_count, picks=None, is_squeezed=False)
 
 
 @dataclasses.dataclass
@@ -46,7 +52,9 @@ class ColumnHistory:
         self.name = name
         self.clock = clock
         self.dtype = example.dtype
+        self.shape = example.shape
         self.kind = PageKind.for_steps(example, clock.num_keep_alive_refs)
+        self._page_steps = self.kind.page_steps
         self.pages: dict[int, Page] = {}  # By index, the oldest first.
         self.end_step = 0  # One past the latest step that has a value.
         self._gaps: collections.deque[range] = collections.deque()  # Steps without a value.
@@ -54,24 +62,27 @@ class ColumnHistory:
     def __len__(self) -> int:
         return self.clock.end_step - self.clock.first_step
 
-    def write(self, step: int, value: np.ndarray) -> bool:
+    def write(self, step: int, value: np.ndarray | np.generic) -> bool:
         """Returns whether the value began a page."""
         if step > self.end_step:
             self._gaps.append(range(self.end_step, step))
-        index, offset = divmod(step, self.kind.page_steps)
-        is_new_page = index not in self.pages
-        if is_new_page:
-            # A leaf that picks steps on both sides of a gap also names the pages within the gap.
-            first = max(self.end_step, self.clock.oldest_step) // self.kind.page_steps
-            for blank in range(min(first, index), index + 1):
-                if blank not in self.pages:
-                    shape = (self.kind.page_steps, *self.kind.step_shape)
-                    self.pages[blank] = Page(np.zeros(shape, self.dtype))
-        page = self.pages[index]
+        index, offset = divmod(step, self._page_steps)
+        page = self.pages.get(index)
+        is_new_page = page is None
+        if page is None:
+            page = self._begin_page(index)
         page.steps[offset] = value
         page.step_count = offset + 1
         self.end_step = step + 1
         return is_new_page
+
+    def _begin_page(self, index: int) -> Page:
+        # A leaf that picks steps on both sides of a gap also names the pages within the gap.
+        first = max(self.end_step, self.clock.oldest_step) // self._page_steps
+        for blank in range(min(first, index), index + 1):
+            if blank not in self.pages:
+                self.pages[blank] = Page(np.zeros((self._page_steps, *self.shape), self.dtype))
+        return self.pages[index]
 
     def forget(self, oldest_step: int) -> None:
         """Drops the pages that end before that step."""
@@ -87,8 +98,8 @@ class ColumnHistory:
             if isinstance(index, slice):
                 steps: Sequence[int] = history[index]
                 # A list would give fewer steps than were asked for, and so a shorter item.
-                reach = max(-(index.start or 0), index.stop or 0)
-                if not steps or reach > len(history):
+                count = len(history)
+                if not steps or -(index.start or 0) > count or (index.stop or 0) > count:
                     raise IndexError
             elif isinstance(index, (int, np.integer)):
                 step = history[index]
@@ -103,13 +114,15 @@ class ColumnHistory:
                 "Look at writer.episode_steps first."
             ) from None
         if isinstance(steps, range) and steps.step == 1:
-            return self._column(steps, steps.start, Selection(len(steps), None, False))
+            return self._column(steps, steps.start, _consecutive(len(steps)))
         start = min(steps)
         picks = tuple(step - start for step in steps)
         return self._column(steps, start, Selection(max(picks) + 1, picks, False))
 
     def _column(self, steps: Sequence[int], start: int, selection: Selection) -> "TrajectoryColumn":
-        self.check_alive(start)
+        clock = self.clock
+        if clock.end_step - start > clock.num_keep_alive_refs:
+            self.check_alive(start)
         stop = start + selection.reach
         is_missing = stop > self.end_step
         for gap in self._gaps:

@@ -30,7 +30,9 @@ from acmelite.wire.exchange import TooLargeError
 
 _LINGER_SECONDS = 0.02  # Unless somebody waits for it, an item waits this long for others.
 _MOST_MESSAGE_ITEMS = 2048
-_MESSAGE_BYTES = 16 * 2**20  # This and the next count an item's steps as if it shared none.
+# The next three count an item's steps as if it shared none.
+_WORTH_SENDING_BYTES = 3 * 2**20
+_MESSAGE_BYTES = 16 * 2**20
 _MOST_PENDING_BYTES = 256 * 2**20
 _LEAST_ITEM_BYTES = 4096
 
@@ -87,7 +89,7 @@ class Sender:
                 self._await_room()
             self._pending.append(item)
             self._pending_bytes += item.template.item_bytes
-            if len(self._pending) == 1 or self._is_message_full():
+            if len(self._pending) == 1 or self._is_worth_sending():
                 self._changed.notify_all()
 
     def _await_room(self) -> None:
@@ -142,14 +144,14 @@ class Sender:
 
     # The thread's side.
 
-    def _is_message_full(self) -> bool:
-        return len(self._pending) >= _MOST_MESSAGE_ITEMS or self._pending_bytes >= _MESSAGE_BYTES
+    def _is_worth_sending(self) -> bool:
+        return self._pending_bytes >= _WORTH_SENDING_BYTES
 
     def _has_work(self) -> bool:
         return self._wait.is_abandoned or (bool(self._pending) and self._error is None)
 
     def _is_urgent(self) -> bool:
-        return self._is_awaited or self._is_message_full()
+        return self._is_awaited or self._is_worth_sending()
 
     def _run(self) -> None:
         while True:
@@ -209,7 +211,9 @@ class Sender:
             return None
         if not column.kind.is_compressed:
             return NewPages(column.number, column.kind, new_indexes, np.stack(steps))
-        pages = [self._compressor.compress(codec.raw_bytes(each)) for each in steps]
+        # One call for all, as after each the thread would wait for the writer's interpreter lock.
+        frames = self._compressor.multi_compress_to_buffer(list(map(codec.raw_bytes, steps)))
+        pages = [frames[index].tobytes() for index in range(len(steps))]
         return NewPages(column.number, column.kind, new_indexes, Compressed.joining(pages))
 
     def _confirm(self, written: Written) -> None:

@@ -68,9 +68,20 @@ class Target(NamedTuple):
         return _TCP_ADDRESS.fullmatch(self.address) is not None
 
 
+_process_id = os.getpid()  # A writer compares it at every step, where a system call is too slow.
+
+
+def _note_fork() -> None:
+    global _process_id
+    _process_id = os.getpid()
+
+
+os.register_at_fork(after_in_child=_note_fork)
+
+
 def check_not_forked(process_id: int, what: str) -> None:
     """A fork copies an object's items, but not the thread that moves them."""
-    if process_id != os.getpid():
+    if process_id != _process_id:
         raise errors.ConfigError(
             f"This {what} was made in another process, before a fork. Ask the client for a new one "
             "in this process."

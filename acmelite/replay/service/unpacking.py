@@ -7,13 +7,15 @@ import numpy as np
 from acmelite import trees
 from acmelite.errors import ConfigError
 from acmelite.replay import signatures
-from acmelite.replay.frames import FrameStorage
+from acmelite.replay.frames import CompressedFrames, FrameStorage
 from acmelite.replay.service import forms
-from acmelite.replay.service.forms import PageKind
+from acmelite.replay.service.forms import Leaf, PageKind
 from acmelite.replay.service.messages import Drawn, PagedSteps, Trajectories
+from acmelite.replay.service.windows import WindowFrames
 from acmelite.replay.table import Sample, Samples
 from acmelite.system import host
 from acmelite.trees import Tree
+from acmelite.wire import codec
 
 _MOST_THREADS = 4
 
@@ -22,7 +24,7 @@ class Unpacker:
     """For one thread, which shares large batches among a few more."""
 
     def __init__(self) -> None:
-        self._storages: dict[PageKind, FrameStorage] = {}
+        self._storages: dict[tuple[PageKind, bool], FrameStorage] = {}
 
     def close(self) -> None:
         for storage in self._storages.values():
@@ -59,15 +61,23 @@ class Unpacker:
     def _columns(self, trajectories: Trajectories) -> Tree:
         form = forms.decoded(trajectories.form)
         leaves = [
-            self._decompressed(leaf.kind, steps) if isinstance(steps, PagedSteps) else steps
+            self._decompressed(leaf, steps) if isinstance(steps, PagedSteps) else steps
             for leaf, steps in zip(form.leaves, trajectories.leaves, strict=True)
         ]
         return trees.unflatten(form.structure, leaves)
 
-    def _decompressed(self, kind: PageKind, steps: PagedSteps) -> np.ndarray:
-        if kind not in self._storages:
-            self._storages[kind] = kind.new_storage(min(host.cores(), _MOST_THREADS))
-        storage = self._storages[kind]
+    def _storage(self, leaf: Leaf) -> FrameStorage:
+        kind, selection = leaf
+        is_long_window = selection.picks is None and selection.reach >= 2 * kind.page_steps
+        key = kind, is_long_window
+        if key not in self._storages:
+            step = np.zeros(kind.step_shape, codec.dtype_named(kind.dtype))
+            storage = WindowFrames if is_long_window else CompressedFrames
+            self._storages[key] = storage(step, kind.page_steps, min(host.cores(), _MOST_THREADS))
+        return self._storages[key]
+
+    def _decompressed(self, leaf: Leaf, steps: PagedSteps) -> np.ndarray:
+        storage = self._storage(leaf)
         storage.write(np.arange(1, len(steps.pages.ends) + 1), steps.pages)
         return np.asarray(storage.read([steps.addresses])[0][0])
 

@@ -4,7 +4,6 @@ import itertools
 import math
 import weakref
 from collections.abc import Hashable
-from typing import NamedTuple
 
 import numpy as np
 
@@ -20,10 +19,10 @@ from acmelite.replay.service.session import Session, Target, Wait, check_not_for
 from acmelite.trees import Tree
 from acmelite.wire import codec
 
+_NUMBERS = (float, int, bool)
+_ARRAYS = (np.ndarray, np.generic)
 
-class _Value(NamedTuple):
-    column: ColumnHistory
-    array: np.ndarray
+_Value = tuple[ColumnHistory, np.ndarray | np.generic]
 
 
 class TrajectoryWriter:
@@ -48,6 +47,7 @@ class TrajectoryWriter:
         self._templates: dict[Hashable, Template] = {}
         self._session = Session(target)
         self._sender = Sender(self._session)
+        self._is_closed = False
         self._close_sender = weakref.finalize(self, self._sender.close)
 
     def __enter__(self) -> "TrajectoryWriter":
@@ -55,18 +55,19 @@ class TrajectoryWriter:
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         try:
-            if error_type is None and self._close_sender.alive:
+            if error_type is None and not self._is_closed:
                 self.flush()
         finally:
             self.close()
 
     def close(self) -> None:
         """Stops sending at once, with a warning if items are not yet confirmed."""
+        self._is_closed = True
         self._close_sender()
 
     def _check_open(self) -> None:
         check_not_forked(self._session.process_id, "trajectory writer")
-        if not self._close_sender.alive:
+        if self._is_closed:
             raise ConfigError("This trajectory writer is closed. Ask the client for a new one.")
 
     @property
@@ -88,10 +89,14 @@ class TrajectoryWriter:
         self._check_open()
         step = self._clock.end_step - 1 if self._is_step_open else self._clock.end_step
         values: list[_Value] = []
-        history = self._match(self._history, data, (), values)
-        for column, _ in values:
-            if column.end_step > step:
-                raise ConfigError(f"This step already has {column.name}. Give each leaf once.")
+        history = self._history
+        if not _match_known(history, data, values):
+            values.clear()
+            history = self._match(history, data, (), values)
+        if self._is_step_open:
+            for column, _ in values:
+                if column.end_step > step:
+                    raise ConfigError(f"This step already has {column.name}. Give each leaf once.")
         self._history = history
         self._clock.end_step = step + 1
         self._is_step_open = partial_step
@@ -125,13 +130,13 @@ class TrajectoryWriter:
         elif history is None or isinstance(history, ColumnHistory):
             array = np.asarray(data)
             column = self._new_column(path, array) if history is None else history
-            if array.dtype != column.dtype or array.shape != column.kind.step_shape:
+            if array.dtype != column.dtype or array.shape != column.shape:
                 first = signatures.Spec(column.kind.step_shape, column.dtype)
                 raise ConfigError(
                     f"{column.name} is {signatures.of_item(array)} in this step, and was {first} "
                     "before. Give it the same dtype and shape in every step."
                 )
-            values.append(_Value(column, array))
+            values.append((column, array))
             return column
         raise ConfigError(
             f"{_name(path)} has another structure in this step than before. Only a dict may gain "
@@ -159,14 +164,16 @@ class TrajectoryWriter:
             )
         leaves: list[TrajectoryColumn] = []
         key = (table, _outline(trajectory, leaves))
-        if key not in self._templates:
-            self._templates[key] = self._new_template(table, trajectory, leaves)
+        template = self._templates.get(key)
+        if template is None:
+            template = self._new_template(table, trajectory, leaves)
+            self._templates[key] = template
         starts = [leaf.start for leaf in leaves]
         oldest_step = self._clock.oldest_step
         if min(starts) < oldest_step:
             for leaf in leaves:
                 leaf.history.check_alive(leaf.start)
-        self._sender.add(PendingItem(self._templates[key], starts, float(priority), oldest_step))
+        self._sender.add(PendingItem(template, starts, float(priority), oldest_step))
 
     def _new_template(
         self, table: str, trajectory: Tree, leaves: list[TrajectoryColumn]
@@ -201,6 +208,26 @@ class TrajectoryWriter:
         if clear_buffers:
             self._clock.first_step = self._clock.end_step
         self.flush(timeout_ms=timeout_ms)
+
+
+def _match_known(history: Tree, data: Tree, values: list[_Value]) -> bool:
+    """The quick way for nearly every step: a dict of arrays, each like the one before it."""
+    if type(data) is not dict or type(history) is not dict:
+        return False
+    for key, value in data.items():
+        column = history.get(key)
+        if type(column) is not ColumnHistory:
+            if not _match_known(column, value, values):
+                return False
+            continue
+        if type(value) in _NUMBERS:
+            value = np.asarray(value)
+        if not isinstance(value, _ARRAYS):
+            return False
+        if value.dtype != column.dtype or value.shape != column.shape:
+            return False
+        values.append((column, value))
+    return True
 
 
 def _name(path: tuple[Hashable, ...]) -> str:
