@@ -73,7 +73,7 @@ def _report_thread(case: Case, runs: dict[str, list[watching.Measurement]]) -> N
     print(f"{case.job.agent}, paper preset {case.job.config or ''}: CPU µs per item")
     titles = (
         "the learner's own thread",
-        "the schedule's thread",
+        "the loop's thread",
         "all threads of that process",
         "all processes",
     )

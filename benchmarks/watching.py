@@ -117,6 +117,7 @@ def measure(
                 learner = int(named[1])
             if named := _LEARNER_THREAD.match(line):
                 thread = int(named[1])
+                counts.clear()  # They have the main thread's time in its place.
             now, match = time.monotonic() - start, _STEPS.match(line)
             if _FIRST_STEP in line:
                 result.first_step_seconds = now
