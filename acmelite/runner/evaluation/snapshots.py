@@ -77,7 +77,8 @@ class Snapshots:
             self._is_best_outdated = True
             events.notify(
                 "The environment or code of your own has changed since the best evaluation, so the "
-                f"next one replaces it. Its policy stays as --checkpoint={stored.actor_steps}."
+                "next one replaces it. Its policy stays, for "
+                f"`acmelite evaluate --checkpoint={stored.actor_steps}`."
             )
 
     def cut_back(self) -> None:

@@ -228,7 +228,8 @@ class Display:
         if summary.best_return is not None:
             self.say(
                 f"The best evaluation had a mean return of {summary.best_return:.2f}, at "
-                f"{summary.best_actor_steps:,} steps. Its policy is --checkpoint=best."
+                f"{summary.best_actor_steps:,} steps. To play its policy, give "
+                "`acmelite evaluate --checkpoint=best` this run's folder."
             )
         if summary.bottleneck:
             self.say(summary.bottleneck)

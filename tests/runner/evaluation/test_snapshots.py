@@ -204,7 +204,7 @@ def test_a_best_from_before_an_edit_of_code_is_pointed_out_and_then_replaced(
     monkeypatch.setattr(identity, "describe", after_an_edit)
     go(run_dir, num_steps=260, eval_steps=1000)
     output = capsys.readouterr().out
-    assert f"stays as --checkpoint={best_steps}" in output and "is beyond the run's" in output
+    assert f"evaluate --checkpoint={best_steps}" in output and "is beyond the run's" in output
     with pytest.warns(UserWarning, match="before its environment or its code changed"):
         policy_choice.find(run_dir, "best")
     assert go(run_dir, num_steps=330, **EVALUATED).best_actor_steps > 260

@@ -97,11 +97,13 @@ def test_code_that_all_agents_share_names_only_flags_that_all_have():
         "memory.py": {"replay_size"},
         "table_checks.py": {"replay_size"},
     }
+    conditional["policy_choice.py"] = {"checkpoint"}  # It answers `evaluate` and `export`.
     for folder in ("acmelite/runner", "acmelite/replay", "agents/common", "agents/wrappers"):
         paths = list((ROOT / folder).rglob("*.py"))
         assert paths
         for path in paths:
-            named = set().union(*map(flags_in, strings_of(path)))
+            for_training = [text.partition("`acmelite evaluate")[0] for text in strings_of(path)]
+            named = set().union(*map(flags_in, for_training))
             assert not named - known - conditional.get(path.name, set()), path
 
 
