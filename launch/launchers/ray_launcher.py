@@ -206,7 +206,9 @@ class _Launcher:
         resources = self.program.resources[label]
         options: dict[str, object] = {"num_cpus": resources.cpus, "num_gpus": resources.gpus}
         if host := self._planned_hosts.pop(label, None):
-            options |= _on_host(host.identity, soft=True)
+            # Ray puts an actor that needs nothing on a random host, unless its affinity is hard.
+            needs_room = any(Amounts.of(resources))
+            options |= _on_host(host.identity, soft=needs_room)
             self.relay_on(host.identity, host.address)  # It starts while Ray finds the room.
         return self._reservation_class.options(**options).remote()
 
