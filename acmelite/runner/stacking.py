@@ -26,7 +26,8 @@ def stack(frames: Sequence[Tree], episode_step: Array) -> Tree:
     # XLA would copy a stack along the last axis byte by byte. Packing four bytes into a word is
     # vectorised.
     word = sum(frame.astype(jnp.uint32) << (8 * place) for place, frame in enumerate(frames))
-    return jax.lax.bitcast_convert_type(word, jnp.uint8)
+    # Without the barrier, XLA fuses the packing into what reads the stack, and does it per byte.
+    return jax.lax.bitcast_convert_type(jax.lax.optimization_barrier(word), jnp.uint8)
 
 
 def _expand(node: Tree) -> Tree:
