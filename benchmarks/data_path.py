@@ -2,11 +2,10 @@
 
 `thread`: CPU time per item with Atari frames, when networks and emulator are free.
 `small`: steps/s with a vector environment that is free, and networks of 8 hidden units.
-`pong`: the README's command, with both sides at the same time, so that drift hits them alike.
+`pong`: steps/s and CPU time of the README's command.
 """
 
 import argparse
-import concurrent.futures
 import dataclasses
 import statistics
 import tempfile
@@ -96,13 +95,8 @@ def _report_speed(case: Case, runs: dict[str, list[watching.Measurement]]) -> No
 
 def _pong(sides: dict[str, Path], turns: int) -> None:
     # The window is long, because a count of steps may run a few unrolls ahead of the learner.
-    case, seconds = Case(Job("impala", None), warm_steps=4000), 60
-    with concurrent.futures.ThreadPoolExecutor(len(sides)) as pool:
-        pairs = [
-            list(pool.map(lambda folder: _measure(case, case.job, folder, seconds), sides.values()))
-            for _ in range(turns)
-        ]
-    runs = dict(zip(sides, map(list, zip(*pairs, strict=True)), strict=True))
+    case = Case(Job("impala", None), warm_steps=4000)
+    runs = _in_turn(case, sides, turns, seconds=35)
     _report_speed(case, runs)
     print("  CPU µs per step, of all processes")
     times = {
