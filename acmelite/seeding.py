@@ -1,9 +1,13 @@
 """Random keys as pure functions of the seed and of counters, never of a process or a clock."""
 
 import enum
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+_Word = TypeVar("_Word", int, np.ndarray)  # 64 bits: one of Python's integers, or uint64 arrays.
+_WORD_MASK = 2**64 - 1
 
 
 class Purpose(enum.IntEnum):
@@ -17,22 +21,30 @@ class Purpose(enum.IntEnum):
     EVALUATION = 6
 
 
-def _mix(x: np.ndarray) -> np.ndarray:
+def _mix(x: _Word) -> _Word:
     """The output function of SplitMix64 (Steele, Lea and Flood, 2014)."""
-    x = x + np.uint64(0x9E3779B97F4A7C15)
-    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return x ^ (x >> np.uint64(31))
+    x = (x + 0x9E3779B97F4A7C15) & _WORD_MASK
+    x = ((x ^ (x >> 30)) * 0xBF58476D1CE4E5B9) & _WORD_MASK
+    x = ((x ^ (x >> 27)) * 0x94D049BB133111EB) & _WORD_MASK
+    return x ^ (x >> 31)
+
+
+def _mixed(*parts: int) -> int:
+    """For single numbers, Python's integers are ten times as quick as arrays."""
+    state = 0
+    for part in parts:
+        state = _mix(state ^ int(part))
+    return state
 
 
 def key_data(seed: int, purpose: Purpose, index: ArrayLike = 0, step: ArrayLike = 0) -> np.ndarray:
     """Threefry key data, uint32 [..., 2], where `index` and `step` broadcast to [...]."""
-    state = np.zeros(1, np.uint64)
-    for part in (seed, int(purpose), index, step):
+    state = np.array([_mixed(seed, purpose)], np.uint64)
+    for part in (index, step):
         state = _mix(state ^ np.asarray(part, np.uint64)[..., None])
     return state.view(np.uint32)
 
 
 def integer(seed: int, purpose: Purpose, index: int = 0, step: int = 0) -> int:
     """A seed of 31 bits, which every environment accepts."""
-    return int(key_data(seed, purpose, index, step)[0]) >> 1
+    return _mixed(seed, purpose, index, step) % 2**32 >> 1
