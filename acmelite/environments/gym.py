@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import functools
 import inspect
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -10,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.spaces import Box, Discrete
 
 from acmelite import masks, specs, trees
 from acmelite.environments import base, keywords, masking, normalizers, serial, spaces, true_returns
@@ -61,6 +63,16 @@ def make_registered(spec: EnvSpec, env_kwargs: keywords.Keywords) -> gymnasium.E
         raise
 
 
+def _action_converter(space: gymnasium.Space) -> Callable[[Tree], Tree]:
+    """`spaces.to_action` for this space. The two usual kinds are told once, not at every step."""
+    if isinstance(space, Discrete):
+        start = int(space.start)
+        return lambda action: int(action) + start
+    if isinstance(space, Box) and space.shape and space.low.dtype.kind == "f":
+        return lambda action: np.asarray(action, space.dtype).clip(space.low, space.high)
+    return functools.partial(spaces.to_action, space)
+
+
 class GymAdapter(serial.Adapter):
     def __init__(self, environment: gymnasium.Env) -> None:
         if not hasattr(environment, "observation_space") or hasattr(environment, "num_envs"):
@@ -73,11 +85,11 @@ class GymAdapter(serial.Adapter):
         self.environment = environment
         self.recorder = true_returns.recorder_of(environment)
         self._observation_space = environment.observation_space
-        self._action_space = environment.action_space
+        self._to_action = _action_converter(environment.action_space)
         self._is_shifted = not spaces.starts_at_zero(self._observation_space)
         self.spec = specs.EnvironmentSpec(
             spaces.spec_of(self._observation_space, "observation"),
-            spaces.spec_of(self._action_space, "action"),
+            spaces.spec_of(environment.action_space, "action"),
         )
 
     def observe(self, observation: Tree) -> Tree:
@@ -100,7 +112,7 @@ class GymAdapter(serial.Adapter):
         return self.observe(observation)
 
     def step(self, action: Tree) -> serial.Step:
-        result = self.environment.step(spaces.to_action(self._action_space, action))
+        result = self.environment.step(self._to_action(action))
         if len(result) == 4:
             raise _old_api(self.environment)
         observation, reward, terminated, truncated, self.info = result

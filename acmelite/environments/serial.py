@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, SupportsFloat
 
 import numpy as np
+from dm_env import specs as dm_specs
 
 from acmelite import masks, specs, trees
 from acmelite.environments import infos, normalizers, true_returns
@@ -63,6 +64,8 @@ class SerialEnvironments(VectorEnvironment):
             with activity.doing(f"building {name}"):
                 self._adapters.append(make())
         self.spec = self._adapters[0].spec
+        self._fitting_forms = _fitting_forms(self.spec.observation)
+        self._stepping_texts = [f"stepping {name}" for name in self._names]
         self._normalizers = [normalizers.find(adapter.environment) for adapter in self._adapters]
         self._before_seeded_reset = [self._states_in(row) for row in range(len(indices))]
 
@@ -70,6 +73,10 @@ class SerialEnvironments(VectorEnvironment):
         return [normalizer.state() for normalizer in self._normalizers[row]]
 
     def _write(self, observation: Tree, target: Tree, row: int) -> None:
+        is_array = type(observation) is np.ndarray
+        if is_array and (observation.shape, observation.dtype) in self._fitting_forms:
+            target[row] = observation
+            return
         try:
             specs.write(self.spec.observation, observation, target, row, "observation")
         except SpecError as error:
@@ -82,13 +89,13 @@ class SerialEnvironments(VectorEnvironment):
         step = VectorStep.starting(specs.zeros(self.spec.observation, size), size)
         outcomes: true_returns.Outcomes = {}
         with activity.doing("stepping environments"):
-            for row in range(size):
+            for row, action in enumerate(_rows(actions, size)):
                 if row in idle:
                     continue
                 if row in resets:
                     observation = self._reset(row, resets[row], outcomes)
                 else:
-                    observation = self._step(row, actions, step, outcomes)
+                    observation = self._step(row, action, step, outcomes)
                 self._write(observation, step.observation, row)
         ended = step.last.nonzero()[0].tolist()
         if not (ended or outcomes):
@@ -107,19 +114,19 @@ class SerialEnvironments(VectorEnvironment):
         return observation
 
     def _step(
-        self, row: int, actions: Tree, step: VectorStep, outcomes: true_returns.Outcomes
+        self, row: int, action: Tree, step: VectorStep, outcomes: true_returns.Outcomes
     ) -> Tree:
         """Fills in one row of `step` but for the observation, which it returns."""
-        name = self._names[row]
-        activity.switch(f"stepping {name}")
+        activity.switch(self._stepping_texts[row])
         adapter = self._adapters[row]
-        result = adapter.step(trees.map_leaves(operator.itemgetter(row), actions))
-        step.discount[row] = result.discount
-        step.reward[row] = _number(result.reward, name)
-        if result.last:
+        observation, reward, discount, last = adapter.step(action)
+        step.discount[row] = discount
+        is_plain = isinstance(reward, float)
+        step.reward[row] = reward if is_plain else _number(reward, self._names[row])
+        if last:
             step.last[row] = True
             true_returns.note_end(outcomes, row, adapter.report(), adapter.recorder)
-        return result.observation
+        return observation
 
     def latest_info(self, row: int) -> Mapping[str, object]:
         info = self._adapters[row].info
@@ -157,6 +164,22 @@ class SerialEnvironments(VectorEnvironment):
     def close(self) -> None:
         for adapter in self._adapters:
             adapter.environment.close()
+
+
+def _fitting_forms(spec: Tree) -> list[tuple[tuple[int, ...], np.dtype]]:
+    """The shapes and dtypes with which an array keeps to `spec`, whatever its values are."""
+    has_categories = isinstance(spec, (dm_specs.DiscreteArray, specs.MultiDiscrete))
+    if has_categories or not isinstance(spec, dm_specs.Array):
+        return []
+    dtypes = [spec.dtype, np.dtype(np.float64)] if spec.dtype.kind == "f" else [spec.dtype]
+    return [(spec.shape, dtype) for dtype in dtypes]
+
+
+def _rows(actions: Tree, size: int) -> list[Tree]:
+    """Each environment's action."""
+    if isinstance(actions, np.ndarray):
+        return [actions[row] for row in range(size)]
+    return [trees.map_leaves(operator.itemgetter(row), actions) for row in range(size)]
 
 
 def _copy(leaf: object) -> object:

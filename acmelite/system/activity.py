@@ -1,9 +1,7 @@
 """What each thread is doing now, so that a stall can be named."""
 
-import contextlib
 import itertools
 import threading
-from collections.abc import Iterator
 from typing import NamedTuple
 
 
@@ -23,19 +21,28 @@ def switch(text: str, waiting: bool = False) -> None:
     _current[threading.get_ident()] = (next(_serials), text, waiting)
 
 
-@contextlib.contextmanager
-def doing(text: str, waiting: bool = False) -> Iterator[None]:
-    """Names a block with a phrase that follows "is", such as "resetting environment 3"."""
-    outer = _current.get(threading.get_ident())
-    switch(text, waiting)
-    try:
-        yield
-    finally:
-        if outer is None:
+class _Block:
+    """A class, as a generator under `contextlib.contextmanager` takes twice as long."""
+
+    def __init__(self, text: str, waiting: bool) -> None:
+        self._text = text
+        self._waiting = waiting
+
+    def __enter__(self) -> None:
+        self._outer = _current.get(threading.get_ident())
+        switch(self._text, self._waiting)
+
+    def __exit__(self, *_: object) -> None:
+        if self._outer is None:
             del _current[threading.get_ident()]
         else:
-            _, outer_text, outer_waiting = outer
+            _serial, outer_text, outer_waiting = self._outer
             switch(outer_text, outer_waiting)
+
+
+def doing(text: str, waiting: bool = False) -> _Block:
+    """Names a block with a phrase that follows "is", such as "resetting environment 3"."""
+    return _Block(text, waiting)
 
 
 def snapshot() -> list[Activity]:

@@ -198,7 +198,7 @@ class Actor:
         with activity.doing("choosing actions"):
             played = self._play(group, opened.carry, counters, act)
             ticks = first_records + played.records
-            records = trees.map_leaves(lambda *leaves: np.stack(leaves, axis=1), *ticks)
+            records = trees.map_leaves(_along_time, *ticks)
             _check_rewards(group, records.reward)
             episodes = _episodes(played.endings, played.infos)
             cursor = group.cursor(played.carry)
@@ -230,6 +230,7 @@ class Actor:
         endings = []
         infos: list[Info] = []
         policy_seconds = 0.0
+        has_carry = bool(trees.leaves(carry))
         for counters in counters_by_tick:
             counters[:, policy.EPISODE_STEP] = group.episode_step
             start = time.perf_counter()
@@ -242,7 +243,7 @@ class Actor:
             if self._experiment.settings.info_keys:
                 infos += group.ended_infos().values()
             carry = next_carry
-            if restarting.any():
+            if has_carry and restarting.any():
                 carry = restarted(self._acting.initial_carry, carry, restarting)
         return _Played(records, endings, infos, carry, policy_seconds)
 
@@ -258,6 +259,14 @@ class Actor:
             episode_step=group.episode_step,
             last=group.last,
         )
+
+
+def _along_time(*ticks: np.ndarray) -> np.ndarray:
+    """`np.stack(ticks, axis=1)`, without the Python code that it runs for each array."""
+    environments, *shape = ticks[0].shape
+    if not shape:
+        return np.array(ticks).T.copy()
+    return np.concatenate(ticks, axis=1).reshape(environments, len(ticks), *shape)
 
 
 def _episodes(endings: list[Endings], infos: list[Info]) -> Episodes:

@@ -118,7 +118,7 @@ class CompiledPolicy:
     ) -> Decision:
         """`observations` are the latest `frame_stack`, and `counters` are from `pack_counters`."""
         decision = self._step(params, carry, tuple(observations), counters, reward)
-        return jax.tree.map(np.asarray, decision)
+        return trees.map_leaves(np.asarray, decision)  # Quicker than `jax.tree.map`.
 
     def recorded(self, carry: Tree) -> Tree:
         """What a record holds of the carry."""
