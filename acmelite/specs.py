@@ -26,11 +26,15 @@ class EnvironmentSpec(NamedTuple):
     channels of one image, oldest first, with zeros for frames before the episode's start.
 
     Where the environment has action masks, `observation` is a `MaskedObservation` of specs.
+
+    `in_jax` says that the environment is compiled with the policy. Its steps then cost so little
+    that the agents' default shapes are wider.
     """
 
     observation: Tree
     action: Tree
     frame_stack: int = 1
+    in_jax: bool = False
 
     @property
     def agent_observation(self) -> Tree:
@@ -291,13 +295,14 @@ def _leaf_from_data(data: dict[str, Tree]) -> specs.Array:
 
 def environment_to_data(spec: EnvironmentSpec) -> Tree:
     """A form of the whole spec that the codec can store."""
-    return to_data(spec.observation), to_data(spec.action), spec.frame_stack
+    data = to_data(spec.observation), to_data(spec.action), spec.frame_stack
+    return (*data, True) if spec.in_jax else data
 
 
 def environment_from_data(data: Tree) -> EnvironmentSpec:
     """The spec that `environment_to_data` was given."""
-    observation, action, frame_stack = data
-    return EnvironmentSpec(from_data(observation), from_data(action), frame_stack)
+    observation, action, *plain_fields = data
+    return EnvironmentSpec(from_data(observation), from_data(action), *plain_fields)
 
 
 def as_observed(
@@ -331,13 +336,13 @@ def write(spec: Tree, value: Tree, target: Tree, row: int, name: str) -> None:
         write(spec.action_mask, masks.of(value), target.action_mask, row, f"{name}'s action mask")
     elif isinstance(spec, dict):
         if not hasattr(value, "keys") or value.keys() != spec.keys():
-            came = f"keys {list(value)}" if hasattr(value, "keys") else _describe_value(value)
+            came = f"keys {list(value)}" if hasattr(value, "keys") else describe_value(value)
             raise _mismatch(name, f"a dict with keys {list(spec)}", came)
         for key, child in spec.items():
             write(child, value[key], target[key], row, f"{name}[{key!r}]")
     elif isinstance(spec, (list, tuple)):
         if not hasattr(value, "__len__") or len(value) != len(spec):
-            raise _mismatch(name, f"a tuple of {len(spec)}", _describe_value(value))
+            raise _mismatch(name, f"a tuple of {len(spec)}", describe_value(value))
         for index, child in enumerate(spec):
             write(child, value[index], target[index], row, f"{name}[{index}]")
     else:
@@ -377,7 +382,7 @@ def _conforming(spec: specs.Array, value: Tree, name: str) -> np.ndarray:
     except ValueError:
         raise _mismatch(name, describe(spec), "a ragged sequence") from None
     if array.shape != spec.shape or array.dtype.kind not in "biuf":
-        raise _mismatch(name, describe(spec), _describe_value(value))
+        raise _mismatch(name, describe(spec), describe_value(value))
     if isinstance(spec, specs.DiscreteArray):
         if not 0 <= array < spec.num_values or array % 1:
             raise _mismatch(name, describe(spec), f"the index {array}")
@@ -387,11 +392,12 @@ def _conforming(spec: specs.Array, value: Tree, name: str) -> np.ndarray:
     elif array.dtype != spec.dtype and spec.dtype.kind != "f":
         with np.errstate(invalid="ignore"):
             if (array.astype(spec.dtype) != array).any():
-                raise _mismatch(name, describe(spec), f"{_describe_value(value)} that does not fit")
+                raise _mismatch(name, describe(spec), f"{describe_value(value)} that does not fit")
     return array
 
 
-def _describe_value(value: object) -> str:
+def describe_value(value: object) -> str:
+    """For an error: the type of a value, with its shape or its length."""
     if isinstance(value, (np.ndarray, np.generic)):
         return f"{value.dtype.name}{list(value.shape)}"
     size = f" of {len(value)}" if hasattr(value, "__len__") else ""

@@ -1,10 +1,11 @@
-"""Atari, Gymnasium, dm_env and turn-based environments behind one interface."""
+"""Atari, Gymnasium, dm_env, JAX and turn-based environments behind one interface."""
 
 from acmelite.environments.atari import Atari, AtariProtocol
 from acmelite.environments.base import EnvironmentFactory
 from acmelite.environments.dm import from_dm_env
 from acmelite.environments.gym import from_gymnasium
 from acmelite.environments.gym_vector import from_gymnasium_vector
+from acmelite.environments.jax_factory import from_jax
 from acmelite.environments.names import make
 from acmelite.environments.petting_zoo import from_pettingzoo
 
@@ -15,6 +16,7 @@ __all__ = [
     "from_dm_env",
     "from_gymnasium",
     "from_gymnasium_vector",
+    "from_jax",
     "from_pettingzoo",
     "make",
 ]

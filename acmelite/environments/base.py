@@ -67,6 +67,7 @@ class MaskSource(enum.Enum):
     OBSERVATION = f"in observation[{masks.KEY!r}]"
     METHOD = f"through {masks.METHOD}()"
     INFO = f"in info[{masks.KEY!r}]"
+    STATE = "in its state"
 
 
 class VectorEnvironment(abc.ABC):
@@ -156,6 +157,9 @@ class EnvironmentFactory(abc.ABC):
 
     follows_its_seed: bool = False
     """Whether seed and actions are known to decide everything. If not, a run tests it."""
+
+    is_found_by_name: bool = False
+    """Whether `environments.make(name)` finds it, although it holds a user's own functions."""
 
     notice: str | None = None
     """What a user who named this environment may not expect."""

@@ -4,11 +4,23 @@ import functools
 import importlib
 import re
 from collections.abc import Mapping
+from types import ModuleType
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from acmelite.environments import atari, base, doom, gym, hanabi, keywords, pools
+from acmelite.environments import (
+    atari,
+    base,
+    doom,
+    gym,
+    hanabi,
+    jax_libraries,
+    jax_start,
+    keywords,
+    pools,
+)
+from acmelite.environments.jax_factory import JaxFactory
 from acmelite.errors import ConfigError, did_you_mean
 from acmelite.system import extras
 
@@ -34,9 +46,10 @@ def _make_registered(module: str, spec: EnvSpec, env_kwargs: keywords.Keywords) 
         raise ConfigError(f"{spec.id} needs a package that is missing: {error}") from None
 
 
-def _import(module: str) -> None:
+def _import(module: str) -> ModuleType:
     try:
-        importlib.import_module(module)
+        with jax_start.as_in_a_run():
+            return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise ConfigError(
             f"Cannot import the environment's module {module!r}: {error}. Install it, or add its "
@@ -64,7 +77,8 @@ def _unknown(name: str, identifier: str) -> ConfigError:
     hint = did_you_mean(wanted, known, most=3)
     return ConfigError(
         f"There is no environment {name!r}. {hint}Give an Atari game, a Gymnasium id, or "
-        "module:Id for one that a module registers."
+        "module:Id for one that a module registers, or module:NAME for a variable that holds the "
+        "result of from_jax."
     )
 
 
@@ -97,9 +111,12 @@ def make(
     *,
     env_kwargs: Mapping[str, object] | None = None,
 ) -> base.EnvironmentFactory:
-    """An Atari game in any usual spelling, Hanabi, a Gymnasium id, `module:Id` or `envpool:Id`.
+    """An Atari game in any usual spelling, Hanabi, a Gymnasium id, or a name with a prefix.
 
-    `env_kwargs` go to `gymnasium.make`, or to envpool. They must be values that JSON can hold.
+    Those are `envpool:Id`, `gymnax:Id`, `pgx:id`, `module:Id` for an id that the module registers,
+    and `module:NAME` for a variable that holds the result of `from_jax`.
+
+    `env_kwargs` go to `gymnasium.make`, or to the library. They must be values that JSON can hold.
     """
     factory = _find(name.strip(), atari_protocol, keywords.checked(env_kwargs))
     if not isinstance(factory, atari.Atari) and atari_protocol not in (None, atari.AtariProtocol()):
@@ -127,6 +144,8 @@ def _find(
     module, _, identifier = name.rpartition(":")
     if module == "envpool":
         return pools.EnvPool(identifier, env_kwargs)
+    if module in jax_libraries.NAMES:
+        return jax_libraries.make(module, identifier, env_kwargs)
 
     card_game = hanabi.NAME.fullmatch(name.lower())
     if card_game and not _registered(identifier):
@@ -137,7 +156,10 @@ def _find(
     if is_doom:
         doom.register(identifier)
     if module:
-        _import(module)
+        variable = getattr(_import(module), identifier, None)
+        if isinstance(variable, JaxFactory):
+            _refuse_keywords(name, env_kwargs, "Give each variant a variable of its own.")
+            return variable.found_as(name)
     spec = _registered(identifier)
 
     # An exact id of Gymnasium's own wins: "Blackjack" is the Atari game, and "Blackjack-v1" is not.

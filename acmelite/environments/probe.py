@@ -36,7 +36,7 @@ class _Tick(NamedTuple):
     generators: dict[str, int]  # The state of each global generator that changed in this tick.
 
 
-def _global_generators() -> dict[str, int]:
+def global_generators() -> dict[str, int]:
     """A checksum of each one's state."""
     state: trees.Tree = np.random.get_state(legacy=False)
     numbers = b"".join(np.asarray(leaf, np.float64).tobytes() for leaf in state["state"].values())
@@ -84,7 +84,7 @@ def _random_action(
 def _play(environment: VectorEnvironment, episodes: int) -> list[_Tick]:
     """Plays the first steps of episodes with the seeds 0, 1 and so on, until time is up."""
     ticks = []
-    generators = _global_generators()
+    generators = global_generators()
     deadline = time.monotonic() + _SECONDS_PER_PASS
     for seed in range(episodes):
         draws = np.random.default_rng(seed)
@@ -96,7 +96,7 @@ def _play(environment: VectorEnvironment, episodes: int) -> list[_Tick]:
             step = None if isinstance(result, str) else result
             interrupts.check()
             before = generators
-            generators = _global_generators()
+            generators = global_generators()
             changed = {name: state for name, state in generators.items() if state != before[name]}
             ticks.append(_Tick(is_reset, _checksum(step) if step else None, changed))
             if time.monotonic() > deadline:

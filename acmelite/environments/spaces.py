@@ -29,7 +29,7 @@ def _start_of_box(space: Box) -> np.ndarray | None:
     return space.low if np.all(widths <= _INT32.max) else None
 
 
-def _start(space: Space | None) -> np.ndarray | None:
+def start_of(space: Space | None) -> np.ndarray | None:
     """The environment's value for an agent's 0, or None if values are not shifted."""
     return _start_of_box(space) if isinstance(space, Box) else getattr(space, "start", None)
 
@@ -104,7 +104,7 @@ def to_action(space: Space, value: Tree) -> Tree:
     if isinstance(space, Tuple):
         return tuple(to_action(child, part) for child, part in zip(space, value, strict=True))
     action = np.asarray(value, space.dtype)
-    start = _start(space)
+    start = start_of(space)
     if start is not None:
         action = action + start
     if isinstance(space, Box):
@@ -135,7 +135,7 @@ def from_observation(space: Space | None, value: Tree) -> Tree:
             return tuple(
                 from_observation(child, part) for child, part in zip(space, value, strict=True)
             )
-        start = _start(space)
+        start = start_of(space)
         if start is not None:
             return value - start
     return value
@@ -147,5 +147,5 @@ def starts_at_zero(space: Space) -> bool:
         return all(map(starts_at_zero, space.values()))
     if isinstance(space, Tuple):
         return all(map(starts_at_zero, space))
-    start = _start(space)
+    start = start_of(space)
     return start is None or not np.any(start)

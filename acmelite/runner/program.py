@@ -11,6 +11,7 @@ from acmelite.launch.launchers import ray_cluster, ray_launcher
 from acmelite.replay import reverb_tables
 from acmelite.replay.shard import Shard
 from acmelite.runner.actors.actor import Actor
+from acmelite.runner.actors.compiled_actor import CompiledActor
 from acmelite.runner.actors.inference import Inference
 from acmelite.runner.actors.stepper import Stepper
 from acmelite.runner.evaluation.evaluator import Evaluator
@@ -201,6 +202,7 @@ def _add_actors(
     graph: launch.Program, experiment: Experiment, count: int, shards: Sequence[launch.Handle]
 ) -> list[launch.Handle]:
     settings = experiment.settings
+    actor = CompiledActor if experiment.spec.in_jax else Actor
     services = []
     for index in range(count):
         if settings.inference == "central":
@@ -209,7 +211,7 @@ def _add_actors(
             # With auto, the learner measures the first actor, and starts only those that it needs.
             on_demand = settings.num_actors == "auto" and index > 0
             services.append(
-                launch.Service(Actor, experiment, shards, restartable=True, on_demand=on_demand)
+                launch.Service(actor, experiment, shards, restartable=True, on_demand=on_demand)
             )
     return list(graph.add_group("actor", services, launch.Resources(cpus=settings.actor_cpus)))
 

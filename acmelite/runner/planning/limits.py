@@ -143,6 +143,11 @@ def check_run(builder: Builder, spec: EnvironmentSpec, settings: RunSettings) ->
     Unless `settings.check_resources` is off, the run must fit in this machine's memory.
     """
     check_settings(builder, settings)
+    if spec.in_jax and settings.inference == "central":
+        raise ConfigError(
+            "A JAX environment is compiled together with the policy, and both run on the learner's "
+            "GPU if it has one. Leave out --inference=central."
+        )
     builder = builder.lasting(settings.num_steps)
     configured, feeds = table_checks.configure(builder, spec, settings)
     # A builder of the user's own has these sizes only in what it makes.
