@@ -142,7 +142,7 @@ def describe(
         environment=environment.describe() | specs.describe(spaces),
         code=CodeRecord(
             own_agent=agent.has_own_code,
-            own_environment=world.has_own_code,
+            own_environment=world.has_own_code and not environment.is_found_by_name,
             values=agent.values | world.values,
             sources=agent.sources | world.sources,
         ),
