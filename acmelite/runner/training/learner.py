@@ -117,6 +117,15 @@ class CompiledLearner:
             return 0
         return int(statistics.get("bytes_limit", 0) - statistics.get("bytes_in_use", 0))
 
+    @property
+    def state(self) -> Tree:
+        """On the device. A fused loop takes its steps on it, and puts the result back."""
+        return self._state
+
+    @state.setter
+    def state(self, state: Tree) -> None:
+        self._state = state
+
     def state_bytes(self) -> int:
         return sum(leaf.nbytes for leaf in jax.tree.leaves(self._state))
 
