@@ -164,7 +164,19 @@ class Store:
         self._sweep_if_due()
         pages = self._write(records)
         first = environments.start
-        streams = self.start_streams(first) if fresh else self.streams[first]
+        self._cut(self.start_streams(first) if fresh else self.streams[first], pages, records)
+
+    def add_unwritten(self, environments: range, records: Records) -> np.ndarray:
+        """`add` for a caller that keeps the steps itself, in the [E] pages that it returns.
+
+        `records` only stand in for them, so items must not depend on what they hold.
+        """
+        self._sweep_if_due()
+        pages = self.pages.allocate(len(environments))
+        self._cut(self.streams[environments.start], pages[:, None], records)
+        return pages
+
+    def _cut(self, streams: list[Stream], pages: np.ndarray, records: Records) -> None:
         for stream, pending in zip(streams, self.pending, strict=True):
             if new := stream.extend(pages, records):
                 pending.append(new)

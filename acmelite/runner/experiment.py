@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from acmelite import launch
 from acmelite.builder import Builder
@@ -41,10 +41,19 @@ class ReplayNodes(NamedTuple):
     reverb: launch.Handle | None = None
 
 
+class Unroller(Protocol):
+    """A node's `Handle`, or what stands in for one in the learner's own process."""
+
+    @property
+    def label(self) -> str: ...
+
+    def connect(self) -> launch.Client: ...
+
+
 class Peers(NamedTuple):
     """The nodes that the learner calls."""
 
-    unrollers: Sequence[launch.Handle]  # The actors, or the inference node before them.
+    unrollers: Sequence[Unroller]  # The actors, or the inference node before them.
     followers: Sequence[launch.Handle]  # The learner's further hosts.
     evaluator: launch.Handle | None
     most_actors: int  # With `num_actors=auto`, the learner may start fewer.

@@ -231,6 +231,11 @@ class RunSettings(Config):
             if field.name not in _NOT_REMEMBERED and getattr(self, field.name) != field.default
         }
 
+    @property
+    def has_one_learner_device(self) -> bool:
+        """With `learner_devices=all` it is false, however many there turn out to be."""
+        return self.learner_devices == 1 and self.learner_hosts == 1
+
     def logged_info_keys(self) -> list[str]:
         return infos.keys_in(self.info_keys)
 

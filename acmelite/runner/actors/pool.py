@@ -9,7 +9,9 @@ from typing import NamedTuple
 from acmelite import launch
 from acmelite.launch import context
 from acmelite.runner.actors.actor import Unroll
+from acmelite.runner.actors.beside_learner import LocalActor
 from acmelite.runner.actors.journal import Journal
+from acmelite.runner.experiment import Unroller
 from acmelite.runner.planning.placement import Placement
 from acmelite.system import activity, interrupts
 from acmelite.trees import Tree
@@ -19,7 +21,7 @@ class Published(NamedTuple):
     """Parameters that are ready to be sent to actors."""
 
     version: int  # The learner steps behind them.
-    params: Tree  # As `launch.share` returned them.
+    params: Tree  # As `ActorPool.share` returned them.
 
 
 @dataclasses.dataclass
@@ -29,9 +31,10 @@ class _Request:
 
 
 class ActorPool:
-    def __init__(self, handles: Sequence[launch.Handle], journals: Sequence[Journal]) -> None:
+    def __init__(self, handles: Sequence[Unroller], journals: Sequence[Journal]) -> None:
         self._handles = handles
         self._journals = journals
+        self.is_local = any(isinstance(handle, LocalActor) for handle in handles)
         self.compress = False  # Whether the actors compress their observations for replay.
         self.placement = Placement(1, 1)  # It may change while only group 0 is open.
         # By actor.
@@ -40,6 +43,10 @@ class ActorPool:
         # By group.
         self._openings: dict[int, launch.Call] = {}
         self._requests: list[collections.deque[_Request]] = [collections.deque() for _ in journals]
+
+    def share(self, params: Tree) -> Tree:
+        """Prepares parameters once, for any number of requests."""
+        return params if self.is_local else launch.share(params)
 
     def _call(self, group: int, method: str, *arguments: Tree) -> launch.Call:
         actor, thread = self.placement.thread_of(group)
@@ -111,6 +118,9 @@ class ActorPool:
         groups = [group for group in groups if self._requests[group]]
         if not (wait and groups):
             return next((group for group in groups if self.has_unroll(group)), None)
+        if self.is_local:  # An unroll runs only when it is waited for.
+            self.peek(groups[0])
+            return groups[0]
         calls = [self._requests[group][0].call for group in groups]
         with activity.doing("waiting for any unroll", waiting=True), interrupts.interruptible():
             return groups[context.current().first_done(calls)]

@@ -32,6 +32,7 @@ class Setup(NamedTuple):
     learner_on_cpu: bool
     central: bool = False
     levers: Levers = Levers()
+    fused: bool = False
 
 
 class _Shares(dict[str, float]):
@@ -149,6 +150,19 @@ def _in_one_process(shares: _Shares, setup: Setup) -> Diagnosis:
     return _named(part, evidence, _cures(part, setup, has_idle_cores))
 
 
+def _when_fused(shares: _Shares, setup: Setup) -> Diagnosis:
+    """Acting is timed with the learner, as they are one call."""
+    part = shares.largest(_ON_LEARNER)
+    evidence = f"{shares[part]:.0%} of the time"
+    if part != "learner":
+        return _named(part, evidence, _cures(part, setup, has_idle_cores=False))
+    cure = "use a GPU" if setup.learner_on_cpu else f"raise {setup.levers.spell('group_size')}"
+    advice = agent_flags.advice([], [cure])
+    return Diagnosis(
+        part, f"Limited by acting and learning, which are fused ({evidence}): {advice}."
+    )
+
+
 def _with_every_core_busy(shares: _Shares, setup: Setup) -> Diagnosis:
     """Each side's CPU time is divided among its parts, in proportion to the time that they took."""
     busy_cores = shares["cpu/learner"] + shares["cpu/actors"]
@@ -188,6 +202,8 @@ def diagnose(seconds: Mapping[str, float], setup: Setup) -> Diagnosis:
     """`seconds` are the totals of a `Meter` over some time."""
     wall_seconds = max(seconds["wall"], 1e-9)
     shares = _Shares({key: total / wall_seconds for key, total in seconds.items()})
+    if setup.fused:
+        return _when_fused(shares, setup)
     if not setup.distributed:
         return _in_one_process(shares, setup)
     if shares["cpu/learner"] + shares["cpu/actors"] >= _CORES_FULL * setup.cores:

@@ -257,7 +257,19 @@ class Log:
 
     def append(self, rows: Iterable[Sequence[Cell]], infos: Iterable[Info] = ()) -> None:
         """`infos` has an entry for each row, or none at all."""
-        lines = [self._line(row, info) for row, info in itertools.zip_longest(rows, infos)]
+        self._write([self._line(row, info) for row, info in itertools.zip_longest(rows, infos)])
+
+    def append_pairs(
+        self, shared: Sequence[Cell], pairs: Sequence[tuple[float, int]], infos: Iterable[Info] = ()
+    ) -> None:
+        """Rows of the `shared` cells and a pair. It is faster than `append`."""
+        if self._info_keys:
+            self.append([(*shared, *pair) for pair in pairs], infos)
+        else:
+            start = ",".join(map(_cell, shared))
+            self._write([f"{start},{first},{second}\n" for first, second in pairs])
+
+    def _write(self, lines: Sequence[str]) -> None:
         if lines:
             with atomic.writing(self.path):
                 self._file.write("".join(lines).encode())

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from acmelite.environments import infos
-from acmelite.runner.actors.actor import Unroll
+from acmelite.runner.actors.actor import Episodes
 from acmelite.runner.monitoring import bottleneck, csv_logs, events
 from acmelite.runner.monitoring.csv_logs import SHARES
 from acmelite.runner.monitoring.meters import RECENT_EPISODES, Speed, Summary, Totals
@@ -88,16 +88,13 @@ class Reporter:
         self._trainer.progress.seconds = self._seconds_before_start + elapsed
         return round(self._trainer.progress.seconds, 3)
 
-    def record(self, group: int, unroll: Unroll) -> None:
+    def record(self, group: int, episodes: Episodes) -> None:
         """Logs the episodes of an unroll that the trainer has just accepted."""
         actor_steps = self._trainer.progress.actor_steps
         seconds = self.read_clock()
-        scores, lengths, last_infos = unroll.episodes
-        rows = [
-            (actor_steps, seconds, score, length)
-            for score, length in zip(scores.tolist(), lengths.tolist(), strict=True)
-        ]
-        self._logs[csv_logs.EPISODES].append(rows, last_infos)
+        scores, lengths, last_infos = episodes
+        rows = list(zip(scores.tolist(), lengths.tolist(), strict=True))
+        self._logs[csv_logs.EPISODES].append_pairs((actor_steps, seconds), rows, last_infos)
         if last_infos:
             self._remember_infos(last_infos)
         elif rows:
@@ -132,6 +129,10 @@ class Reporter:
             self._at_last_line = totals
             self._at_line_before = totals
             self._at_last_diagnosis = totals
+
+    def restart_warm_up(self) -> None:
+        """After a compilation that would otherwise count towards the run's speed."""
+        self._at_end_of_warm_up = None
 
     def _since_warm_up(self) -> Totals | None:
         """None until an unroll has come after the warm-up, whose own speed says little."""

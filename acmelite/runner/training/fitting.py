@@ -7,6 +7,7 @@ from acmelite.runner.actors.pool import ActorPool
 from acmelite.runner.experiment import Experiment, Peers
 from acmelite.runner.monitoring import bottleneck, events, levers
 from acmelite.runner.planning import agent_flags, placement, resource_checks, shapes
+from acmelite.runner.training import fusion
 from acmelite.runner.training.trainer import Trainer
 from acmelite.runner.training.unrolls import shared_with_actors
 from acmelite.system import host
@@ -14,7 +15,7 @@ from acmelite.system import host
 
 def measure(trainer: Trainer, pool: ActorPool) -> placement.Costs:
     """Times a learner step, and the run's first unroll, which is then used like any other."""
-    pool.request(0, shared_with_actors(trainer, trainer.pipeline.snapshot()))
+    pool.request(0, shared_with_actors(trainer, pool, trainer.pipeline.snapshot()))
     seconds_per_batch = trainer.learning.rehearse(trainer.pipeline.blank_batch())
     unroll = pool.peek(0)
     effort = unroll.effort
@@ -63,6 +64,7 @@ def describe(
         groups=trainer.rollout.num_groups,
         learner_on_cpu=trainer.learning.on_cpu,
         central=is_central,
+        fused=fusion.is_possible(experiment, trainer),
         levers=levers.find(
             experiment.builder,
             experiment.spec,

@@ -36,6 +36,6 @@ def _take_what_has_come(trainer: Trainer, unrolls: FreeUnrolls, upkeep: Upkeep, 
             return
         unroll = unrolls.take(group)
         trainer.accept(group, unroll)
-        upkeep.log_and_evaluate(group, unroll)
+        upkeep.log_and_evaluate(group, unroll.episodes)
         trainer.insert()
         wait = False

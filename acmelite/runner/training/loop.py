@@ -30,7 +30,7 @@ def train(trainer: Trainer, unrolls: OrderedUnrolls, upkeep: Upkeep) -> None:
         for group in range(first_group, trainer.rollout.num_groups):
             unroll = unrolls.take(group)
             trainer.accept(group, unroll)  # Replay stores its steps, and cuts them into items.
-            upkeep.log_and_evaluate(group, unroll)
+            upkeep.log_and_evaluate(group, unroll.episodes)
             insert_and_learn(trainer, between_steps)
             if upkeep.ask_whether_to_stop():
                 return

@@ -5,11 +5,12 @@ import dataclasses
 
 from acmelite.errors import Interrupted
 from acmelite.launch.supervision import watchdog
+from acmelite.runner.actors import beside_learner
 from acmelite.runner.experiment import Experiment, Peers, Start
 from acmelite.runner.monitoring import events
 from acmelite.runner.monitoring.meters import Summary
 from acmelite.runner.storage import atomic
-from acmelite.runner.training import free_loop, loop, preparation
+from acmelite.runner.training import free_loop, fused_loop, fusion, loop, preparation
 from acmelite.runner.training.pipeline import NotFiniteError
 from acmelite.runner.training.preparation import Run
 from acmelite.runner.training.unrolls import FreeUnrolls, OrderedUnrolls
@@ -17,10 +18,11 @@ from acmelite.runner.training.unrolls import FreeUnrolls, OrderedUnrolls
 
 def learn(experiment: Experiment, peers: Peers, start: Start) -> dict[str, object]:
     """Returns the fields of the `Summary`, as a node can return only plain data."""
+    peers = beside_learner.with_actor_on_accelerator(experiment, peers)
     with contextlib.ExitStack() as stack:
         run = preparation.prepare(experiment, peers, start, stack)
         try:
-            _train(run)
+            _train(experiment, run)
         except (NotFiniteError, atomic.WriteError):
             raise  # The state is spoilt, or saving is what failed.
         except BaseException as error:
@@ -29,13 +31,18 @@ def learn(experiment: Experiment, peers: Peers, start: Start) -> dict[str, objec
         return dataclasses.asdict(_finish(run))
 
 
-def _train(run: Run) -> None:
+def _train(experiment: Experiment, run: Run) -> None:
     trainer = run.trainer
     counts_at_start = trainer.counts()
     with watchdog.rescue(lambda: _save_on_the_way_out(run)):
         # The last stop may have come between an unroll and the evaluation that it made due.
         run.evaluations.request_if_due()
-        if run.settings.schedule == "reproducible":
+        has_steps_left = trainer.progress.actor_steps < run.settings.num_steps
+        has_work = has_steps_left or trainer.has_batches_left()
+        if has_work and fusion.is_possible(experiment, trainer):
+            ordered = OrderedUnrolls(trainer, run.pool, run.upkeep, run.settings)
+            fused_loop.train(trainer, ordered, run.upkeep, fusion.Fusion(experiment, trainer))
+        elif run.settings.schedule == "reproducible":
             ordered = OrderedUnrolls(trainer, run.pool, run.upkeep, run.settings)
             loop.train(trainer, ordered, run.upkeep)
         else:
@@ -48,14 +55,14 @@ def _train(run: Run) -> None:
 
 
 def _save_on_the_way_out(run: Run) -> None:
+    if not run.trainer.is_whole:
+        return
     summary = run.saver.save()
     events.report(events.StoppedAndSaved(summary.actor_steps, summary.run_dir))
 
 
 def _save_after(cause: BaseException, run: Run) -> None:
     """Saves the run if it can. Raises only what the user needs to see more than `cause`."""
-    if not run.trainer.is_whole:
-        return
     try:
         _save_on_the_way_out(run)
     except NotFiniteError:

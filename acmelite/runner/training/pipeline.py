@@ -10,7 +10,7 @@ import collections
 import contextlib
 import operator
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import NamedTuple
 
@@ -236,39 +236,52 @@ class Pipeline:
         result = self._learner.wait(call.result)
         with self.meter.timing("learner"), activity.doing("taking a learner step"):
             outcome = self._by_step(call, result.outcome)
-        if not all(np.isfinite(array).all() for array in trees.leaves(outcome)):
-            self._raise_or_warn(call, outcome)
-        self.metrics = {name: float(values[-1]) for name, values in outcome.metrics.items()}
-        if outcome.priorities is not None and self.store.uses_priorities:
-            self.delayed.append(Delayed(self.progress.learner_steps, call.keys, outcome.priorities))
+        self._read(call.keys, outcome, lambda index: self._batches_of(call)[index].data)
         self._calls.popleft()
-        self.progress.learner_steps += len(call.keys)
-        self.meter.add("learner_steps", len(call.keys))
         self._fill_owed_snapshots(result.params)
         return True
 
-    def _by_step(self, call: _Call, outcome: steps.Outcome) -> steps.Outcome:
-        """The outcome in NumPy, with a first axis for the steps that were taken."""
-        step_count = len(call.keys)
-        taken = slice(step_count) if self.learning.room > 1 else np.newaxis
-        priorities, metrics = jax.tree.map(lambda leaf: np.asarray(leaf)[taken], outcome)
-        metrics_fit = all(np.shape(values) == (step_count,) for values in metrics.values())
-        priorities_fit = priorities is None or priorities.shape == call.keys.shape
+    def adopt(self, keys: np.ndarray, outcome: steps.Outcome) -> None:
+        """Reads steps that a fused call has taken, while no call of this pipeline is under way."""
+        self.steps_drawn += len(keys)
+        self._learner.steps += len(keys)
+        self._read(keys, outcome, lambda index: None)
+
+    def _read(
+        self, keys: np.ndarray, outcome: steps.Outcome, data_at: Callable[[int], Tree]
+    ) -> None:
+        """Checks and counts the steps with these [steps, B] keys. `data_at` gives their batches."""
+        metrics_fit = all(np.shape(values) == (len(keys),) for values in outcome.metrics.values())
+        priorities_fit = outcome.priorities is None or outcome.priorities.shape == keys.shape
         if not (metrics_fit and priorities_fit):
             raise ConfigError(
                 "A learner must return scalar metrics, and one priority per item or None."
             )
+        if not all(np.isfinite(array).all() for array in trees.leaves(outcome)):
+            self._raise_or_warn(len(keys), outcome, data_at)
+        self.metrics = {name: float(values[-1]) for name, values in outcome.metrics.items()}
+        if outcome.priorities is not None and self.store.uses_priorities:
+            self.delayed.append(Delayed(self.progress.learner_steps, keys, outcome.priorities))
+        self.progress.learner_steps += len(keys)
+        self.meter.add("learner_steps", len(keys))
+
+    def _by_step(self, call: _Call, outcome: steps.Outcome) -> steps.Outcome:
+        """The outcome in NumPy, with a first axis for the steps that were taken."""
+        taken = slice(len(call.keys)) if self.learning.room > 1 else np.newaxis
+        priorities, metrics = jax.tree.map(lambda leaf: np.asarray(leaf)[taken], outcome)
         return steps.Outcome(priorities, metrics)
 
-    def _raise_or_warn(self, call: _Call, outcomes: steps.Outcome) -> None:
+    def _raise_or_warn(
+        self, step_count: int, outcomes: steps.Outcome, data_at: Callable[[int], Tree]
+    ) -> None:
         """Something is not finite. If it is only a metric, the run goes on after one warning."""
         are_params_finite = not non_finite.leaf_names(self.snapshot().params, "params")
-        for index in range(len(call.keys)):
+        for index in range(step_count):
             outcome = trees.map_leaves(operator.itemgetter(index), outcomes)
             step = self.progress.learner_steps + index + 1
             fatal = non_finite.fatal_names(outcome, are_params_finite)
             if fatal:
-                inputs = non_finite.batch_names(self._batches_of(call)[index].data)
+                inputs = non_finite.batch_names(data_at(index))
                 raise self.not_finite(fatal, inputs, step)
             for name in non_finite.metric_names(outcome):
                 if name not in self._metrics_warned_of:

@@ -40,6 +40,7 @@ class Saver:
     def write_checkpoint(self) -> None:
         """The learner must be standing still."""
         with activity.doing("saving a checkpoint"):
+            self._trainer.before_saving()
             beside_training = {
                 "log_rows": self._reporter.sync_logs(),
                 "costs": self._costs,

@@ -12,7 +12,7 @@ import numpy as np
 from acmelite.builder import Rollout
 from acmelite.environments.probe import Findings
 from acmelite.errors import RunError
-from acmelite.runner.actors.actor import Unroll
+from acmelite.runner.actors.actor import Episodes, Unroll
 from acmelite.runner.actors.journal import Journal
 from acmelite.runner.monitoring.meters import RECENT_EPISODES
 from acmelite.runner.training.pipeline import Pipeline
@@ -47,7 +47,9 @@ class Trainer:
         self.progress = pipeline.progress
         self.meter = pipeline.meter
         self.rounds = pipeline.rounds  # The published parameters that unrolls still need.
-        self.is_whole = True  # False only while an error is half-way through a change.
+        self.is_whole = True  # False only half-way through a change.
+        # Brings the store, the journals and the rounds up to date, if a fused loop holds them.
+        self.before_saving: Callable[[], None] = lambda: None
         self._notify = notify
         self._host_differences: set[str] = set()
         self._findings = Findings()
@@ -76,12 +78,13 @@ class Trainer:
         with self.changing_replay():
             self.store.add(self.rollout.environments(group), unroll.records, unroll.fresh)
             self.journals[group].extend(unroll.records.action, unroll.cursor)
-        self._count(unroll)
-
-    def _count(self, unroll: Unroll) -> None:
         # The record that starts an episode has an `episode_step` of 0, and is no step.
         actor_steps = int(np.count_nonzero(unroll.records.episode_step))
-        scores = unroll.episodes.scores
+        self.count(actor_steps, unroll.episodes, lag=self.pipeline.steps_drawn - unroll.version)
+
+    def count(self, actor_steps: int, episodes: Episodes, lag: int) -> None:
+        """Counts an unroll, whose parameters were `lag` learner steps old."""
+        scores = episodes.scores
         progress = self.progress
         progress.actor_steps += actor_steps
         progress.unrolls += 1
@@ -91,7 +94,7 @@ class Trainer:
         self.meter.add("steps", actor_steps)
         self.meter.add("unrolls", 1)
         self.meter.add("episodes", len(scores))
-        self.meter.add("lag", self.pipeline.steps_drawn - unroll.version)
+        self.meter.add("lag", lag)
 
     def insert(self) -> None:
         """Inserts the waiting items that the limiters admit."""

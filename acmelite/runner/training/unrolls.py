@@ -8,7 +8,6 @@ from collections.abc import Iterator
 import jax
 import numpy as np
 
-from acmelite import launch
 from acmelite.runner.actors.actor import Unroll
 from acmelite.runner.actors.pool import ActorPool, Published
 from acmelite.runner.planning.placement import ActorThread
@@ -20,11 +19,11 @@ from acmelite.runner.training.upkeep import Upkeep
 _MOST_UNROLLS_PER_GROUP = 2  # That the free schedule asks for ahead.
 
 
-def shared_with_actors(trainer: Trainer, snapshot: Snapshot) -> Published:
+def shared_with_actors(trainer: Trainer, pool: ActorPool, snapshot: Snapshot) -> Published:
     """Copies the parameters once, for any number of requests."""
     with trainer.meter.timing("learner"):
         params = jax.tree.map(np.asarray, snapshot.params)
-        return Published(snapshot.version, launch.share(params))
+        return Published(snapshot.version, pool.share(params))
 
 
 class _Unrolls:
@@ -77,7 +76,8 @@ class OrderedUnrolls(_Unrolls):
             params = rounds[round_].params
             if params is None or not (wait_for_device or is_ready(params)):
                 return None
-            self._shared_by_round = {round_: shared_with_actors(self._trainer, rounds[round_])}
+            shared = shared_with_actors(self._trainer, self._pool, rounds[round_])
+            self._shared_by_round = {round_: shared}
         return self._shared_by_round[round_]
 
     def request_ahead(self, wait_for_device: bool = False) -> None:
@@ -109,12 +109,12 @@ class FreeUnrolls(_Unrolls):
         super().__init__(trainer, pool, upkeep, settings)
         # The group that was served longest ago comes first.
         self._queue = list(range(trainer.rollout.num_groups))
-        self._published = shared_with_actors(trainer, trainer.pipeline.snapshot())
+        self._published = shared_with_actors(trainer, pool, trainer.pipeline.snapshot())
 
     def _newest_parameters(self) -> Published:
         trainer = self._trainer
         if self._published.version != trainer.progress.learner_steps:
-            self._published = shared_with_actors(trainer, trainer.pipeline.snapshot())
+            self._published = shared_with_actors(trainer, self._pool, trainer.pipeline.snapshot())
             self._pool.offer(self._published)
         return self._published
 
@@ -142,7 +142,8 @@ class FreeUnrolls(_Unrolls):
         """A group whose unroll has come, if there is one."""
         # In one process, an unroll runs only when it is waited for. A learner that no limiter
         # stops would never wait.
-        if not self._settings.run_distributed and not self._trainer.store.is_paced():
+        is_in_process = self._pool.is_local or not self._settings.run_distributed
+        if is_in_process and not self._trainer.store.is_paced():
             wait = True
         with self._waiting():
             return self._pool.first_ready(self._queue, wait)

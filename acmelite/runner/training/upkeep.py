@@ -1,6 +1,6 @@
 """What happens beside training, and changes no result: logs, saving, evaluation, callbacks."""
 
-from acmelite.runner.actors.actor import Unroll
+from acmelite.runner.actors.actor import Episodes
 from acmelite.runner.evaluation.requests import Evaluations
 from acmelite.runner.evaluation.snapshots import Snapshots
 from acmelite.runner.experiment import Start
@@ -53,9 +53,12 @@ class Upkeep:
         if not self._has_announced_first_step and self._trainer.pipeline.advance():
             self.attend()
 
-    def log_and_evaluate(self, group: int, unroll: Unroll) -> None:
+    def restart_warm_up(self) -> None:
+        self._reporter.restart_warm_up()
+
+    def log_and_evaluate(self, group: int, episodes: Episodes) -> None:
         """Logs the episodes of an unroll that was just accepted, and evaluates if that is due."""
-        self._reporter.record(group, unroll)
+        self._reporter.record(group, episodes)
         self._evaluations.request_if_due()
 
     def ask_whether_to_stop(self) -> bool:
@@ -71,6 +74,18 @@ class Upkeep:
             wants_stop = self._call_callbacks()
             self.stopped_by_callback = wants_stop and not is_complete
         return is_complete or self.stopped_by_callback
+
+    def next_due_at(self) -> int:
+        """After `ask_whether_to_stop`: until the run has this many steps, nothing more is due."""
+        now = self._trainer.progress.actor_steps
+        settings = self._settings
+        periods = settings.eval_steps, settings.snapshot_period(), self._start.callback_steps
+        multiples = [(now // period + 1) * period for period in periods if period]
+        return min([settings.num_steps, *multiples])
+
+    def pass_unroll(self) -> None:
+        """In place of `ask_whether_to_stop`, after an unroll that stays below `next_due_at`."""
+        self._snapshots.save_if_due()  # It notes where the next unroll starts.
 
     def _has_reached_return(self) -> bool:
         """It depends only on what a checkpoint holds, so a run that has stopped stays stopped."""

@@ -33,7 +33,7 @@ def test_the_time_left_leaves_the_warm_up_out(tmp_path, monkeypatch, capsys):
         trainer.progress.actor_steps += steps
         trainer.meter.add("steps", steps)
         trainer.meter.add("learner_steps", 1)
-        reporter.record(0, types.SimpleNamespace(episodes=[np.zeros(0), np.zeros(0), ()]))
+        reporter.record(0, [np.zeros(0), np.zeros(0), ()])
         clock.seconds += 1e-6
         reporter.update()
         return capsys.readouterr().out
