@@ -100,6 +100,7 @@ class Actor:
         self._shards = Shards(shards)
         # The version and the parameters are one value, as another thread may replace them.
         self._offered: tuple[int, Tree] = (-1, None)
+        self._loaded: tuple[int, Tree] = (-1, None)  # On the policy's device.
         is_on_cluster = experiment.cluster_cores is not None
         self._host_difference = identity.foreign(experiment.config) if is_on_cluster else None
 
@@ -116,7 +117,11 @@ class Actor:
         self, index: int, version: int, params: Tree
     ) -> contextlib.AbstractContextManager[Act]:
         """Gives the policy with these parameters, for one unroll."""
-        return contextlib.nullcontext(functools.partial(self._acting, self._acting.load(params)))
+        loaded_version, loaded = self._loaded
+        if loaded_version != version:  # The groups of a round share their parameters.
+            loaded = self._acting.load(params)
+            self._loaded = (version, loaded)
+        return contextlib.nullcontext(functools.partial(self._acting, loaded))
 
     def _cpu_seconds(self) -> float:
         return time.process_time()
