@@ -114,7 +114,10 @@ class VectorEnvironment(abc.ABC):
         return None
 
     def restore_states(self, states: Sequence[Tree]) -> Tree:
-        """Undoes `save_states` and returns the observations."""
+        """Undoes `save_states` and returns the observations, or a text that says why it cannot.
+
+        With a `frame_stack` above 1, it returns a list of that many, from the oldest to the latest.
+        """
         raise NotImplementedError
 
     def find_normalizers(self) -> list[Normalizer]:

@@ -187,8 +187,13 @@ class Group:
             self._observe(step, resets)
         return None
 
-    def _load(self, cursor: Cursor, states: list[Tree]) -> None:
-        self.observations.append(self._environments.restore_states(states))
+    def _load(self, cursor: Cursor, states: list[Tree]) -> str | None:
+        """Returns why the environments refuse their states, if they do."""
+        restored = self._environments.restore_states(states)
+        if isinstance(restored, str):
+            return restored
+        is_stacked = self._environments.spec.frame_stack > 1
+        self.observations.extend(restored if is_stacked else [restored])
         if cursor.normalizers:
             self._environments.restore_normalizers(cursor.normalizers.now)
         self.tick = cursor.tick
@@ -197,6 +202,7 @@ class Group:
         self.last = cursor.last
         self.episode_step = cursor.episode_step
         self.episode_return = cursor.episode_return
+        return None
 
     def restore(self, bookmark: Bookmark) -> str | None:
         """Goes to the bookmark's cursor. Returns why it could not, or None if it is there.
@@ -206,7 +212,8 @@ class Group:
         cursor = bookmark.cursor
         assert cursor is not None
         if cursor.states is not None:
-            self._load(cursor, cursor.states)
+            if refusal := self._load(cursor, cursor.states):
+                return refusal
         elif bookmark.actions is None:
             return f"their last seeded reset is over {LONGEST_REPLAY_TICKS:,} steps back"
         elif error := self._replay(cursor, bookmark.actions):
