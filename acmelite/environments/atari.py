@@ -1,28 +1,31 @@
-"""Atari games through the Arcade Learning Environment's C++ vector interface."""
+"""Atari games, on the emulators of the Arcade Learning Environment."""
 
 import dataclasses
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import NamedTuple, cast
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from concurrent import futures
 
-import gymnasium
 import numpy as np
 from dm_env import specs as dm_specs
 
 from acmelite import specs
 from acmelite.config import Config, setting
 from acmelite.environments import base, infos
-from acmelite.errors import ConfigError
-from acmelite.system import activity
+from acmelite.environments.ale import native
+from acmelite.environments.ale.emulator import FIRE, Emulator
+from acmelite.environments.ale.frames import Frames, Screens
+from acmelite.environments.ale.game import FRAME_SKIP, Game, Rules
+from acmelite.errors import ConfigError, SpecError
+from acmelite.system import activity, interrupts
 from acmelite.trees import Tree
 
-FRAME_SKIP = 4
 _FRAME_STACK = 4
-_SIZE = 84
-# Sticky actions drop a press of this many steps with a chance of 0.25 ** 8, or 1 in 65,536.
-_FIRE_STEPS = 2
-_SCREEN = 210, 160, 3
+_FRAME_SHAPE = 84, 84
+_FILM_SHAPE = 210, 160
 # These cartridges need two players. The emulator ends the whole process if asked to load one.
 _UNPLAYABLE = frozenset({"combat", "joust", "maze_craze", "warlords"})
+# ALE saves the first game's counts of strokes as truth values, and rounds a clock in the second's
+# cartridge. A resume replays their actions.
+_UNSAVABLE = frozenset({"miniature_golf", "pitfall2"})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,119 +51,124 @@ def games() -> list[str]:
     return sorted(set(roms.get_all_rom_ids()) - _UNPLAYABLE)
 
 
-class _Screens(NamedTuple):
-    """What the emulator shows of every game."""
+def _rules(protocol: AtariProtocol, rules_version: int, buttons: list[int]) -> Rules:
+    # Under version 1 of the rules, `max_noops` is an exclusive bound.
+    noop_choices = protocol.max_noops + 1 if rules_version > 1 else max(protocol.max_noops, 1)
+    fires_on_reset = protocol.fire_on_reset and FIRE in buttons
+    # Fire is pressed for one frame, which a sticky action may replace.
+    holds_fire = fires_on_reset and protocol.sticky_actions > 0 and rules_version > 1
+    return Rules(buttons, noop_choices, protocol.max_episode_frames, fires_on_reset, holds_fire)
 
-    frames: Tree  # uint8 [games, 1, height, width]
-    lives: np.ndarray
+
+def _make_games(factory: "Atari", count: int, in_colour: bool) -> tuple[list[Game], Screens]:
+    """Also returns their screens, as [2, games, ...]. Each game needs a seed before its steps."""
+    from ale_py import roms
+
+    protocol = factory.protocol
+    cartridge = str(roms.get_rom_path(factory.game))
+    emulators = [Emulator(cartridge, protocol.sticky_actions, in_colour) for _ in range(count)]
+    first = emulators[0]
+    first.load(seed=0)
+    rules = _rules(protocol, factory.rules_version, first.buttons(protocol.full_action_space))
+    screens = Screens.blank(count, *first.screen_shape())
+    brightness = first.brightness()
+    made = [Game(emulators[row], rules, screens.of_game(row), brightness) for row in range(count)]
+    return made, screens
 
 
 class _AtariEnvironments(base.VectorEnvironment):
-    def __init__(
-        self,
-        game: str,
-        protocol: AtariProtocol,
-        rules_version: int,
-        indices: range,
-        threads: int,
-        shape: tuple[int, ...] = (_SIZE, _SIZE),
-    ) -> None:
-        import ale_py
-
-        ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+    def __init__(self, factory: "Atari", indices: range, threads: int) -> None:
+        self._indices = indices
         self._name = base.name_of_group(indices)
-        self._size = len(indices)
-        self._protocol = protocol
-        # The emulator's bound is exclusive. Under version 1 of the rules, so is `max_noops`.
-        noop_bound = protocol.max_noops + 1 if rules_version > 1 else protocol.max_noops
+        self._can_save = factory.game not in _UNSAVABLE
+        self._ends_bootstrap_with_life = factory.protocol.terminal_on_life_loss
         with activity.doing(f"building {self._name}"):
-            self._ale = ale_py.AtariVectorEnv(
-                game,
-                self._size,
-                num_threads=min(threads, self._size),
-                autoreset_mode="NextStep",
-                img_height=shape[0],
-                img_width=shape[1],
-                grayscale=len(shape) == 2,
-                maxpool=True,
-                frameskip=FRAME_SKIP,
-                stack_num=1,  # The runner stacks, so that each frame travels once.
-                repeat_action_probability=protocol.sticky_actions,
-                noop_max=noop_bound,
-                max_num_frames_per_episode=protocol.max_episode_frames,
-                full_action_space=protocol.full_action_space,
-                use_fire_reset=protocol.fire_on_reset,
-                episodic_life=False,
-                life_loss_info=False,
-                reward_clipping=False,
-            )
-        action_space = cast(gymnasium.spaces.Discrete, self._ale.single_action_space)
-        action = dm_specs.DiscreteArray(int(action_space.n), np.int32)
-        frame = dm_specs.Array(shape, np.uint8)
+            self._games, screens = _make_games(factory, len(indices), in_colour=False)
+        first = self._games[0]
+        self._frames = Frames(screens, first.brightness, _FRAME_SHAPE)
+        self._action_count = len(first.rules.buttons)
+        action = dm_specs.DiscreteArray(self._action_count, np.int32)
+        frame = dm_specs.Array(_FRAME_SHAPE, np.uint8)
         self.spec = specs.EnvironmentSpec(frame, action, _FRAME_STACK)
-        self._lives: np.ndarray | None = None  # Until the first reset.
-        # The emulator presses fire for one frame, which a sticky action may replace.
-        may_drop_fire = protocol.fire_on_reset and protocol.sticky_actions > 0
-        buttons = self._ale.ale.get_action_set()
-        self._fire: int | None = None
-        if may_drop_fire and ale_py.Action.FIRE in buttons and rules_version > 1:
-            self._fire = buttons.index(ale_py.Action.FIRE)
-        self._fire_steps_left = np.zeros(self._size, np.int64)
-
-    def _holding_fire(self, actions: np.ndarray, resets: Collection[int]) -> np.ndarray:
-        """Fire takes the place of a game's first actions."""
-        held = np.where(self._fire_steps_left > 0, np.full_like(actions, self._fire), actions)
-        self._fire_steps_left -= 1
-        self._fire_steps_left[list(resets)] = _FIRE_STEPS
-        return held
+        self._threads = min(threads, len(indices)) if factory.native else 1
+        # It starts a thread only when it is given work.
+        self._helpers = futures.ThreadPoolExecutor(self._threads, thread_name_prefix="emulator")
 
     def advance(
         self, actions: Tree, resets: Mapping[int, int | None], idle: Collection[int] = ()
     ) -> base.VectorStep:
-        seeds = {row: seed for row, seed in sorted(resets.items()) if seed is not None}
-        step = base.VectorStep.starting(None, self._size)
-        if self._fire is not None:
-            actions = self._holding_fire(actions, resets)
-        # The emulator resets a game that is over by itself. Only a seed needs a call to `reset`.
-        with activity.doing(f"{'resetting' if seeds else 'stepping'} {self._name}"):
-            if self._lives is not None:
-                screens, info = self._step(actions, step)
-                step = step._replace(infos=infos.of_last_rows(info, step.last))
-            elif len(seeds) < self._size:
-                self._ale.reset()  # A partial reset needs a full one before it.
-            if seeds:
-                screens = self._reset(seeds)
-        starting = list(resets)
-        step.reward[starting] = 0
-        step.discount[starting] = 1
-        step.last[starting] = False
-        self._lives = screens.lives
-        return step._replace(observation=screens.frames[:, 0])
+        step = base.VectorStep.starting(None, len(self._games))
+        chosen = actions.tolist()
+        rows = (row for row in range(len(self._games)) if row in resets or row not in idle)
+        waiting = iter(list(rows))  # The threads share it, and each takes the next row.
 
-    def _step(self, actions: np.ndarray, step: base.VectorStep) -> tuple[_Screens, object]:
-        """Steps every game, and fills in `step` but for its observation. Also returns the info."""
-        frames, reward, terminated, truncated, info = self._ale.step(actions)
-        step.fill(reward, terminated, truncated)
-        if self._protocol.terminal_on_life_loss:
-            step.discount[info["lives"] < self._lives] = 0
-        return _Screens(frames, info["lives"]), info
+        def advance_games() -> None:
+            for row in waiting:
+                self._advance_game(row, chosen[row], resets.get(row), step)
 
-    def _reset(self, seeds: Mapping[int, int]) -> _Screens:
-        """Resets the games in those rows, which must be in order."""
-        options = {"reset_mask": np.isin(np.arange(self._size), list(seeds))}
-        frames, info = self._ale.reset(seed=np.array(list(seeds.values())), options=options)
-        return _Screens(frames, info["lives"])
+        with activity.doing(f"{'resetting' if resets else 'stepping'} {self._name}"):
+            helping = [self._helpers.submit(advance_games) for _ in range(self._threads - 1)]
+            advance_games()
+            for helper in helping:
+                helper.result()
+            observation = self._frames.latest()
+        last_infos = {row: self._info(row) for row in step.last.nonzero()[0].tolist()}
+        return step._replace(observation=observation, infos=last_infos or None)
+
+    def _advance_game(self, row: int, action: int, seed: int | None, step: base.VectorStep) -> None:
+        """Fills in that row of `step`, but for its observation."""
+        game = self._games[row]
+        if seed is not None:
+            game.seed(seed)
+        elif game.is_over:
+            game.step(action)
+        elif not 0 <= action < self._action_count:
+            raise SpecError(
+                f"Environment {self._indices[row]} was given the action {action}, and has the "
+                f"actions 0 to {self._action_count - 1}. Correct the policy."
+            )
+        elif game.has_seed:
+            lives = game.emulator.lives()
+            step.reward[row] = game.step(action)
+            if game.is_over:
+                step.last[row] = True
+                step.discount[row] = 0 if game.emulator.is_game_over() else 1
+            if self._ends_bootstrap_with_life and game.emulator.lives() < lives:
+                step.discount[row] = 0
+
+    def _info(self, row: int) -> infos.Info:
+        emulator = self._games[row].emulator
+        return {"env_id": row, "lives": emulator.lives(), **emulator.frame_numbers()}
+
+    def save_states(self) -> list[Tree] | None:
+        return [tuple(game.save()) for game in self._games] if self._can_save else None
+
+    def restore_states(self, states: Sequence[Tree]) -> list[np.ndarray] | str:
+        histories = []
+        for index, game, state in zip(self._indices, self._games, states, strict=True):
+            interrupts.check()
+            with activity.doing(f"restoring environment {index}"):
+                history = game.restore(state, _FRAME_STACK)
+            if history is None:
+                return f"the saved state of environment {index} is damaged, or does not fit"
+            histories.append(history)
+        observations = []
+        for screens_by_game in zip(*histories, strict=True):
+            for game, screens in zip(self._games, screens_by_game, strict=True):
+                game.screens.latest[...] = screens
+                game.screens.mark_all_changed()
+            observations.append(self._frames.latest())
+        return observations
 
     def close(self) -> None:
-        self._ale.close()
+        self._helpers.shutdown()
 
 
 class Atari(base.EnvironmentFactory):
     """An Atari game by its cartridge's name. `make` accepts the other spellings."""
 
-    # A seeded reset reloads the cartridge, which takes as long as 400 steps.
+    # Stored runs have their seeds at this period. A seeded reset loads the cartridge again.
     reseed_period = 10_000
-    native = True
     follows_its_seed = True
     rules_version = 2
     steps_per_second = 60 / FRAME_SKIP
@@ -174,15 +182,26 @@ class Atari(base.EnvironmentFactory):
         self.game = game
         self.protocol = AtariProtocol() if protocol is None else protocol
         self.name = game.title().replace("_", "")
+        self.native = native.library() is not None
 
     def create(self, indices: range, threads: int = 1) -> base.VectorEnvironment:
-        return _AtariEnvironments(self.game, self.protocol, self.rules_version, indices, threads)
+        return _AtariEnvironments(self, indices, threads)
 
     def film(self, seed: int, actions: Iterable[Tree]) -> Iterator[base.Still]:
-        screen = _AtariEnvironments(
-            self.game, self.protocol, self.rules_version, range(1), threads=1, shape=_SCREEN
-        )
-        return base.film_observations(self.name, screen, seed, actions)
+        (game,), _ = _make_games(self, count=1, in_colour=True)
+        *_, height, width, colours = game.screens.latest.shape
+        planes = Screens.blank(colours, height, width)  # Each is resized as a game's screen is.
+        frames = Frames(planes, game.brightness, _FILM_SHAPE)
+
+        def still(reward: float) -> base.Still:
+            planes.earlier[...] = planes.latest
+            planes.latest[...] = np.moveaxis(game.screens.latest, -1, 1)
+            return base.Still(np.stack(list(frames.latest()), axis=-1), float(reward))
+
+        game.seed(seed)
+        yield still(reward=0)
+        for action in actions:
+            yield still(game.step(int(action)))
 
     def describe(self) -> dict[str, Tree]:
         fixed = {"frame_skip": FRAME_SKIP, "frame_stack": _FRAME_STACK}

@@ -224,6 +224,8 @@ CASES = {
         lambda: environments.make("tests.doors:Doors-v0", env_kwargs={"length": 3}),
         settings={"eval_steps": 100, "eval_episodes": 2, "info_keys": "is_success"},
     ),
+    # From format 3 on. It is long enough for each game's state to have a snapshot of the emulator.
+    "atari_states": Case(lambda: small("impala", coarse), short_pong, 560, has_own_code=True),
     "checksum_transitions": Case(lambda: Checksum(adders.Transitions(3, 0.5)), dice, 150, True),
     "checksum_sequences": Case(lambda: Checksum(adders.Sequences(12, 4)), dice, 300, True),
     "checksum_interrupted": Case(lambda: Checksum(adders.Episodes(150)), dice, 400, True),

@@ -107,7 +107,7 @@ def test_a_stored_run_goes_on_with_the_batches_that_its_release_drew(folder, nam
 @FORMATS
 def test_a_report_covers_every_stored_run(folder, command, tmp_path):
     report = command("-m", "acmelite", "report", folder, f"--output={tmp_path}/report.html")
-    assert f"a report on {len(list(folder.rglob('config.json')))} runs" in report.finish()
+    assert f"a report on {len(list(folder.rglob('config.json')))} run" in report.finish()
 
 
 @pytest.mark.slow

@@ -3,6 +3,9 @@
 Format 1 held replay as chunks of any length, each with its outcomes and observations in one
 compressed block, and as one window per item. It held at most one drawn batch, and the priorities
 of one step.
+
+Formats 1 and 2 held an Atari game as its actions since a seeded reset, and not as a saved state.
+Format 3 holds other environments in that way too, so those actions are replayed as they are.
 """
 
 import itertools

@@ -9,7 +9,7 @@ from acmelite import trees, turns
 from acmelite.errors import ConfigError
 from acmelite.runner.storage.formats import RunConfig
 
-RUN_FORMAT = 2  # Of checkpoints and run directories.
+RUN_FORMAT = 3  # Of checkpoints and run directories.
 SNAPSHOT_FORMAT = 1
 SWEEP_FORMAT = 1
 
