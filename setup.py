@@ -9,4 +9,5 @@ if not {"acmelite.agents", "acmelite.launch"} <= set(packages):
         "Clone again with `git -c core.symlinks=true clone`."
     )
 
-setup(packages=packages, package_data={"": ["py.typed", "*.csv", "*.json", "*.css", "*.js"]})
+data = ["py.typed", "*.csv", "*.json", "*.css", "*.js", "*.c", "*.h"]
+setup(packages=packages, package_data={"": data})

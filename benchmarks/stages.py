@@ -39,7 +39,7 @@ def measure(torso: str, seconds: float) -> tuple[dict[str, float], bool]:
     builder = impala.IMPALABuilder(impala.IMPALAConfig(torso=torso)).configure(spec)
     settings, rollout = RunSettings(run_distributed=True, learner_threads=1), builder.make_rollout()
     experiment = Experiment(
-        builder, environment, spec, settings, jax_setup.choose(settings, print), {}
+        builder, environment, spec, settings, jax_setup.choose(settings, print, still=True), {}
     )
     actor, feeds = Actor(experiment), builder.make_feeds(spec)
     learning = CompiledLearner(experiment, feeds[0].batch_size)

@@ -136,14 +136,18 @@ def _devices() -> Finding:
 
 def _kernels() -> Finding:
     from acmelite.kernels import choice, self_check
+    from acmelite.kernels.patches import library as patches
+    from acmelite.runner import jax_setup
 
     if problem := choice.onednn_problem() or self_check.failure():
         return Finding(
             Verdict.WARNING, f"convolutions on the CPU use XLA, which is slower: {problem}"
         )
-    return Finding(
-        Verdict.OK, f"oneDNN works; bfloat16 is {'' if host.has_bfloat16() else 'not '}available"
-    )
+    bfloat16 = f"bfloat16 is {'' if host.has_bfloat16() else 'not '}available"
+    if problem := patches.load(jax_setup.cache_directory(threads=1)):
+        text = f"oneDNN works; {bfloat16}; Atari is slower without the patch kernels: {problem}"
+        return Finding(Verdict.WARNING, text)
+    return Finding(Verdict.OK, f"oneDNN works, as do the patch kernels; {bfloat16}")
 
 
 def _atari() -> Finding:

@@ -45,8 +45,12 @@ def _like(shape: Sequence[int], dtype: DTypeLike) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(tuple(shape), dtype)
 
 
-def _window(
-    x: Array, size: Sequence[int], stride: Sequence[int], padding: str, channels: int
+def window_over(
+    x: Array | jax.ShapeDtypeStruct,
+    size: Sequence[int],
+    stride: Sequence[int],
+    padding: str,
+    channels: int,
 ) -> plans.Window:
     """The geometry of a window that slides over `x`, and gives an output with `channels`."""
     margins = jax.lax.padtype_to_pads(x.shape[1:3], size, stride, padding)
@@ -60,16 +64,25 @@ def _window(
     return plans.Window(x.shape, y, tuple(size), tuple(stride), before, after, x.dtype.name)
 
 
+def folded(x: Array, w: Array, stride: int) -> tuple[Array, Array, tuple[int, int]]:
+    """A convolution without padding, and its strides, with neighbouring pixels as channels.
+
+    No data moves, and the vector units fill up. One that has channels enough stays as it is.
+    """
+    n, height, width, channels = x.shape
+    if channels >= 16 or width % stride or w.shape[1] % stride:
+        return x, w, (stride, stride)
+    x = x.reshape(n, height, width // stride, stride * channels)
+    w = w.reshape(w.shape[0], w.shape[1] // stride, stride * channels, w.shape[3])
+    return x, w, (stride, 1)
+
+
 def conv2d(x: Array, w: Array, b: Array, stride: int, padding: str, relu: bool) -> Array:
     """As `plain.conv2d`."""
     strides = (stride, stride)
-    n, height, width, channels = x.shape
-    if padding == "VALID" and channels < 16 and width % stride == w.shape[1] % stride == 0:
-        # Neighbouring pixels count as channels. No data moves, and the vector units fill up.
-        x = x.reshape(n, height, width // stride, stride * channels)
-        w = w.reshape(w.shape[0], w.shape[1] // stride, stride * channels, w.shape[3])
-        strides = (stride, 1)
-    return _convolve(_window(x, w.shape[:2], strides, padding, w.shape[3]), relu, x, w, b)
+    if padding == "VALID":
+        x, w, strides = folded(x, w, stride)
+    return _convolve(window_over(x, w.shape[:2], strides, padding, w.shape[3]), relu, x, w, b)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
@@ -108,7 +121,7 @@ _convolve.defvjp(_convolve_forward, _convolve_backward)
 
 def max_pool(x: Array, size: int, stride: int) -> Array:
     """As `plain.max_pool`."""
-    return _pool(_window(x, (size, size), (stride, stride), "SAME", x.shape[3]), x)
+    return _pool(window_over(x, (size, size), (stride, stride), "SAME", x.shape[3]), x)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))

@@ -1,20 +1,26 @@
 """Layers that call the kernels chosen for the device."""
 
 import math
+from collections.abc import Callable, Sequence
 from types import ModuleType
+from typing import NamedTuple
 
 import haiku as hk
 import jax
 import jax.numpy as jnp
 
-from acmelite.kernels import choice, fast, plain
+from acmelite.kernels import choice, fast, plain, stacks
+from acmelite.kernels.patches import function as patches
+from acmelite.kernels.stacks import Kind
 
 # Below this many weights, a call out of XLA costs more than it saves.
 _SMALLEST_FAST_MATRIX = 2**17
 
+Layer = Callable[[jax.Array], jax.Array]
+
 
 def _kernels() -> ModuleType:
-    return fast if choice.current().library == "onednn" else plain
+    return plain if choice.current().library == "xla" else fast
 
 
 def _weights(shape: tuple[int, ...], outputs: int, gain: float) -> tuple[jax.Array, jax.Array]:
@@ -49,9 +55,15 @@ class Conv2D(hk.Module):
         self._relu = relu
         self._gain = gain
 
+    def _layer(self) -> stacks.Layer:
+        return stacks.Layer(Kind.CONVOLUTION, self._size, self._stride, self._padding, self._relu)
+
+    def _weights_for(self, inputs: int) -> stacks.Weights:
+        shape = self._size, self._size, inputs, self._channels
+        return stacks.Weights(*_weights(shape, self._channels, self._gain))
+
     def __call__(self, x: jax.Array) -> jax.Array:
-        shape = self._size, self._size, x.shape[-1], self._channels
-        w, b = _weights(shape, self._channels, self._gain)
+        w, b = self._weights_for(x.shape[-1])
         x = x.astype(choice.current().precision)
         return _kernels().conv2d(x, w, b, self._stride, self._padding, self._relu)
 
@@ -77,3 +89,64 @@ class Linear(hk.Module):
 def max_pool(x: jax.Array, size: int, stride: int) -> jax.Array:
     """The maximum over square windows of [N, H, W, C], with SAME padding."""
     return _kernels().max_pool(x, size, stride)
+
+
+class MaxPool(NamedTuple):
+    """`max_pool` as a layer."""
+
+    size: int
+    stride: int
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return max_pool(x, self.size, self.stride)
+
+
+class Residual(NamedTuple):
+    """A block of two convolutions that keep the shape. The outer one has no ReLU."""
+
+    inner: Conv2D
+    outer: Conv2D
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return x + self.outer(self.inner(jax.nn.relu(x)))
+
+
+def _by_patches(layers: Sequence[Layer], x: jax.Array) -> jax.Array:
+    stack: list[stacks.Layer] = []
+    weights: list[stacks.Weights] = []
+
+    def convolve(convolution: Conv2D, skip: int = 0) -> None:
+        inputs = weights[-1].w.shape[-1] if weights else x.shape[-1]
+        weights.append(convolution._weights_for(inputs))
+        stack.append(convolution._layer()._replace(skip=skip))
+
+    for layer in layers:
+        if isinstance(layer, Conv2D):
+            convolve(layer)
+        elif isinstance(layer, MaxPool):
+            stack.append(stacks.Layer(Kind.MAX_POOL, layer.size, layer.stride))
+        elif isinstance(layer, Residual):
+            stack.append(stacks.Layer(Kind.RELU))
+            convolve(layer.inner)
+            convolve(layer.outer, skip=3)
+    return patches.apply(stack, x, weights, choice.current().acting)
+
+
+def _suits_patches(layers: Sequence[Layer], x: jax.Array) -> bool:
+    kernels = choice.current()
+    if kernels.library != "patches" or kernels.precision != "float32" or x.dtype != jnp.float32:
+        return False
+    kinds = [type(layer) for layer in layers]
+    return kinds[0] is Conv2D and set(kinds) <= {Conv2D, MaxPool, Residual}
+
+
+def in_sequence(layers: Sequence[Layer], x: jax.Array) -> jax.Array:
+    """Applies the layers to [N, H, W, C] images, one after the other.
+
+    With `--kernels=patches`, this module's layers skip what stands still: see `kernels.patches`.
+    """
+    if _suits_patches(layers, x):
+        return _by_patches(layers, x)
+    for layer in layers:
+        x = layer(x)
+    return x

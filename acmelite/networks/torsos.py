@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from acmelite import trees
 from acmelite.networks import encodings
-from acmelite.networks.layers import Conv2D, Linear, max_pool
+from acmelite.networks.layers import Conv2D, Layer, Linear, MaxPool, Residual, in_sequence
 
 Torso = Callable[[jax.Array], jax.Array]
 Encode = Callable[[trees.Tree], jax.Array]
@@ -41,9 +41,12 @@ class NatureCNN(hk.Module):
     """The network of Mnih et al. (2015)."""
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        x = _image(x)
-        for channels, size, stride in ((32, 8, 4), (64, 4, 2), (64, 3, 1)):
-            x = Conv2D(channels, size, stride, "VALID", relu=True)(x)
+        layers = [
+            Conv2D(32, size=8, stride=4, padding="VALID", relu=True),
+            Conv2D(64, size=4, stride=2, padding="VALID", relu=True),
+            Conv2D(64, size=3, stride=1, padding="VALID", relu=True),
+        ]
+        x = in_sequence(layers, _image(x))
         return jax.nn.relu(Linear(512)(x.reshape(len(x), -1)))
 
 
@@ -51,14 +54,15 @@ class ResNet(hk.Module):
     """The deep network of Espeholt et al. (2018)."""
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        x = _image(x)
+        layers: list[Layer] = []
         for channels in (16, 32, 32):
-            x = max_pool(Conv2D(channels, 3, gain=1)(x), 3, 2)
+            layers += [Conv2D(channels, 3, gain=1), MaxPool(3, 2)]
             for _ in range(2):
                 # A small gain keeps the sum of six blocks from growing at the start.
                 outer = Conv2D(channels, 3, gain=0.5)
                 inner = Conv2D(channels, 3, relu=True)
-                x = x + outer(inner(jax.nn.relu(x)))
+                layers.append(Residual(inner, outer))
+        x = in_sequence(layers, _image(x))
         return jax.nn.relu(Linear(256)(jax.nn.relu(x).reshape(len(x), -1)))
 
 

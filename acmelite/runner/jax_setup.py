@@ -16,6 +16,7 @@ import jax
 from acmelite.errors import ConfigError
 from acmelite.experience import Array
 from acmelite.kernels import choice, self_check
+from acmelite.kernels.patches import library as patches
 from acmelite.runner import compile_cache
 from acmelite.runner.settings import RunSettings
 from acmelite.system import accelerators, activity, host, interrupts, variables
@@ -29,6 +30,7 @@ _INHERITED = (
     "jax_debug_nans",
 )
 _THREAD_VARIABLES = ("PJRT_NPROC", "NPROC")
+_NAMES = {"xla": "XLA", "onednn": "oneDNN", "patches": "The patch kernels"}
 
 _threads_in_force: int | None = None
 
@@ -45,6 +47,7 @@ class Compute:
     deterministic_ops: bool = True
     matmul_precision: str = "auto"
     checked_installation: str | None = None  # Where `cpu_kernels` are known to work.
+    acting: bool = False  # It is a policy that computes.
 
 
 def _threads_of_running_jax() -> int | None:
@@ -66,16 +69,31 @@ def _onednn_problem() -> str | None:
     return choice.onednn_problem() or self_check.remembered_failure(cache_directory(threads=1))
 
 
-def _choose_kernels(settings: RunSettings, notify: Callable[[str], None]) -> str:
-    if settings.kernels == "xla":
-        return "xla"
-    problem = _onednn_problem()
-    if not problem:
-        return "onednn"
-    if settings.kernels == "onednn":
-        raise ConfigError(f"oneDNN cannot be used: {problem}. Use --kernels=xla.")
-    notify(f"Convolutions on the CPU use XLA, which is slower: {problem}.")
-    return "xla"
+def _patches_problem() -> str | None:
+    return patches.load(cache_directory(threads=1))
+
+
+def _working_kernels(wanted: str) -> tuple[str, str | None]:
+    """The best kernels up to `wanted` that work on this host, and why the better ones do not."""
+    if wanted == "xla":
+        return "xla", None
+    if problem := _onednn_problem():
+        return "xla", problem
+    if wanted == "patches" and (problem := _patches_problem()):
+        return "onednn", problem
+    return wanted, None
+
+
+def _choose_kernels(settings: RunSettings, notify: Callable[[str], None], still: bool) -> str:
+    wanted = settings.kernels
+    if wanted == "auto":
+        wanted = "patches" if still and settings.precision == "float32" else "onednn"
+    kernels, problem = _working_kernels(wanted)
+    if problem and settings.kernels != "auto":
+        raise ConfigError(f"{_NAMES[wanted]} cannot be used: {problem}. Use --kernels={kernels}.")
+    if problem:
+        notify(f"Convolutions on the CPU use {_NAMES[kernels]}, which is slower: {problem}.")
+    return kernels
 
 
 def _choose_threads(settings: RunSettings, notify: Callable[[str], None]) -> int:
@@ -91,9 +109,12 @@ def _choose_threads(settings: RunSettings, notify: Callable[[str], None]) -> int
     return threads
 
 
-def choose(settings: RunSettings, notify: Callable[[str], None]) -> Compute:
-    """Decides once, for all processes, without starting JAX."""
-    kernels = _choose_kernels(settings, notify)
+def choose(settings: RunSettings, notify: Callable[[str], None], still: bool = False) -> Compute:
+    """Decides once, for all processes, without starting JAX.
+
+    `still` says that most of each picture stands still, as on an Atari screen.
+    """
+    kernels = _choose_kernels(settings, notify, still)
     if _lacks_precision(kernels, settings.precision):
         notify("This processor has no bfloat16 instructions, so policies act in float32 on it.")
     threads = _choose_threads(settings, notify)
@@ -112,26 +133,28 @@ def choose(settings: RunSettings, notify: Callable[[str], None]) -> Compute:
 
 
 def _lacks_precision(library: str, precision: str) -> bool:
-    return library == "onednn" and precision == "bfloat16" and not host.has_bfloat16()
+    return library != "xla" and precision == "bfloat16" and not host.has_bfloat16()
 
 
 def _library(compute: Compute, device: jax.Device) -> str:
     """What computes convolutions on `device`. Another host of a cluster makes its own check."""
     if device.platform != "cpu" or compute.cpu_kernels == "xla":
         return "xla"
-    if compute.checked_installation == self_check.installation():
+    is_checked = compute.checked_installation == self_check.installation()
+    if is_checked and compute.cpu_kernels == "onednn":
         return "onednn"
-    problem = _onednn_problem()
+    kernels, problem = _working_kernels(compute.cpu_kernels)
     if problem:
         warnings.warn(
-            f"Convolutions on {platform.node()} use XLA, which is slower: {problem}.", stacklevel=1
+            f"Convolutions on {platform.node()} use {_NAMES[kernels]}, which is slower: {problem}.",
+            stacklevel=1,
         )
-        return "xla"
-    return "onednn"
+    return kernels
 
 
 def for_acting(compute: Compute, device: jax.Device) -> Compute:
     """How a policy computes. Only the learner's device has to have the run's precision."""
+    compute = dataclasses.replace(compute, acting=True)
     if _lacks_precision(_library(compute, device), compute.precision):
         return dataclasses.replace(compute, precision="float32")
     return compute
@@ -200,7 +223,9 @@ def tracing(compute: Compute, device: jax.Device) -> Iterator[None]:
             "--precision=float32, or a GPU."
         )
     with contextlib.ExitStack() as stack:
-        stack.enter_context(choice.using(choice.Kernels(library, compute.precision)))
+        stack.enter_context(
+            choice.using(choice.Kernels(library, compute.precision, compute.acting))
+        )
         stack.enter_context(jax.default_device(device))
         if compute.matmul_precision != "auto":
             stack.enter_context(jax.default_matmul_precision(compute.matmul_precision))

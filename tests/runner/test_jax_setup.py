@@ -76,7 +76,7 @@ def test_only_the_learners_device_must_have_bfloat16(monkeypatch):
     acting = CompiledPolicy(Watched(), environments.make("CartPole-v1").read_spec(), rough, size=1)
     observations = [np.zeros((1, 4), np.float32)]
     acting(PARAMS, acting.initial_carry, observations, np.zeros((1, 5), np.uint32), np.zeros(1))
-    assert seen == [choice.Kernels("onednn", "float32")]
+    assert seen == [choice.Kernels("onednn", "float32", acting=True)]
 
 
 @pytest.mark.slow

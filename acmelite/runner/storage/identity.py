@@ -77,6 +77,12 @@ def resuming(builder: Builder, config: RunConfig | None) -> Builder:
     return builder
 
 
+def suits_patches(spec: specs.EnvironmentSpec, config: RunConfig | None) -> bool:
+    """Whether the default kernels skip what stands still. A resumed run keeps its rounding."""
+    began_without = config is not None and config["platform"].get("cpu_kernels") != "patches"
+    return spec.is_atari and not began_without
+
+
 def as_stored(builder: Builder, run_dir: str | None) -> Builder:
     return resuming(builder, stored_config(run_dir))
 
