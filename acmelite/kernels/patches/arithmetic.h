@@ -16,9 +16,10 @@
 
 enum {
     TILE_PIXELS = 6,
-    TILE_INPUTS = 4,    // Of the weights' gradient.
-    TILE_VECTORS = 2,   // Or one, for channels that do not fill two.
-    BLOCK_PIXELS = 96,  // What the weights' gradient takes at a time, so that it stays in the cache.
+    TILE_INPUTS = 4,   // Of the weights' gradient.
+    TILE_VECTORS = 2,  // Or one, for channels that do not fill two.
+    BLOCK_PIXELS =
+        64,  // What the weights' gradient takes at a time, so that it stays in the cache.
 };
 
 typedef float Vector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
@@ -26,6 +27,13 @@ typedef Vector Tile[TILE_PIXELS][TILE_VECTORS];
 
 // Such a function is compiled anew for each constant `vectors`, and its tile stays in registers.
 #define INLINED static inline __attribute__((always_inline))
+
+// Without this, GCC reads the vector from memory again for each product.
+#if LANES == 8 && defined(__AVX__) || defined(__AVX512F__)
+#define KEEP_IN_REGISTER(vector) __asm__("" : "+v"(vector))
+#else
+#define KEEP_IN_REGISTER(vector)
+#endif
 
 static inline int smaller(int a, int b) { return a < b ? a : b; }
 
@@ -53,7 +61,8 @@ static void gather(const Layer *layer, const Map *input, const Pixel *pixels, in
     for (int i = 0; i < count; i++) {
         find_patch(layer, input, pixels[smaller(i, available - 1)], rows);
         for (int place = 0; place < places_of(layer); place++)
-            patches[place * count + i] = rows[place] == PADDING ? zeros : values_at(input, rows[place]);
+            patches[place * count + i] =
+                rows[place] == PADDING ? zeros : values_at(input, rows[place]);
     }
 }
 
@@ -70,7 +79,8 @@ INLINED void convolve_tile(const Layer *layer, const float *const *patches, cons
             multiply_add(tile, patches + place * TILE_PIXELS, matrix, inputs, outputs, vectors);
         }
         for (int pixel = 0; pixel < TILE_PIXELS; pixel++)
-            for (int v = 0; v < vectors; v++) ((Vector *)(targets[pixel] + column))[v] = tile[pixel][v];
+            for (int v = 0; v < vectors; v++)
+                ((Vector *)(targets[pixel] + column))[v] = tile[pixel][v];
     }
 }
 
@@ -94,7 +104,8 @@ static void convolve(const Layer *layer, const Map *input, const Map *skipped, c
         for (int i = 0; i < count; i++) {
             if (layer->relu)
                 for (int c = 0; c < outputs; c++) targets[i][c] = relu(targets[i][c]);
-            if (skipped) add_to(targets[i], values_at(skipped, row_of(skipped, pixels[i])), outputs);
+            if (skipped)
+                add_to(targets[i], values_at(skipped, row_of(skipped, pixels[i])), outputs);
         }
     }
 }
@@ -110,7 +121,11 @@ INLINED void add_outer_products(const Layer *layer, const float *const *rows, co
                 for (int v = 0; v < vectors; v++) tile[i][v] = (Vector){0};
             for (int pixel = 0; pixel < count; pixel++) {
                 const float *x = rows[pixel] + first;
-                const Vector *gradient = (const Vector *)(dy + pixel * outputs + column);
+                Vector gradient[TILE_VECTORS];
+                for (int v = 0; v < vectors; v++) {
+                    gradient[v] = ((const Vector *)(dy + pixel * outputs + column))[v];
+                    KEEP_IN_REGISTER(gradient[v]);
+                }
                 for (int i = 0; i < TILE_INPUTS; i++)
                     for (int v = 0; v < vectors; v++) tile[i][v] += x[i] * gradient[v];
             }
@@ -158,7 +173,8 @@ INLINED void scatter_tile(const Layer *layer, const float *const *dy, const floa
             for (int v = 0; v < vectors; v++) tile[pixel][v] = (Vector){0};
         multiply_add(tile, dy, transposed + column, layer->output.channels, inputs, vectors);
         for (int pixel = 0; pixel < TILE_PIXELS; pixel++)
-            for (int v = 0; v < vectors; v++) ((Vector *)(targets[pixel] + column))[v] += tile[pixel][v];
+            for (int v = 0; v < vectors; v++)
+                ((Vector *)(targets[pixel] + column))[v] += tile[pixel][v];
     }
 }
 
@@ -170,8 +186,7 @@ static void input_gradient(const Layer *layer, const Map *input, const Map *outp
     int places = places_of(layer);
     for (int place = 0; place < places; place++)
         for (int i = 0; i < inputs; i++)
-            for (int o = 0; o < outputs; o++)
-                transposed[(place * outputs + o) * inputs + i] = *w++;
+            for (int o = 0; o < outputs; o++) transposed[(place * outputs + o) * inputs + i] = *w++;
     float discarded[inputs];  // The gradient of the padding, and of the pixels that fill up a tile.
     memset(discarded, 0, sizeof discarded);
     int rows[TILE_PIXELS][places];

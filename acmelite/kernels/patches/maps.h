@@ -28,11 +28,11 @@ typedef struct {
 // A batch of feature maps. Pixels that are known to be equal share a row of `values`.
 typedef struct {
     Shape shape;
-    float *values;      // [rows, channels]
-    int32_t *rows;      // [images, height, width]: each pixel's row. NULL if each has its own.
-    uint8_t *changed;   // [images, height, width]
-    Pixel *computed;    // The pixels that changed, in order.
-    int32_t *count;     // How many they are.
+    float *values;     // [rows, channels]
+    int32_t *rows;     // [images, height, width]: each pixel's row. NULL if each has its own.
+    uint8_t *changed;  // [images, height, width]
+    Pixel *computed;   // The pixels that changed, in order.
+    int32_t *count;    // How many they are.
 } Map;
 
 static inline int places_of(const Layer *layer) { return layer->size_y * layer->size_x; }
@@ -72,7 +72,8 @@ static int compare_line(Shape shape, const float *line, const float *other, uint
 }
 
 // Marks the pixels in one line of the output whose patch holds a pixel that has changed.
-static void spread_to_line(const Layer *layer, const uint8_t *image, int y, uint8_t *restrict line) {
+static void spread_to_line(const Layer *layer, const uint8_t *image, int y,
+                           uint8_t *restrict line) {
     const Layer window = *layer;  // A copy, which the compiler knows that no byte below overwrites.
     uint8_t columns[window.left + window.input.width + window.size_x];
     memset(columns, 0, sizeof columns);

@@ -32,7 +32,8 @@ static void *aligned(void *memory) { return (char *)memory + -(uintptr_t)memory 
 static size_t lay_out(const Stack *stack, float *x, void *workspace, int share, Map *maps) {
     size_t used = 0;
     Shape input = stack->layers[0].input;
-    maps[0] = (Map){.shape = input, .values = x, .changed = reserve(workspace, &used, pixels_in(stack, input))};
+    maps[0] = (Map){
+        .shape = input, .values = x, .changed = reserve(workspace, &used, pixels_in(stack, input))};
     for (int i = 0; i < stack->depth; i++) {
         Map *map = &maps[i + 1];
         map->shape = stack->layers[i].output;
@@ -154,18 +155,21 @@ int backward(const Stack *stack, float *x, float *const *weights, const float *d
     size_t used = 0;
     float *transposed = reserve(aligned(room), &used, most_weights * sizeof(float));
     float *d_maps[stack->depth + 1];
-    for (int i = 1; i <= stack->depth; i++) d_maps[i] = reserve(aligned(room), &used, size_of(&maps[i]) * sizeof(float));
+    for (int i = 1; i <= stack->depth; i++)
+        d_maps[i] = reserve(aligned(room), &used, size_of(&maps[i]) * sizeof(float));
 
     const Map *last = &maps[stack->depth];
     size_t channels = last->shape.channels;
     for (size_t pixel = 0; pixel < pixels_in(stack, last->shape); pixel++)
-        add_to(d_maps[stack->depth] + last->rows[pixel] * channels, dy + pixel * channels, channels);
+        add_to(d_maps[stack->depth] + last->rows[pixel] * channels, dy + pixel * channels,
+               channels);
 
     for (int i = stack->depth - 1; i >= 0; i--) {
         const Layer *layer = &stack->layers[i];
         const Map *output = &maps[i + 1];
         float *restrict d_output = d_maps[i + 1];
-        if (layer->skip) pass_to(output - layer->skip, d_maps[i + 1 - layer->skip], output, d_output);
+        if (layer->skip)
+            pass_to(output - layer->skip, d_maps[i + 1 - layer->skip], output, d_output);
         if (layer->relu || layer->kind == RELU)
             for (size_t j = 0; j < size_of(output); j++)
                 d_output[j] = output->values[j] > 0 ? d_output[j] : 0;
@@ -174,8 +178,11 @@ int backward(const Stack *stack, float *x, float *const *weights, const float *d
             continue;
         }
         arrays -= 2;
-        weight_gradient(layer, &maps[i], output, d_output, gradients[arrays], gradients[arrays + 1]);
-        if (i) input_gradient(layer, &maps[i], output, weights[arrays], transposed, d_output, d_maps[i]);
+        weight_gradient(layer, &maps[i], output, d_output, gradients[arrays],
+                        gradients[arrays + 1]);
+        if (i)
+            input_gradient(layer, &maps[i], output, weights[arrays], transposed, d_output,
+                           d_maps[i]);
     }
     free(room);
     return 0;
