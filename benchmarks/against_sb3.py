@@ -208,7 +208,7 @@ def main() -> None:
     )
     parser.add_argument("--cases", nargs="+", default=["ppo", "sac"], choices=_CASES)
     parser.add_argument("--turns", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=7, help="of each turn, after warm-up")
+    parser.add_argument("--seconds", type=float, default=6, help="of each turn, after warm-up")
     parser.add_argument("--peer_python", help=f"a Python with {_PEER}; default: install one")
     arguments = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
