@@ -38,8 +38,10 @@ def main() -> None:
     contenders = {"auto": "", "best by hand": best, "auto, free schedule": "--schedule=free"}
     rates: dict[str, list[float]] = {name: [] for name in contenders}
     for repeat in range(arguments.repeats):
-        for name, flags in contenders.items():
-            rates[name].append(rate(f"{flags} --seed={repeat}", arguments.seconds))
+        names = list(contenders)
+        first = repeat % len(names)  # Each goes first in turn, as the host's speed drifts.
+        for name in names[first:] + names[:first]:
+            rates[name].append(rate(f"{contenders[name]} --seed={repeat}", arguments.seconds))
     print(f"Median (range) of {arguments.repeats} runs of {arguments.seconds:g} s, in turn")
     for name, values in rates.items():
         share = statistics.median(rates["auto"]) / statistics.median(values)

@@ -1,6 +1,12 @@
-"""acmelite and tuned Sample Factory in turn, on equal work: Pong, each step learned from once."""
+"""Default IMPALA, release 0.1.0 and tuned Sample Factory in turn, on equal work.
+
+All three play the same Atari game, with the same network in float32, standardise its input by
+running statistics, and learn from each step once.
+"""
 
 import argparse
+import collections
+import os
 import statistics
 import subprocess
 import sys
@@ -8,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 from acmelite.system import host
-from benchmarks import watching
+from benchmarks import release, watching
 
 _HERE = Path(__file__).parent
 _PEER_PACKAGES = (
@@ -20,7 +26,7 @@ _PEER_PACKAGES = (
     "setuptools<80",
 )
 _PEER_FLAGS = (
-    "--env=atari_pong --num_workers=1 --num_epochs=1 --num_batches_per_epoch=1 "
+    "--num_workers=1 --num_epochs=1 --num_batches_per_epoch=1 "
     "--normalize_input=True --normalize_returns=False --experiment=peer"
 )
 _PEER_NETWORKS = {
@@ -33,6 +39,14 @@ _PEER_CANDIDATES = (
     "--serial_mode=False --async_rl=True --env_agents=32 --rollout=8 --batch_size=256",
 )
 _WARM_STEPS = {"nature": 2048, "resnet": 1280}
+_PEER = "Sample Factory"
+_AVX2_CAP = {
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+    "CC": "cc -mno-avx512f",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+}
 
 
 def _install_peer() -> str:
@@ -48,50 +62,55 @@ def _learner_device() -> str:
     return subprocess.run(ask, capture_output=True, text=True, check=True).stdout.strip()
 
 
-def _compare(torso: str, device: str, arguments: argparse.Namespace) -> None:
-    warm, seconds = _WARM_STEPS[torso], arguments.seconds
+def _report(runs: dict[str, list[watching.Measurement]]) -> None:
+    ours = statistics.median(result.steps_per_second for result in runs["now"])
+    for name, results in runs.items():
+        rates = [result.steps_per_second for result in results]
+        first_steps = [result.first_step_seconds for result in results]
+        mebibytes = max(result.peak_bytes for result in results) / 2**20
+        print(
+            f"  {name:15}{watching.spread(rates)} steps/s, now is "
+            f"{ours / statistics.median(rates):.2f} times that; peak memory {mebibytes:,.0f} MiB; "
+            f"first learner step after {watching.spread(first_steps, '.1f')} s"
+        )
+
+
+def _compare(
+    torso: str, device: str, sides: dict[str, Path], arguments: argparse.Namespace
+) -> None:
+    warm = _WARM_STEPS[torso]
 
     def peer(settings: str, seconds: float) -> watching.Measurement:
         flags = f"{_PEER_FLAGS} {_PEER_NETWORKS[torso]} {settings} --device={device}".split()
+        flags.append(f"--env=atari_{arguments.game.lower()}")
         with tempfile.TemporaryDirectory() as folder:
             command = [arguments.peer_python, str(_HERE / "sample_factory_peer.py"), *flags]
             return watching.measure([*command, f"--train_dir={folder}"], warm, seconds)
 
-    def ours(seconds: float, *flags: str) -> watching.Measurement:
-        return watching.measure_acmelite([f"--torso={torso}", *flags], warm, seconds)
+    def ours(side: Path, seed: int, warm_steps: int, seconds: float) -> watching.Measurement:
+        flags = f"--torso={torso}", f"--env_name={arguments.game}", f"--seed={seed}"
+        with tempfile.TemporaryDirectory() as run_dir:
+            command = watching.acmelite_command(run_dir, *flags)
+            return watching.measure(command, warm_steps, seconds, side)
 
-    print(f"\n{torso}: tuning Sample Factory")
     trials = {}
-    for settings in _PEER_CANDIDATES:
-        trials[settings] = peer(settings, seconds / 2).steps_per_second
-        print(f"  {trials[settings]:7,.0f} steps/s with {settings}")
-    best = max(trials, key=trials.__getitem__)
-    with tempfile.TemporaryDirectory() as empty:
-        command = watching.acmelite_command(f"{empty}/run", f"--torso={torso}")
-        cold = watching.measure(["env", f"XDG_CACHE_HOME={empty}", *command], 1, 0.1)
-    ours(0.1)  # Warms the compilation cache.
+    if not arguments.without_peer:
+        print(f"\n{torso}: tuning {_PEER}")
+        for settings in _PEER_CANDIDATES:
+            trials[settings] = peer(settings, arguments.seconds / 2).steps_per_second
+            print(f"  {trials[settings]:7,.0f} steps/s with {settings}")
+    for side in sides.values():
+        ours(side, seed=0, warm_steps=warm // 2, seconds=0.1)  # Warms the compilation cache.
 
-    runs: dict[str, list[watching.Measurement]] = {"acmelite": [], "Sample Factory": []}
-    for repeat in range(arguments.repeats):
-        runs["acmelite"].append(ours(seconds, f"--seed={repeat}"))
-        runs["Sample Factory"].append(peer(f"{best} --seed={repeat}", seconds))
-    print(f"{torso}, float32: median (range) of {arguments.repeats} runs of {seconds:g} s")
-    medians = []
-    for name, results in runs.items():
-        rates = [result.steps_per_second for result in results]
-        medians.append(statistics.median(rates))
-        print(
-            f"  {name:15}{watching.spread(rates)} steps/s, peak memory "
-            f"{max(result.peak_bytes for result in results) / 2**20:,.0f} MiB, first learner step "
-            f"after {watching.spread([result.first_step_seconds for result in results], '.1f')} s"
-        )
-    print(f"  ratio          {medians[0] / medians[1]:.2f}")
-    print(f"  acmelite's first learner step with a cold cache: {cold.first_step_seconds:.1f} s")
-    if host.has_bfloat16() or device != "cpu":
-        rate = ours(seconds, "--precision=bfloat16").steps_per_second
-        print(f"  acmelite with bfloat16, one run: {rate:,.0f} steps/s")
-    print(f"{torso}: each stage alone")
-    subprocess.run([sys.executable, "-m", "benchmarks.stages", f"--torso={torso}"], check=True)
+    runs = collections.defaultdict[str, list[watching.Measurement]](list)
+    for seed in range(arguments.repeats):
+        for name, side in sides.items():
+            runs[name].append(ours(side, seed, warm, arguments.seconds))
+        if trials:
+            best = max(trials, key=trials.__getitem__)
+            runs[_PEER].append(peer(f"{best} --seed={seed}", arguments.seconds))
+    print(f"{torso}: median (range) of {arguments.repeats} turns of {arguments.seconds:g} s")
+    _report(runs)
 
 
 def main() -> None:
@@ -100,13 +119,22 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=24, help="of each run, after warm-up")
     parser.add_argument("--peer_python", help="a Python with Sample Factory; default: install one")
+    parser.add_argument("--without_peer", action="store_true", help="compare with the release only")
+    parser.add_argument("--game", default="Pong")
+    parser.add_argument("--avx2", action="store_true", help="keep all three from using AVX-512")
     arguments = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
-    arguments.peer_python = arguments.peer_python or _install_peer()
+    if arguments.avx2:
+        os.environ.update(_AVX2_CAP)
+    if not arguments.without_peer:
+        arguments.peer_python = arguments.peer_python or _install_peer()
     device = _learner_device()
-    print(f"{watching.hardware()}; learners on the {device.upper()}")
-    for torso in arguments.torso:
-        _compare(torso, device, arguments)
+    has_avx512 = "avx512f" in host.processor_features() and not arguments.avx2
+    print(f"{watching.hardware()}; {'with' if has_avx512 else 'without'} AVX-512")
+    print(f"{arguments.game}; learners on the {device.upper()}")
+    with release.sides() as sides:
+        for torso in arguments.torso:
+            _compare(torso, device, sides, arguments)
 
 
 if __name__ == "__main__":

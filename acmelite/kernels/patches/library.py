@@ -6,6 +6,7 @@ import functools
 import hashlib
 import math
 import os
+import shlex
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -18,15 +19,11 @@ from acmelite.kernels import plans, stacks
 from acmelite.system import activity, interrupts
 
 _SOURCES = Path(__file__).parent
-# A product and its sum are one rounding. No other liberty with arithmetic is allowed.
 _COMMAND = (
-    "cc",
-    "-O3",
-    "-march=native",
-    "-ffp-contract=fast",
-    "-fno-trapping-math",
-    "-shared",
-    "-fPIC",
+    *shlex.split(os.environ.get("CC") or "cc"),
+    *("-O3", "-march=native", "-shared", "-fPIC"),
+    # A product and its sum are one rounding. Sums keep their order.
+    *("-ffp-contract=fast", "-fno-trapping-math"),
 )
 _LONGEST_SECONDS = 120
 
@@ -43,7 +40,9 @@ def _compile(target: Path) -> None:
         )
     interrupts.check()  # Ctrl-C ends the compiler too, and that is no failure of it.
     if compiler.returncode:
-        raise OSError(f"cc failed with: {compiler.stderr.decode(errors='replace').strip()[-300:]}")
+        raise OSError(
+            f"{_COMMAND[0]} failed with: {compiler.stderr.decode(errors='replace').strip()[-300:]}"
+        )
     with target.open("rb") as file:
         os.fsync(file.fileno())  # A library that a power cut has torn would crash its process.
 
@@ -73,7 +72,7 @@ def load(cache: Path) -> str | None:
     try:
         _passes = _compiled(cache)
     except FileNotFoundError:
-        return "there is no C compiler (install the system package gcc)"
+        return f"there is no C compiler named {_COMMAND[0]} (install the system package gcc)"
     except (OSError, subprocess.TimeoutExpired) as error:
         return str(error)
     _passes.workspace_bytes.restype = c_size_t

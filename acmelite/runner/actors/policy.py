@@ -91,7 +91,9 @@ class CompiledPolicy:
             observation = stacking.stack(observations, episode_step)
         first = episode_step == 0
         inputs = PolicyInput(observation, reward, first, environment_index, environment_step)
-        keys = jax_setup.keys_from(counters[:, _KEY])
+        # Without the barrier, so many operations are ready at once that XLA hands half of them
+        # to another thread, which costs more than they do.
+        keys = jax_setup.keys_from(jax.lax.optimization_barrier(counters[:, _KEY]))
         action, extras, carry = self._policy.act(params, carry, inputs, keys)
         return Decision(self._conforming(action), extras, carry)
 
