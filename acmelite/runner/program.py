@@ -28,6 +28,7 @@ Say = Callable[[str], None]
 # Of a GPU that inference shares with the learner. The rest is over half, so that Ray cannot put
 # two of the learner's hosts on one GPU.
 _INFERENCE_SHARE = 0.25
+_ONE_PROCESS = "Running in one process. Add --run_distributed to use every core."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -164,14 +165,20 @@ def _actors_that_fit(
     return max(min(with_a_host, int(free_cpus / settings.actor_cpus)), 1)
 
 
+def _point_to_processes(experiment: Experiment, say: Say) -> None:
+    """Most JAX environments run fastest in one process."""
+    if experiment.settings.num_actors != "auto":
+        say(f"{_ONE_PROCESS} --num_actors needs it.")
+    elif not experiment.spec.in_jax:
+        say(_ONE_PROCESS)
+
+
 def _count_actors(
     settings: RunSettings, groups: int, site: Site, others: dict[str, launch.Resources], say: Say
 ) -> int:
     """With `auto`, the most that may start."""
     wanted = settings.num_actors
     if not settings.run_distributed:
-        ignored = "" if wanted == "auto" else " --num_actors needs it."
-        say(f"Running in one process. Add --run_distributed to use every core.{ignored}")
         return 1
     if not isinstance(wanted, str):
         if wanted > groups:
@@ -228,6 +235,8 @@ def build(experiment: Experiment, start: Start, site: Site, say: Say) -> launch.
         settings = dataclasses.replace(settings, replay_shards=groups)
         experiment = dataclasses.replace(experiment, settings=settings)
     resources = _resources(settings, site, say)
+    if not settings.run_distributed:
+        _point_to_processes(experiment, say)
     actor_count = _count_actors(settings, groups, site, resources, say)
     if site.cluster and settings.ray_address:
         cpus = sum(each.cpus for each in resources.values()) + actor_count * settings.actor_cpus

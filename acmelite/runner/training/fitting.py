@@ -39,6 +39,8 @@ def place(
     groups = trainer.rollout.num_groups
     if settings.inference == "central":
         return placement.Placement(1, groups)  # The learner calls only the inference node.
+    if fusion.is_chosen(experiment, trainer, costs):
+        return fusion.FusedPlacement(actors=1, threads=1)
     return placement.place(
         settings,
         costs,
@@ -64,7 +66,7 @@ def describe(
         groups=trainer.rollout.num_groups,
         learner_on_cpu=trainer.learning.on_cpu,
         central=is_central,
-        fused=fusion.is_possible(experiment, trainer),
+        fused=isinstance(placed, fusion.FusedPlacement),
         levers=levers.find(
             experiment.builder,
             experiment.spec,

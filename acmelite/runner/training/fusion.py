@@ -21,6 +21,8 @@ from acmelite.runner.actors.compiled_group import Scorekeeper
 from acmelite.runner.actors.compiled_unroll import GroupState
 from acmelite.runner.actors.journal import Bookmark, Cursor, Journal
 from acmelite.runner.experiment import Experiment
+from acmelite.runner.planning.placement import Costs, Placement
+from acmelite.runner.settings import RunSettings
 from acmelite.runner.training import fused_pages, slices
 from acmelite.runner.training.fused_plans import Planned, Planner
 from acmelite.runner.training.fused_program import FusedProgram, Report, State
@@ -31,6 +33,7 @@ from acmelite.system import activity
 from acmelite.trees import Tree
 
 _CALL_SECONDS = 0.1  # Signals are answered, and logs written, between calls.
+_SHORT_UNROLL_SECONDS = 0.01  # To send a shorter one to and fro costs about as much as to play it.
 _MOST_BYTES = 2**30  # That fusing may add on the device.
 
 
@@ -43,23 +46,35 @@ class Finished(NamedTuple):
     lag: int
 
 
-def is_possible(experiment: Experiment, trainer: Trainer) -> bool:
-    """Whether the run can fuse. It gives the same result either way."""
+class FusedPlacement(Placement):
+    """An actor plays the first round, and the learner's own calls play all others."""
+
+
+def is_chosen(experiment: Experiment, trainer: Trainer, costs: Costs) -> bool:
+    """Whether the run can fuse, and would gain by it. It gives the same result either way."""
     if not experiment.spec.in_jax:
         return False
     return (
-        _is_on_one_device(experiment, trainer)
+        _is_on_one_device(experiment.settings)
+        and not _is_left_to_actors(experiment.settings, trainer, costs)
         and _can_be_planned(experiment, trainer)
         and _takes_batches_whole(experiment, trainer)
         and _added_bytes(trainer) <= _MOST_BYTES
     )
 
 
-def _is_on_one_device(experiment: Experiment, trainer: Trainer) -> bool:
-    settings = experiment.settings
-    has_actor_processes = settings.run_distributed and trainer.learning.on_cpu
-    has_other_nodes = has_actor_processes or settings.replay_shards > 0
-    return settings.has_one_learner_device and settings.jit and not has_other_nodes
+def _is_on_one_device(settings: RunSettings) -> bool:
+    return settings.has_one_learner_device and settings.jit and not settings.replay_shards
+
+
+def _is_left_to_actors(settings: RunSettings, trainer: Trainer, costs: Costs) -> bool:
+    """Whether actor processes were asked for, or would take real work off the learner's core."""
+    if not (settings.run_distributed and trainer.learning.on_cpu):
+        return False
+    if settings.num_actors != "auto" or settings.launcher != "local":
+        return True
+    ticks = trainer.rollout.group_size * trainer.rollout.unroll_length
+    return costs.actor_cpu_seconds * ticks > _SHORT_UNROLL_SECONDS
 
 
 def _can_be_planned(experiment: Experiment, trainer: Trainer) -> bool:

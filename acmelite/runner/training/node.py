@@ -39,7 +39,8 @@ def _train(experiment: Experiment, run: Run) -> None:
         run.evaluations.request_if_due()
         has_steps_left = trainer.progress.actor_steps < run.settings.num_steps
         has_work = has_steps_left or trainer.has_batches_left()
-        if has_work and fusion.is_possible(experiment, trainer):
+        if has_work and isinstance(run.pool.placement, fusion.FusedPlacement):
+            events.notify("Acting, replay and learning are fused, on the learner's device.")
             ordered = OrderedUnrolls(trainer, run.pool, run.upkeep, run.settings)
             fused_loop.train(trainer, ordered, run.upkeep, fusion.Fusion(experiment, trainer))
         elif run.settings.schedule == "reproducible":
