@@ -73,7 +73,7 @@ PRESETS = {
         max_gradient_norm=4.0,
     ),
     # In both, a round is twelve learner steps, as by default, so the clip sees no older data.
-    "workstation": PPOConfig(num_groups=32, batch_size=64),
+    "workstation": PPOConfig(num_groups=32, group_size=8, batch_size=64),
     "cluster": PPOConfig(num_groups=128, group_size=16, batch_size=512),
 }
 

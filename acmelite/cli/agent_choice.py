@@ -27,7 +27,12 @@ def _set_by(preset: Config) -> dict[str, object]:
     """Only these values replace those of the builder, so its other choices stay."""
     defaults = type(preset)()
     values = {field.name: getattr(preset, field.name) for field in dataclasses.fields(preset)}
-    return {name: value for name, value in values.items() if value != getattr(defaults, name)}
+    # A default may depend on the environment, so a preset that names the same number pins it.
+    return {
+        name: value
+        for name, value in values.items()
+        if value != getattr(defaults, name) or type(value) is not type(getattr(defaults, name))
+    }
 
 
 def _presets_of(module: ModuleType) -> dict[str, Mapping[str, object]]:
