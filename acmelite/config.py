@@ -25,6 +25,13 @@ AUTO: Any = None
 """The default of a setting that the builder fills in. A configured builder has none left."""
 
 
+class Usual(int):
+    """A default that the builder may replace. Unlike `AUTO`, it is a number until then.
+
+    The same number, given by the user, is a plain `int`, and stays.
+    """
+
+
 class _PlainType(NamedTuple):
     accepts: type
     description: str
@@ -80,6 +87,8 @@ def recorded(value: Any) -> Any:
     """A setting as config.json has it: a plain value as it is, and code by its name."""
     if isinstance(value, schedules.RampText):
         return str(value)
+    if isinstance(value, Usual):
+        return int(value)
     if value is None or isinstance(value, (bool, int, float, str)):
         return value
     if isinstance(value, (set, frozenset)):
@@ -163,7 +172,7 @@ def _checked(value: Any, kinds: Sequence[Any], limits: Mapping[str, Any]) -> Any
             requirement = _requirement(value, limits)
             if requirement:
                 raise ConfigError(f"It must be {requirement}.")
-            return kind(value)
+            return value if isinstance(value, Usual) and kind is int else kind(value)
     if takes_schedule(kinds):
         raise ConfigError("It must be a number or a schedule.")
     descriptions = [_PLAIN_TYPES[kind].description for kind in plain]
@@ -219,6 +228,13 @@ class Config:
         """A config in which the fields that are `AUTO` take their value from `defaults`."""
         unset = {name: value for name, value in defaults.items() if getattr(self, name) is AUTO}
         return dataclasses.replace(self, **unset) if unset else self
+
+    def in_place_of_usual(self: ConfigT, defaults: Mapping[str, Any]) -> ConfigT:
+        """A config whose `Usual` fields take their value from `defaults`, or else become plain."""
+        values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        usual = {name: int(value) for name, value in values.items() if isinstance(value, Usual)}
+        plain = {name: defaults.get(name, value) for name, value in usual.items()}
+        return dataclasses.replace(self, **plain) if plain else self
 
     def scheduled_settings(self) -> dict[str, schedules.Scheduled]:
         """The settings that change over the run."""

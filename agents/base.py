@@ -11,7 +11,7 @@ import jax.numpy as jnp
 
 from acmelite import schedules, specs, trees, turns
 from acmelite.agents.common import actions as action_kinds
-from acmelite.agents.common import ramps
+from acmelite.agents.common import jax_defaults, ramps
 from acmelite.agents.common.settings import AgentConfig
 from acmelite.builder import Builder, Learner, LearnerOutput, Metrics, Rollout, SlicedStep
 from acmelite.config import name_of, recorded, refuse_lost_defaults
@@ -133,7 +133,10 @@ class AgentBuilder(Builder, Generic[ConfigT]):
         """This agent's table of defaults for this kind of environment."""
         if self._sees_images(spec):
             return {"torso": "nature", **self.image_defaults}
-        return {"torso": "mlp", **self.vector_defaults}
+        return {"torso": "mlp", **self.vector_defaults, **self._jax_defaults(spec)}
+
+    def _jax_defaults(self, spec: specs.EnvironmentSpec) -> Defaults:
+        return jax_defaults.of(self) if spec.in_jax and not self._sees_images(spec) else {}
 
     def default_settings(self, spec: specs.EnvironmentSpec) -> Defaults:
         """The value, in this environment, of each setting that is left at `AUTO`."""
@@ -175,7 +178,8 @@ class AgentBuilder(Builder, Generic[ConfigT]):
     def configure(self, spec: specs.EnvironmentSpec) -> "Self":
         self._check_config_class()
         action_kinds.require(self.name, self.actions, spec)
-        config = self.config.with_defaults(self.default_settings(spec))
+        config = self.config.in_place_of_usual(self._jax_defaults(spec))
+        config = config.with_defaults(self.default_settings(spec))
         ramps.require_lengths(config)
         for name in _RATE_DECAYS:
             if self._has_scheduled_rate() and getattr(config, name):

@@ -12,7 +12,7 @@ from acmelite import masks
 from acmelite.agents import base
 from acmelite.agents.common import q_learning, tables
 from acmelite.builder import Feed, Learner, Policy, PolicyOutput
-from acmelite.config import AUTO
+from acmelite.config import AUTO, Usual
 from acmelite.experience import Array, Batch, Outline, PolicyInput, Transition
 from acmelite.networks import QOutputs, only_legal, pick, pure
 from acmelite.networks.q_values import DuelingQ
@@ -30,7 +30,7 @@ QFunction = Callable[[Tree], Array]
 class DQNConfig(q_learning.QConfig):
     """The hyperparameters, which `acmelite train dqn --help` lists with the inherited ones."""
 
-    batch_size: int = 64
+    batch_size: int = Usual(64)
     priority_exponent: float = 0.6
     importance_exponent: Scheduled = 0.4
     priority_period: int = dataclasses.field(default=AUTO, kw_only=True)

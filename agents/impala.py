@@ -55,6 +55,8 @@ _PAPER_ALGORITHM: base.Defaults = {
 # epsilon of 0.01 and its clip of 40 are scaled to match.
 _PAPER = IMPALAConfig(
     torso="nature",
+    num_groups=4,
+    group_size=8,
     batch_size=32,
     optimizer="rmsprop",
     learning_rate=6e-4,
@@ -69,6 +71,7 @@ PRESETS = {
     # In both, a round is eight learner steps. docs/gpu.md explains the sizes.
     "workstation": IMPALAConfig(
         num_groups=32,
+        group_size=8,
         batch_size=32,
         learning_rate=7e-4,
         settle_steps=4500,

@@ -11,7 +11,7 @@ from acmelite import adders, masks, trees
 from acmelite.agents import base
 from acmelite.agents.common import previous_step, q_learning, tables
 from acmelite.builder import Feed, Learner, Policy, PolicyOutput
-from acmelite.config import AUTO, setting
+from acmelite.config import AUTO, Usual, setting
 from acmelite.errors import ConfigError
 from acmelite.experience import Array, Batch, Outline, PolicyInput, Trajectory
 from acmelite.networks import RecurrentQOutputs, only_legal, pick, pure
@@ -30,7 +30,7 @@ class R2D2Config(q_learning.QConfig):
     """The hyperparameters, which `acmelite train r2d2 --help` lists with the inherited ones."""
 
     hidden_size: int = 64
-    batch_size: int = 16
+    batch_size: int = Usual(16)
     n_step: int = 5
     max_abs_reward: float = 0.0
     priority_exponent: float = 0.9

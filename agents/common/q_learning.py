@@ -13,7 +13,7 @@ from acmelite.agents import base
 from acmelite.agents.common import own_methods, tables
 from acmelite.agents.common.customizable import CustomizableBuilder
 from acmelite.builder import Builder
-from acmelite.config import AUTO, setting
+from acmelite.config import AUTO, Usual, setting
 from acmelite.experience import Array, Outline, PolicyInput
 from acmelite.networks import legal, pick
 
@@ -21,7 +21,7 @@ from acmelite.networks import legal, pick
 @dataclasses.dataclass(frozen=True)
 class QConfig(tables.ReplayConfig):
     hidden_size: int = 128
-    group_size: int = 4
+    group_size: int = Usual(4)
     max_gradient_norm: float = 40.0
     epsilon: schedules.Scheduled = setting(
         0.4, "Environment 0's rate of exploration.", minimum=0, maximum=1

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from acmelite.config import AUTO, Config, field_types, setting
+from acmelite.config import AUTO, Config, Usual, field_types, setting
 from acmelite.errors import ConfigError
 from acmelite.networks import torsos
 from acmelite.schedules import Scheduled
@@ -14,11 +14,13 @@ class AgentConfig(Config):
 
     torso: str = setting(AUTO, "What encodes images.", choices=tuple(torsos.IMAGE_TORSOS))
     hidden_size: int = setting(64, "Units in each layer that encodes vectors.", minimum=1)
-    num_groups: int = setting(4, "Groups of environments: the most actors of use.", minimum=1)
-    group_size: int = setting(8, "Environments that step together in a group.", minimum=1)
+    num_groups: int = setting(
+        Usual(4), "Groups of environments: the most actors of use.", minimum=1
+    )
+    group_size: int = setting(Usual(8), "Environments that step together in a group.", minimum=1)
     unroll_length: int = setting(20, "Steps that a group takes per round.", minimum=1)
-    policy_lag: int = setting(1, "Rounds by which the actors' parameters trail.", minimum=0)
-    batch_size: int = setting(8, "Items in a learner step.", minimum=1)
+    policy_lag: int = setting(Usual(1), "Rounds by which the actors' parameters trail.", minimum=0)
+    batch_size: int = setting(Usual(8), "Items in a learner step.", minimum=1)
     slice_size: int = setting(AUTO, "Items per gradient slice on a CPU.", minimum=1)
     error_buffer: float = setting(
         AUTO,
