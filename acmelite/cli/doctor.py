@@ -136,7 +136,7 @@ def _devices() -> Finding:
 
 def _kernels() -> Finding:
     from acmelite.kernels import choice, self_check
-    from acmelite.kernels.patches import library as patches
+    from acmelite.kernels.sparse import library as sparse
     from acmelite.runner import jax_setup
 
     if problem := choice.onednn_problem() or self_check.failure():
@@ -144,10 +144,10 @@ def _kernels() -> Finding:
             Verdict.WARNING, f"convolutions on the CPU use XLA, which is slower: {problem}"
         )
     bfloat16 = f"bfloat16 is {'' if host.has_bfloat16() else 'not '}available"
-    if problem := patches.load(jax_setup.cache_directory(threads=1)):
-        text = f"oneDNN works; {bfloat16}; Atari is slower without the patch kernels: {problem}"
+    if problem := sparse.load(jax_setup.cache_directory(threads=1)):
+        text = f"oneDNN works; {bfloat16}; Atari is slower without the sparse kernels: {problem}"
         return Finding(Verdict.WARNING, text)
-    return Finding(Verdict.OK, f"oneDNN works, as do the patch kernels; {bfloat16}")
+    return Finding(Verdict.OK, f"oneDNN works, as do the sparse kernels; {bfloat16}")
 
 
 def _atari() -> Finding:

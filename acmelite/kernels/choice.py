@@ -12,7 +12,7 @@ from acmelite.kernels import onednn
 
 
 class Kernels(NamedTuple):
-    library: str = "xla"  # Or, on a CPU, "onednn", or "patches", which builds on it.
+    library: str = "xla"  # Or, on a CPU, "onednn", or "sparse", which builds on it.
     precision: str = "float32"  # Of convolutions. Parameters are always float32.
     acting: bool = False  # A policy is traced, whose successive calls see much the same pictures.
 

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from acmelite.kernels import choice, fast, plain, stacks
-from acmelite.kernels.patches import function as patches
+from acmelite.kernels.sparse import patches, products
 from acmelite.kernels.stacks import Kind
 
 # Below this many weights, a call out of XLA costs more than it saves.
@@ -72,17 +72,34 @@ class Linear(hk.Module):
     """A dense layer over the last axis, in float32.
 
     Its weights are [outputs, inputs], which a CPU reads fastest for an actor's small batches.
+    `between_relus` says that a ReLU comes before it and one after it, whose zeros can be skipped.
     """
 
-    def __init__(self, size: int, *, gain: float = 2**0.5, name: str | None = None) -> None:
+    def __init__(
+        self,
+        size: int,
+        *,
+        gain: float = 2**0.5,
+        between_relus: bool = False,
+        name: str | None = None,
+    ) -> None:
         super().__init__(name=name)
         self._size = size
         self._gain = gain
+        self._between_relus = between_relus
+
+    def _kernels_for(self, w: jax.Array) -> ModuleType:
+        if w.size < _SMALLEST_FAST_MATRIX:
+            return plain
+        # A policy has too few rows to pay for the rearranging of the weights.
+        current = choice.current()
+        if self._between_relus and current.library == "sparse" and not current.acting:
+            return products
+        return _kernels()
 
     def __call__(self, x: jax.Array) -> jax.Array:
         w, b = _weights((self._size, x.shape[-1]), self._size, self._gain)
-        kernels = _kernels() if w.size >= _SMALLEST_FAST_MATRIX else plain
-        y = kernels.dense(x.reshape(-1, x.shape[-1]).astype(jnp.float32), w)
+        y = self._kernels_for(w).dense(x.reshape(-1, x.shape[-1]).astype(jnp.float32), w)
         return y.reshape(*x.shape[:-1], self._size) + b
 
 
@@ -134,7 +151,7 @@ def _by_patches(layers: Sequence[Layer], x: jax.Array) -> jax.Array:
 
 def _suits_patches(layers: Sequence[Layer], x: jax.Array) -> bool:
     kernels = choice.current()
-    if kernels.library != "patches" or kernels.precision != "float32" or x.dtype != jnp.float32:
+    if kernels.library != "sparse" or kernels.precision != "float32" or x.dtype != jnp.float32:
         return False
     kinds = [type(layer) for layer in layers]
     return kinds[0] is Conv2D and set(kinds) <= {Conv2D, MaxPool, Residual}
@@ -143,7 +160,7 @@ def _suits_patches(layers: Sequence[Layer], x: jax.Array) -> bool:
 def in_sequence(layers: Sequence[Layer], x: jax.Array) -> jax.Array:
     """Applies the layers to [N, H, W, C] images, one after the other.
 
-    With `--kernels=patches`, this module's layers skip what stands still: see `kernels.patches`.
+    With `--kernels=sparse`, this module's layers skip what stands still: see `kernels.sparse`.
     """
     if _suits_patches(layers, x):
         return _by_patches(layers, x)

@@ -47,7 +47,7 @@ class NatureCNN(hk.Module):
             Conv2D(64, size=3, stride=1, padding="VALID", relu=True),
         ]
         x = in_sequence(layers, _image(x))
-        return jax.nn.relu(Linear(512)(x.reshape(len(x), -1)))
+        return jax.nn.relu(Linear(512, between_relus=True)(x.reshape(len(x), -1)))
 
 
 class ResNet(hk.Module):
@@ -63,7 +63,8 @@ class ResNet(hk.Module):
                 inner = Conv2D(channels, 3, relu=True)
                 layers.append(Residual(inner, outer))
         x = in_sequence(layers, _image(x))
-        return jax.nn.relu(Linear(256)(jax.nn.relu(x).reshape(len(x), -1)))
+        x = jax.nn.relu(x).reshape(len(x), -1)
+        return jax.nn.relu(Linear(256, between_relus=True)(x))
 
 
 IMAGE_TORSOS: dict[str, Callable[[], Torso] | None] = {

@@ -16,7 +16,7 @@ import jax
 from acmelite.errors import ConfigError
 from acmelite.experience import Array
 from acmelite.kernels import choice, self_check
-from acmelite.kernels.patches import library as patches
+from acmelite.kernels.sparse import library as sparse
 from acmelite.runner import compile_cache
 from acmelite.runner.settings import RunSettings
 from acmelite.system import accelerators, activity, host, interrupts, variables
@@ -30,7 +30,7 @@ _INHERITED = (
     "jax_debug_nans",
 )
 _THREAD_VARIABLES = ("PJRT_NPROC", "NPROC")
-_NAMES = {"xla": "XLA", "onednn": "oneDNN", "patches": "The patch kernels"}
+_NAMES = {"xla": "XLA", "onednn": "oneDNN", "sparse": "The sparse kernels"}
 
 _threads_in_force: int | None = None
 
@@ -69,8 +69,8 @@ def _onednn_problem() -> str | None:
     return choice.onednn_problem() or self_check.remembered_failure(cache_directory(threads=1))
 
 
-def _patches_problem() -> str | None:
-    return patches.load(cache_directory(threads=1))
+def _sparse_problem() -> str | None:
+    return sparse.load(cache_directory(threads=1))
 
 
 def _working_kernels(wanted: str) -> tuple[str, str | None]:
@@ -79,7 +79,7 @@ def _working_kernels(wanted: str) -> tuple[str, str | None]:
         return "xla", None
     if problem := _onednn_problem():
         return "xla", problem
-    if wanted == "patches" and (problem := _patches_problem()):
+    if wanted == "sparse" and (problem := _sparse_problem()):
         return "onednn", problem
     return wanted, None
 
@@ -87,7 +87,7 @@ def _working_kernels(wanted: str) -> tuple[str, str | None]:
 def _choose_kernels(settings: RunSettings, notify: Callable[[str], None], still: bool) -> str:
     wanted = settings.kernels
     if wanted == "auto":
-        wanted = "patches" if still and settings.precision == "float32" else "onednn"
+        wanted = "sparse" if still and settings.precision == "float32" else "onednn"
     kernels, problem = _working_kernels(wanted)
     if problem and settings.kernels != "auto":
         raise ConfigError(f"{_NAMES[wanted]} cannot be used: {problem}. Use --kernels={kernels}.")

@@ -133,7 +133,7 @@ def _set_up(
         tell(notice)
     builder = identity.resuming(builder, stored)
     builder = limits.check_run(builder, spec, settings)
-    compute = jax_setup.choose(settings, display.say, identity.suits_patches(spec, stored))
+    compute = jax_setup.choose(settings, display.say, identity.suits_sparse_kernels(spec, stored))
     config = identity.describe(builder, environment, spec, settings, compute)
     if settings.run_dir is None:
         run_dir = run_directory.new_path(builder.name, environment.name, settings.seed)

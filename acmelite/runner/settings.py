@@ -104,8 +104,8 @@ class RunSettings(Config):
     jit: bool = setting(True, "Compile with XLA. Turn it off for breakpoints in a loss.")
     kernels: str = setting(
         "auto",
-        "What computes convolutions on a CPU. Atari gets patches, which skips what stands still.",
-        choices=("auto", "patches", "onednn", "xla"),
+        "What computes convolutions on a CPU. Atari gets sparse, which skips what stands still.",
+        choices=("auto", "sparse", "onednn", "xla"),
     )
     precision: str = setting("float32", "Of convolutions.", choices=("float32", "bfloat16"))
     xla_threads: int = setting(1, "Threads within one XLA operation. Changes rounding.", minimum=1)

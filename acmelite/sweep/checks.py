@@ -21,7 +21,7 @@ from acmelite.system import extras
 def _check_installation(settings: RunSettings) -> None:
     if settings.replay == "reverb":
         extras.require_reverb("reverb", reverb_tables.USER)
-    if settings.kernels in ("onednn", "patches"):
+    if settings.kernels in ("onednn", "sparse"):
         jax_setup.choose(settings, notify=lambda _: None)
     if settings.logger:
         logger_threads.check_name(settings.logger)

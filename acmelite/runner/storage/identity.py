@@ -77,9 +77,9 @@ def resuming(builder: Builder, config: RunConfig | None) -> Builder:
     return builder
 
 
-def suits_patches(spec: specs.EnvironmentSpec, config: RunConfig | None) -> bool:
+def suits_sparse_kernels(spec: specs.EnvironmentSpec, config: RunConfig | None) -> bool:
     """Whether the default kernels skip what stands still. A resumed run keeps its rounding."""
-    began_without = config is not None and config["platform"].get("cpu_kernels") != "patches"
+    began_without = config is not None and config["platform"].get("cpu_kernels") != "sparse"
     return spec.is_atari and not began_without
 
 

@@ -9,7 +9,7 @@ import pytest
 from acmelite import environments, networks
 from acmelite.errors import ConfigError
 from acmelite.kernels import choice, plain, stacks
-from acmelite.kernels.patches import function, library
+from acmelite.kernels.sparse import library, patches, products
 from acmelite.kernels.stacks import Kind, Layer, Weights
 from acmelite.runner import jax_setup
 from acmelite.runner.settings import RunSettings
@@ -84,7 +84,7 @@ def film(frames, draw=small_integers, seed=0):
 
 
 def by_patches(layers, acting=False):
-    return lambda weights, x: function.apply(layers, x, weights, acting)
+    return lambda weights, x: patches.apply(layers, x, weights, acting)
 
 
 def whole(layers):
@@ -114,21 +114,36 @@ def assert_equal(ours, theirs):
 def test_outputs_and_gradients_are_those_of_whole_convolutions(name):
     layers, weights = stack_named(name)
     x = film(9)
-    assert function._TARGET in str(jax.make_jaxpr(by_patches(layers))(weights, x))
+    assert patches._TARGET in str(jax.make_jaxpr(by_patches(layers))(weights, x))
     ours = value_and_gradient(by_patches(layers), weights, x)
     assert_equal(ours, value_and_gradient(whole(layers), weights, x))
+
+
+def compare_dense(rows, inputs, outputs):
+    random = np.random.default_rng(0)
+    operands = small_integers(random, (rows, inputs)), small_integers(random, (outputs, inputs))
+    results = [
+        value_and_gradient(lambda operands, _, dense=kernels.dense: dense(*operands), operands, 0)
+        for kernels in (products, plain)
+    ]
+    assert_equal(*results)
+
+
+@pytest.mark.parametrize("sizes", [(1, 5, 3), (42, 256, 128), (259, 93, 270)])
+def test_the_dense_layer_matches_plain_jax(sizes):
+    compare_dense(*sizes)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", STACKS)
-def test_the_tiles_for_avx512_compute_the_same(name, monkeypatch, tmp_path):
+def test_the_tiles_for_avx512_compute_the_same(monkeypatch, tmp_path):
     monkeypatch.setattr(library, "_COMMAND", (*library._COMMAND, "-DLANES=16", "-O0"))
-    monkeypatch.setattr(library, "_passes", None)
+    monkeypatch.setattr(library, "_library", None)
     assert library.load(tmp_path) is None
-    layers, weights = stack_named(name)
-    x = film(8)  # No other test has this shape, whose passes would be kept.
-    ours = value_and_gradient(by_patches(layers), weights, x)
-    assert_equal(ours, value_and_gradient(whole(layers), weights, x))
+    compare_dense(259, 93, 270)
+    for layers, weights in map(stack_named, STACKS):
+        x = film(8)  # No other test has this shape, whose passes would be kept.
+        ours = value_and_gradient(by_patches(layers), weights, x)
+        assert_equal(ours, value_and_gradient(whole(layers), weights, x))
 
 
 @pytest.mark.parametrize("name", STACKS)
@@ -178,7 +193,7 @@ def test_a_torso_has_the_same_parameters_and_gradients_on_pong(torso):
     game.reset()
     frames = np.stack([game.step(step % 6).observation for step in range(40)][-4:])
     results = []
-    for library_name in ("patches", "xla"):
+    for library_name in ("sparse", "xla"):
         network = hk.without_apply_rng(hk.transform(lambda x: torso()(x)))
         with choice.using(choice.Kernels(library_name)):
             params = run_once(network.init, jax.random.key(0), frames)
@@ -188,13 +203,13 @@ def test_a_torso_has_the_same_parameters_and_gradients_on_pong(torso):
         assert jnp.linalg.norm(ours - theirs) <= 2e-3 * jnp.linalg.norm(theirs)
 
 
-def test_atari_gets_the_patches_unless_its_run_began_without_them():
+def test_atari_gets_the_sparse_kernels_unless_its_run_began_without_them():
     pong = environments.make("Pong").read_spec()
-    assert identity.suits_patches(pong, None)
-    assert identity.suits_patches(pong, {"platform": {"cpu_kernels": "patches"}})
-    assert not identity.suits_patches(pong, {"platform": {"cpu_kernels": "onednn"}})
-    assert not identity.suits_patches(environments.make("CartPole-v1").read_spec(), None)
-    assert jax_setup.choose(RunSettings(), print, still=True).cpu_kernels == "patches"
+    assert identity.suits_sparse_kernels(pong, None)
+    assert identity.suits_sparse_kernels(pong, {"platform": {"cpu_kernels": "sparse"}})
+    assert not identity.suits_sparse_kernels(pong, {"platform": {"cpu_kernels": "onednn"}})
+    assert not identity.suits_sparse_kernels(environments.make("CartPole-v1").read_spec(), None)
+    assert jax_setup.choose(RunSettings(), print, still=True).cpu_kernels == "sparse"
     assert jax_setup.choose(RunSettings(kernels="onednn"), print, True).cpu_kernels == "onednn"
 
 
@@ -209,4 +224,4 @@ def test_without_a_working_compiler_a_run_says_so_and_uses_onednn(command, cause
     assert jax_setup.choose(RunSettings(), notices.append, still=True).cpu_kernels == "onednn"
     assert cause in notices[0]
     with pytest.raises(ConfigError, match=f"(?s){cause}.*Use --kernels=onednn"):
-        jax_setup.choose(RunSettings(kernels="patches"), print)
+        jax_setup.choose(RunSettings(kernels="sparse"), print)

@@ -5,14 +5,7 @@
 // In the backward pass, row i of an output and of its gradient belongs to `computed[i]`.
 
 #include "maps.h"
-
-#ifndef LANES
-#ifdef __AVX512F__
-#define LANES 16
-#else
-#define LANES 8
-#endif
-#endif
+#include "vectors.h"
 
 enum {
     TILE_PIXELS = 6,
@@ -22,20 +15,10 @@ enum {
         64,  // What the weights' gradient takes at a time, so that it stays in the cache.
 };
 
-typedef float Vector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 typedef Vector Tile[TILE_PIXELS][TILE_VECTORS];
 
 // Such a function is compiled anew for each constant `vectors`, and its tile stays in registers.
 #define INLINED static inline __attribute__((always_inline))
-
-// Without this, GCC reads the vector from memory again for each product.
-#if LANES == 8 && defined(__AVX__) || defined(__AVX512F__)
-#define KEEP_IN_REGISTER(vector) __asm__("" : "+v"(vector))
-#else
-#define KEEP_IN_REGISTER(vector)
-#endif
-
-static inline int smaller(int a, int b) { return a < b ? a : b; }
 
 static inline int fills_tiles(int channels) { return channels % (TILE_VECTORS * LANES) == 0; }
 

@@ -1,82 +1,15 @@
-"""Compiles the passes for this processor, once, and calls them on buffers by their addresses."""
+"""Calls the functions of `passes.c` on buffers, by their addresses."""
 
-import contextlib
 import ctypes
 import functools
-import hashlib
 import math
-import os
-import shlex
-import subprocess
-import tempfile
 from collections.abc import Sequence
-from ctypes import byref, c_int32, c_size_t, c_void_p
-from pathlib import Path
+from ctypes import byref, c_int32, c_void_p
 
 import numpy as np
 
 from acmelite.kernels import plans, stacks
-from acmelite.system import activity, interrupts
-
-_SOURCES = Path(__file__).parent
-_COMMAND = (
-    *shlex.split(os.environ.get("CC") or "cc"),
-    *("-O3", "-march=native", "-shared", "-fPIC"),
-    # A product and its sum are one rounding. Sums keep their order.
-    *("-ffp-contract=fast", "-fno-trapping-math"),
-)
-_LONGEST_SECONDS = 120
-
-_passes: ctypes.CDLL | None = None
-
-
-def _compile(target: Path) -> None:
-    with activity.doing("compiling the kernels", waiting=True), interrupts.interruptible():
-        compiler = subprocess.run(
-            [*_COMMAND, _SOURCES / "passes.c", "-o", target],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_LONGEST_SECONDS,
-        )
-    interrupts.check()  # Ctrl-C ends the compiler too, and that is no failure of it.
-    if compiler.returncode:
-        raise OSError(
-            f"{_COMMAND[0]} failed with: {compiler.stderr.decode(errors='replace').strip()[-300:]}"
-        )
-    with target.open("rb") as file:
-        os.fsync(file.fileno())  # A library that a power cut has torn would crash its process.
-
-
-def _compiled(cache: Path) -> ctypes.CDLL:
-    digest = hashlib.sha256(repr(_COMMAND).encode())
-    for source in sorted(_SOURCES.glob("*.[ch]")):
-        digest.update(source.read_bytes())
-    path = cache / f"patches-{digest.hexdigest()[:16]}.so"
-    with contextlib.suppress(OSError):
-        return ctypes.CDLL(str(path))
-    with contextlib.suppress(OSError):  # A read-only home only costs time.
-        cache.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=cache if os.access(cache, os.W_OK) else None) as folder:
-        built = Path(folder, path.name)
-        _compile(built)
-        passes = ctypes.CDLL(str(built))
-        with contextlib.suppress(OSError):
-            built.replace(path)
-    return passes
-
-
-@functools.cache
-def load(cache: Path) -> str | None:
-    """Returns why the passes cannot be used, or None. `cache` is for this kind of processor."""
-    global _passes
-    try:
-        _passes = _compiled(cache)
-    except FileNotFoundError:
-        return f"there is no C compiler named {_COMMAND[0]} (install the system package gcc)"
-    except (OSError, subprocess.TimeoutExpired) as error:
-        return str(error)
-    _passes.workspace_bytes.restype = c_size_t
-    return None
+from acmelite.kernels.sparse import library
 
 
 class _Layer(ctypes.Structure):
@@ -112,8 +45,7 @@ class Passes:
     """
 
     def __init__(self, layers: Sequence[stacks.Layer], windows: Sequence[plans.Window]) -> None:
-        assert _passes is not None, "`load` comes first."
-        self._passes = _passes
+        self._passes = library.loaded()
         described = (_Layer * len(layers))(*map(_described, layers, windows))
         self._stack = _Stack(described, len(layers), windows[0].x[0])
         self._windows = windows
@@ -122,7 +54,7 @@ class Passes:
             for layer, window in zip(layers, windows, strict=True)
             if layer.kind == stacks.Kind.CONVOLUTION
         ]
-        self.workspace_bytes = int(_passes.workspace_bytes(byref(self._stack)))
+        self.workspace_bytes = int(self._passes.workspace_bytes(byref(self._stack)))
 
     @functools.cached_property
     def _memory(self) -> "list[np.ndarray]":

@@ -13,8 +13,6 @@ typedef struct {
     int32_t images;
 } Stack;
 
-enum { ALIGNMENT = 64 };
-
 static size_t pixels_in(const Stack *stack, Shape shape) {
     return (size_t)stack->images * shape.height * shape.width;
 }
@@ -25,8 +23,6 @@ static void *reserve(void *memory, size_t *used, size_t bytes) {
     *used += (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
     return memory ? (char *)memory + start : NULL;
 }
-
-static void *aligned(void *memory) { return (char *)memory + -(uintptr_t)memory % ALIGNMENT; }
 
 // Returns the bytes that the maps take. With `share`, pixels may share rows.
 static size_t lay_out(const Stack *stack, float *x, void *workspace, int share, Map *maps) {

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from acmelite.kernels import fast, ffi, plans, stacks
-from acmelite.kernels.patches.library import Passes
+from acmelite.kernels.sparse.passes import Passes
 from acmelite.kernels.stacks import Kind, Layer, Weights
 from acmelite.trees import Tree
 
