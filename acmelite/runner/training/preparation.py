@@ -24,7 +24,7 @@ from acmelite.runner.training.pipeline import Pipeline
 from acmelite.runner.training.saving import Saver
 from acmelite.runner.training.trainer import Trainer
 from acmelite.runner.training.upkeep import Upkeep
-from acmelite.system import activity, interrupts
+from acmelite.system import activity, imports, interrupts
 
 _LONG_REPLAY_STEPS = 10_000  # To replay that many actions takes long enough to be announced.
 
@@ -62,6 +62,8 @@ def prepare(experiment: Experiment, peers: Peers, start: Start, stack: contextli
     if start.checkpoint is None:
         pool.open(0)  # The first environments are built while the learner compiles.
     with activity.doing("building the learner"), interrupts.interruptible():
+        if settings.replay != "reverb":  # After Reverb's TensorFlow, distrax cannot be imported.
+            import_rlax()
         trainer, resumed = _make_trainer(experiment, peers, start, journals, stack)
     pool.compress = isinstance(trainer.store.steps.frames, CompressedFrames)
     fitting.advise_on_shape(experiment, trainer)
@@ -95,6 +97,14 @@ def prepare(experiment: Experiment, peers: Peers, start: Start, stack: contextli
     snapshots.cut_back()
     upkeep = Upkeep(trainer, reporter, evaluations, snapshots, saver, start, settings)
     return Run(settings, trainer, pool, reporter, evaluations, saver, upkeep)
+
+
+def import_rlax() -> None:
+    """Losses import rlax when they are traced, and few of its functions need distrax.
+
+    With TensorFlow Probability, distrax takes nine tenths of the time of rlax's import.
+    """
+    imports.import_deferring("rlax", "distrax", annotations=["DistributionLike"])
 
 
 def _check_visible(start: Start) -> None:
