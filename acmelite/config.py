@@ -229,13 +229,6 @@ class Config:
         unset = {name: value for name, value in defaults.items() if getattr(self, name) is AUTO}
         return dataclasses.replace(self, **unset) if unset else self
 
-    def in_place_of_usual(self: ConfigT, defaults: Mapping[str, Any]) -> ConfigT:
-        """A config whose `Usual` fields take their value from `defaults`, or else become plain."""
-        values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        usual = {name: int(value) for name, value in values.items() if isinstance(value, Usual)}
-        plain = {name: defaults.get(name, value) for name, value in usual.items()}
-        return dataclasses.replace(self, **plain) if plain else self
-
     def scheduled_settings(self) -> dict[str, schedules.Scheduled]:
         """The settings that change over the run."""
         annotations = field_types(type(self))
@@ -269,3 +262,11 @@ class Config:
         for name, value in self.scheduled_values(batch).items():
             object.__setattr__(current, name, value)  # A traced value cannot be checked.
         return current
+
+
+def in_place_of_usual(config: ConfigT, defaults: Mapping[str, Any]) -> ConfigT:
+    """A config whose `Usual` fields take their value from `defaults`, or else become plain."""
+    values = {field.name: getattr(config, field.name) for field in dataclasses.fields(config)}
+    usual = {name: int(value) for name, value in values.items() if isinstance(value, Usual)}
+    plain = {name: defaults.get(name, value) for name, value in usual.items()}
+    return dataclasses.replace(config, **plain) if plain else config

@@ -14,7 +14,7 @@ from acmelite.agents.common import actions as action_kinds
 from acmelite.agents.common import jax_defaults, ramps
 from acmelite.agents.common.settings import AgentConfig
 from acmelite.builder import Builder, Learner, LearnerOutput, Metrics, Rollout, SlicedStep
-from acmelite.config import name_of, recorded, refuse_lost_defaults
+from acmelite.config import in_place_of_usual, name_of, recorded, refuse_lost_defaults
 from acmelite.errors import ConfigError, SpecError
 from acmelite.experience import Array, Batch
 from acmelite.networks import encodings, torsos
@@ -178,7 +178,7 @@ class AgentBuilder(Builder, Generic[ConfigT]):
     def configure(self, spec: specs.EnvironmentSpec) -> "Self":
         self._check_config_class()
         action_kinds.require(self.name, self.actions, spec)
-        config = self.config.in_place_of_usual(self._jax_defaults(spec))
+        config = in_place_of_usual(self.config, self._jax_defaults(spec))
         config = config.with_defaults(self.default_settings(spec))
         ramps.require_lengths(config)
         for name in _RATE_DECAYS:
