@@ -21,7 +21,7 @@ _CORRECT_THE_SPACE = "Correct the function, or the space that it declares."
 
 def _place_of(error: Exception) -> str:
     """The last line outside JAX and NumPy that the error came through."""
-    libraries = [Path(module.__file__).parent for module in (jax, np)]
+    libraries = [Path(str(module.__file__)).parent for module in (jax, np)]
     for frame in reversed(traceback.extract_tb(error.__traceback__)[1:]):
         if not any(Path(frame.filename).is_relative_to(folder) for folder in libraries):
             return f" at line {frame.lineno} of {frame.filename}"
@@ -133,10 +133,12 @@ def first_state(state: Tree, title: str) -> Tree:
 
 def next_state(state: Tree, template: Tree, title: str) -> Tree:
     """The state that `step` returned, in the types of the one that `reset` returns."""
-    if jax.tree.structure(state) != jax.tree.structure(template):
+    structure: object = jax.tree.structure(state)
+    wanted: object = jax.tree.structure(template)
+    if structure != wanted:
         raise SpecError(
-            f"{title} has the structure {jax.tree.structure(state)}, but reset's has "
-            f"{jax.tree.structure(template)}. Make them the same, and return the state first."
+            f"{title} has the structure {structure}, but reset's has {wanted}. Make them the "
+            "same, and return the state first."
         )
 
     def conforming(path: Tree, leaf: Tree, like: Array) -> Array:

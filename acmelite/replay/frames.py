@@ -225,7 +225,7 @@ class CompressedPages:
         return self._pages[pages]
 
     def release(self, pages: np.ndarray) -> None:
-        self._pages[pages] = None
+        self._pages[pages[pages < len(self._pages)]] = None  # Some may never have been written.
 
 
 class CompressedFrames(_HostFrames):

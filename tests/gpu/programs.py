@@ -14,6 +14,7 @@ from jax.experimental import topologies
 
 from acmelite import specs
 from acmelite.builder import Builder
+from acmelite.environments import EnvironmentFactory
 from acmelite.replay.frames import RawFrames
 from acmelite.replay.pages import Layout
 from acmelite.replay.store import Store
@@ -22,6 +23,9 @@ from acmelite.runner.actors.policy import CompiledPolicy
 from acmelite.runner.experiment import Experiment
 from acmelite.runner.monitoring.meters import Progress
 from acmelite.runner.settings import RunSettings
+from acmelite.runner.training import fused_pages
+from acmelite.runner.training.fused_plans import Planner
+from acmelite.runner.training.fused_program import FusedProgram, State
 from acmelite.runner.training.learner import CompiledLearner
 from acmelite.runner.training.pipeline import Pipeline
 from acmelite.specs import EnvironmentSpec
@@ -65,6 +69,13 @@ def _state_and_params(builder: Builder, spec: EnvironmentSpec) -> tuple[Tree, Tr
     return state, jax.eval_shape(learner.policy_params, state)
 
 
+def _store(builder: Builder, spec: EnvironmentSpec, params: Tree) -> Store:
+    record = CompiledPolicy(builder, spec, _compute(), size=1).record(params)
+    layout = Layout(builder.make_rollout().unroll_length, history=spec.frame_stack - 1)
+    frames = RawFrames(record.observation, layout.page_steps, 1, 1)
+    return Store(builder.make_feeds(spec), record, layout, frames, seed=0)
+
+
 def learner_step(builder: Builder, spec: EnvironmentSpec) -> jax.stages.Compiled:
     """The runner's own program, with its options, its donation and its loop over small batches.
 
@@ -72,10 +83,7 @@ def learner_step(builder: Builder, spec: EnvironmentSpec) -> jax.stages.Compiled
     """
     state, params = _state_and_params(builder, spec)
     rollout = builder.make_rollout()
-    record = CompiledPolicy(builder, spec, _compute(), size=1).record(params)
-    layout = Layout(rollout.unroll_length, history=spec.frame_stack - 1)
-    frames = RawFrames(record.observation, layout.page_steps, 1, 1)
-    store = Store(builder.make_feeds(spec), record, layout, frames, seed=0)
+    store = _store(builder, spec, params)
     experiment = Experiment(builder, None, spec, SETTINGS, _compute(), config={})
     with mock.patch.object(jax, "local_devices", return_value=[a100()]):
         learning = CompiledLearner(experiment, store.batch_size)
@@ -95,6 +103,29 @@ def central_inference(builder: Builder, spec: EnvironmentSpec) -> jax.stages.Com
     numbers = np.zeros((size, 5), np.uint32)
     reward = np.zeros(size, np.float32)
     return function(acting._act, params, acting.initial_carry, frames, numbers, reward)
+
+
+def fused_loop(builder: Builder, factory: EnvironmentFactory) -> jax.stages.Compiled:
+    """Acting, replay and learning in a JAX environment. The state is its first argument."""
+    spec = factory.read_spec()
+    rollout = builder.make_rollout()
+    learner_state, params = _state_and_params(builder, spec)
+    program = FusedProgram(Experiment(builder, factory, spec, SETTINGS, _compute(), config={}))
+    store = _store(builder, spec, params)
+    trainer = mock.Mock(rollout=rollout, store=store, progress=Progress(), journals=[], rounds={})
+    planner = Planner(trainer, program.unroll, seed=0)
+    group = jax.eval_shape(program.unroll.begin, np.zeros(rollout.group_size, np.uint32))
+
+    def stacked(tree: Tree, count: int) -> Tree:
+        return jax.tree.map(lambda leaf: np.zeros((count, *leaf.shape), leaf.dtype), tree)
+
+    state = State(
+        learner=learner_state,
+        pages=fused_pages.read_from(store, fused_pages.capacity(store, rollout.num_environments)),
+        groups=stacked(group, rollout.num_groups),
+        published=stacked(params, planner.slot_count),
+    )
+    return function(program.run, state, planner.plan(), donate=(0,))
 
 
 def function(code: Callable, *arguments: Tree, donate: tuple[int, ...] = ()) -> jax.stages.Compiled:

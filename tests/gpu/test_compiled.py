@@ -13,6 +13,7 @@ from acmelite.agents import impala, wrappers
 from acmelite.kernels import fast
 from acmelite.networks import indexing
 from acmelite.runner.training import device_frames
+from tests import jax_toys
 from tests.agents.test_presets import Camera
 from tests.gpu import checks, programs
 
@@ -64,6 +65,13 @@ LARGEST_BATCHES = [case for case in EVERY_PRESET if case.preset in ("cluster", "
 def test_the_learners_step_suits_a_gpu(case):
     builder, spec = case.configured()
     assert not checks.faults(lambda: programs.learner_step(builder, spec), has_state=True)
+
+
+def test_the_fused_loop_suits_a_gpu():
+    builder = impala.IMPALABuilder().configure(jax_toys.WALK.read_spec())
+    faults = checks.faults(lambda: programs.fused_loop(builder, jax_toys.WALK), has_state=True)
+    # Pages are written by scatters. With unique indices, those need no sort.
+    assert not [fault for fault in faults if "unique_indices=true" not in fault]
 
 
 def test_frames_on_the_device_are_written_in_place_and_gathered_cleanly():
