@@ -152,15 +152,13 @@ def test_a_film_equals_the_colour_frames_of_ales_vector_interface():
     np.testing.assert_array_equal(pictures, np.array(frames)[:, 0, 0])
 
 
-def test_a_load_leaves_colour_averaging_to_other_users_of_ale():
-    game = environments.make("Pong")
-    assert game.native
-    game.read_spec()
-    other = ale_py.ALEInterface()
-    other.setBool("color_averaging", True)
-    other.loadROM(ale_py.roms.get_rom_path("pong"))
-    other.act(0)
-    assert len(np.unique(other.getScreen())) > 2
+def test_the_table_for_colour_averaging_is_left_out_only_during_a_load():
+    library = native.library()
+    original = library._make_table_entry.value
+    with pytest.raises(KeyError), library.without_colour_averaging():
+        assert library._make_table_entry.value != original
+        raise KeyError
+    assert library._make_table_entry.value == original
 
 
 def test_an_action_that_does_not_exist_is_refused():

@@ -24,7 +24,8 @@ _FULL_STRENGTH = 1.0
 # Sticky actions drop a press of this many steps with a chance of 0.25 ** 8, or 1 in 65,536.
 _FIRE_STEPS = 2
 _SNAPSHOT_STEPS = 64
-_HOLD_FRAMES = 32
+_BRIEF_HOLD_FRAMES = 32
+_LONG_HOLD_FRAMES = 256  # Even sticky actions of 0.95 let one of these through.
 _COUNTERS = struct.Struct("<6q")
 _LARGEST_SNAPSHOT_BYTES = 1 << 20
 
@@ -74,6 +75,7 @@ class Game:
         self.has_seed = False
         self.rules = rules
         self.brightness = brightness
+        self._pressable = sorted({NOOP, *rules.buttons})
         self._older_screen = screens.latest[0]
         self._newer_screen = screens.latest[1]
 
@@ -212,10 +214,12 @@ class Game:
         self.emulator.load(counters.seed)
         self.has_seed = True
         # The button that was held is nearly always the latest. The checksum shows if it was not.
-        for held in dict.fromkeys([counters.button, *self.rules.buttons, NOOP, FIRE]):
+        likely = (counters.button, _BRIEF_HOLD_FRAMES)
+        others = [(button, _LONG_HOLD_FRAMES) for button in self._pressable]
+        for held, frames in [likely, *others]:
             if not self.emulator.restore(emulator_state):
                 return None
-            self._hold(held)
+            self._hold(held, frames)
             self.emulator.restore(emulator_state)
             self._set_counters(counters)
             self._record_from(state.snapshot)
@@ -234,15 +238,15 @@ class Game:
         except (zstandard.ZstdError, struct.error):
             return None
         # The emulator ends the whole process if it is given a button that does not exist.
-        has_known_buttons = counters.button in (*self.rules.buttons, NOOP, FIRE)
+        has_known_buttons = counters.button in self._pressable
         has_known_actions = max(state.actions, default=0) < len(self.rules.buttons)
         if not has_known_buttons or not has_known_actions or not 0 <= counters.seed < 2**31:
             return None
         return counters, content[_COUNTERS.size :]
 
-    def _hold(self, button: int) -> None:
+    def _hold(self, button: int, frames: int) -> None:
         """Presses the button until sticky actions have let it through, and sprites are placed."""
-        for _ in range(_HOLD_FRAMES):
+        for _ in range(frames):
             self.emulator.act(button, _FULL_STRENGTH)
 
     def _replay(self, state: GameState, history: int) -> list[np.ndarray] | None:
