@@ -57,6 +57,7 @@ _PAPER = IMPALAConfig(
     torso="nature",
     num_groups=4,
     group_size=8,
+    policy_lag=1,
     batch_size=32,
     optimizer="rmsprop",
     learning_rate=6e-4,
@@ -72,6 +73,7 @@ PRESETS = {
     "workstation": IMPALAConfig(
         num_groups=32,
         group_size=8,
+        policy_lag=1,
         batch_size=32,
         learning_rate=7e-4,
         settle_steps=4500,

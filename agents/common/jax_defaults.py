@@ -2,6 +2,9 @@
 
 A step there costs less than a call from Python, so groups and batches are wider. SAC and D4PG have
 no entry, as their learners take nearly all the time in any environment.
+
+A stored run that is given a builder with no settings gets these again, so a change to one of them
+needs a migration.
 """
 
 from collections.abc import Mapping

@@ -79,6 +79,8 @@ def describe(
 
 def advise_on_shape(experiment: Experiment, trainer: Trainer) -> None:
     """Says so if other sizes of groups and batches would suit this machine much better."""
+    if experiment.spec.in_jax:  # The advice is for environments that keep a core busy per group.
+        return
     cluster_cores = experiment.available_cluster_cores
     cores = cluster_cores if cluster_cores else host.cores()
     has_accelerator = not trainer.learning.on_cpu
