@@ -119,3 +119,11 @@ def test_the_learner_opens_the_device_and_the_actors_never_do(inference, train, 
     assert not has_device(nodes["actor/0"])
     assert not has_device(nodes["actor/1"])
     assert not has_device(run.process.pid)
+
+
+@pytest.mark.parametrize("agent", ["impala", "dqn"])
+def test_a_jax_environment_has_one_hash_in_one_process_and_in_many(agent, trained):
+    flags = agent, "--env_name=tests.jax_toys:WALK"
+    alone = trained("alone", *flags, "--num_steps=20000")
+    trained("spread", *flags, "--num_steps=10000", "--run_distributed")
+    assert trained("spread", *flags, "--num_steps=20000", "--run_distributed") == alone
