@@ -1,9 +1,9 @@
 """Layers that call the kernels chosen for the device."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from types import ModuleType
-from typing import NamedTuple
 
 import haiku as hk
 import jax
@@ -108,7 +108,8 @@ def max_pool(x: jax.Array, size: int, stride: int) -> jax.Array:
     return _kernels().max_pool(x, size, stride)
 
 
-class MaxPool(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class MaxPool:
     """`max_pool` as a layer."""
 
     size: int
@@ -118,7 +119,8 @@ class MaxPool(NamedTuple):
         return max_pool(x, self.size, self.stride)
 
 
-class Residual(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Residual:
     """A block of two convolutions that keep the shape. The outer one has no ReLU."""
 
     inner: Conv2D

@@ -47,7 +47,7 @@ def _call(
     shapes, structure = jax.tree.flatten(outputs)
     call = jax.ffi.ffi_call(_TARGET, shapes, vmap_method="sequential")
     text = json.dumps([name, layers, windows])
-    return structure.unflatten(call(*jax.tree.leaves(inputs), stack=text))
+    return jax.tree.unflatten(structure, call(*jax.tree.leaves(inputs), stack=text))
 
 
 def _windows(layers: Sequence[Layer], x: Array, weights: Sequence[Weights]) -> list[plans.Window]:
