@@ -32,7 +32,9 @@ _USUAL_OF_AGENTS = ("learning_rate", "discount", "batch_size", "entropy_cost", "
 
 @dataclasses.dataclass(frozen=True)
 class _Task(Config):
-    env_name: str | None = setting(None, "An Atari game, a Gymnasium id, or module:Id.")
+    env_name: str | None = setting(
+        None, "An Atari game, a Gymnasium id, gymnax:Id, pgx:id, or module:Id."
+    )
     env_kwargs: str | None = setting(None, """Its arguments, as JSON: '{"g": 9.0}'.""")
     preset: str | None = setting(
         None, "Settings to start from: a paper's, or those for a larger machine. Flags go on top."

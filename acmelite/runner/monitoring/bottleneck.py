@@ -80,6 +80,8 @@ def _for_learner(setup: Setup, has_idle_cores: bool) -> _Cures:
         cures.decisive.append("use a GPU")
         if not has_idle_cores:
             cures.harmless.append("use more cores")
+    if levers.xla_threads and has_idle_cores:
+        cures.decisive.insert(0, "use --xla_threads=2")
     if levers.precision:
         cures.decisive.append("use --precision=bfloat16")
     if levers.reuse:

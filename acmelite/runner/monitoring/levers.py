@@ -10,6 +10,7 @@ from acmelite.runner.settings import RunSettings
 from acmelite.system import host
 
 _SHARE_OF_MEMORY = 0.8  # That raw frames may take, for them to be advised.
+_UNITS_FOR_TWO_THREADS = 256  # The products of narrower layers are too small to be shared.
 
 
 class Levers(NamedTuple):
@@ -25,6 +26,7 @@ class Levers(NamedTuple):
     checkpoint_replay: bool = False
     replay: bool = False
     inference_groups: bool = False
+    xla_threads: bool = False
 
     def spell(self, *settings: str) -> str:
         """The settings as this agent's user would change them, joined by "or"."""
@@ -52,7 +54,9 @@ def find(
     raw_fits = raw_bytes <= _SHARE_OF_MEMORY * host.available_memory()
     convolves = values.get("torso") not in (None, "mlp")
     # On a CPU, only oneDNN's kernels are faster in bfloat16. Which GPUs are is not known here.
-    has_fast_bfloat16 = learner_on_cpu and settings.kernels != "xla" and host.has_bfloat16()
+    uses_onednn = settings.kernels == "onednn" or (settings.kernels == "auto" and not spec.is_atari)
+    has_fast_bfloat16 = learner_on_cpu and uses_onednn and host.has_bfloat16()
+    is_wide_mlp = not convolves and values.get("hidden_size", 0) >= _UNITS_FOR_TWO_THREADS
     is_embedded = settings.replay == "embedded"
     return Levers(
         flags=agent_flags.of(builder),
@@ -65,4 +69,5 @@ def find(
         checkpoint_replay=is_embedded and settings.checkpoint_replay != "never",
         replay=not is_embedded,
         inference_groups=settings.groups_per_inference(groups) < groups,
+        xla_threads=is_wide_mlp and learner_on_cpu and settings.xla_threads == 1,
     )

@@ -27,7 +27,14 @@ from tests.runner.planning.agent_settings import (
 
 PARTS = ("environment", "policy", "learner", "replay", "checkpoints")
 # Those that identify a run's result, or that lose something when it is resumed.
-DECISIVE_RUN_FLAGS = {"precision", "inference", "inference_groups", "replay", "checkpoint_replay"}
+DECISIVE_RUN_FLAGS = {
+    "precision",
+    "inference",
+    "inference_groups",
+    "replay",
+    "checkpoint_replay",
+    "xla_threads",
+}
 
 
 @pytest.fixture(autouse=True)
@@ -267,11 +274,20 @@ def test_raw_frames_are_advised_only_if_they_fit(monkeypatch):
 
 
 def test_bfloat16_is_advised_only_for_convolutions_on_a_processor_that_has_it(monkeypatch):
-    assert find("ppo", "Pong").precision
+    assert find("ppo", "Pong", kernels="onednn").precision
+    assert not find("ppo", "Pong").precision  # The sparse kernels are float32.
     assert not find("ppo", "CartPole-v1").precision
-    assert not find("ppo", "Pong", precision="bfloat16").precision
+    assert not find("ppo", "Pong", kernels="onednn", precision="bfloat16").precision
     monkeypatch.setattr(host, "has_bfloat16", lambda: False)
-    assert not find("ppo", "Pong").precision
+    assert not find("ppo", "Pong", kernels="onednn").precision
+
+
+def test_a_second_thread_of_xla_is_advised_only_for_a_wide_mlp():
+    spec = spec_of("Pendulum-v1")
+    sentences = every_sentence(builder_of("sac").configure(spec), spec)
+    assert any("use --xla_threads=2" in sentence for sentence in sentences)
+    assert not find("sac", "Pendulum-v1", xla_threads=2).xla_threads
+    assert not find("ppo", "CartPole-v1").xla_threads
 
 
 @pytest.mark.parametrize("agent", ["impala", "ppo", "dqn"])
