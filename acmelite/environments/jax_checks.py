@@ -1,5 +1,6 @@
 """Checks what a JAX environment's functions return, while they are traced. Nothing is computed."""
 
+import re
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnasium.spaces import Dict, Space, Tuple
+from gymnasium.spaces import Box, Dict, Space, Tuple
 
 from acmelite import specs
 from acmelite.environments import probe, spaces
@@ -39,8 +40,9 @@ def call(
     except AcmeliteError:
         raise
     except _NOT_TRACEABLE as error:
+        cause = str(error).splitlines()[0].rstrip(".")
         raise ConfigError(
-            f"JAX cannot trace {title}{_place_of(error)}: {str(error).splitlines()[0]} In place "
+            f"JAX cannot trace {title}{_place_of(error)}: {cause}. In place "
             "of if, while, int(), float() and NumPy on its arrays, use jnp.where, jax.lax.cond "
             "and jax.numpy. Or make it a Gymnasium environment."
         ) from error
@@ -54,6 +56,25 @@ def call(
     if not isinstance(returned, (tuple, list)) or len(returned) != len(results):
         raise ConfigError(f"{title} returned {specs.describe_value(returned)}. {form}")
     return tuple(returned)
+
+
+def _is_same_constant(one: Tree, other: Tree) -> bool:
+    return one is other or np.asarray(one).tobytes() == np.asarray(other).tobytes()
+
+
+def require_one_program(
+    function: Callable[..., Tree], arguments: Sequence[Tree], name: str
+) -> None:
+    """Traces the function twice, and raises unless both give the same program."""
+    # JAX would keep the trace of a function that it has seen, so each gets a new one.
+    first, second = (jax.make_jaxpr(lambda *given: function(*given))(*arguments) for _ in range(2))
+    texts = {re.sub(r"0x[0-9a-f]+", "", str(program)) for program in (first, second)}
+    if len(texts) > 1 or not all(map(_is_same_constant, first.consts, second.consts)):
+        raise ConfigError(
+            f"reset or step of {name} computes something else each time that it is traced, as "
+            "with a generator of NumPy's, a counter or a clock. Compiled code would keep the first "
+            "value for ever. Draw from jax.random with the key, and keep counters in the state."
+        )
 
 
 def as_array(value: object, title: str) -> Array:
@@ -85,8 +106,14 @@ def reward(value: object, title: str) -> Array:
 
 
 def flag(value: object, title: str) -> Array:
-    """As a boolean. A number is taken for its truth."""
-    return _one_value(value, title).astype(bool)
+    """As a boolean. A whole number is taken for its truth."""
+    array = _one_value(value, title)
+    if jnp.issubdtype(array.dtype, jnp.floating):
+        raise SpecError(
+            f"{title} is {_describe(array)}, but it must be a boolean. Check the order of what the "
+            "function returns, or compare the number with zero."
+        )
+    return array.astype(bool)
 
 
 def observation(space: Space, spec: Tree, value: Tree, title: str) -> Tree:
@@ -107,7 +134,9 @@ def observation(space: Space, spec: Tree, value: Tree, title: str) -> Tree:
         )
     array = as_array(value, title)
     would_be_rounded = jnp.issubdtype(array.dtype, jnp.floating) and spec.dtype.kind != "f"
-    if array.shape != spec.shape or would_be_rounded:
+    is_wider = array.dtype.itemsize > spec.dtype.itemsize and not array.weak_type
+    could_wrap = isinstance(space, Box) and spec.dtype.kind in "iu" and is_wider
+    if array.shape != spec.shape or would_be_rounded or could_wrap:
         raise _mismatch(title, f"{spec.dtype}{list(spec.shape)}", array)
     return spaces.from_observation(space, array).astype(spec.dtype)
 

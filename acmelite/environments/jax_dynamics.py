@@ -125,7 +125,8 @@ class Dynamics:
         seeds = jax.ShapeDtypeStruct((1,), np.uint32)
         self._template = jax.eval_shape(self._survey_state, np.uint32(0))
         tick = jax.eval_shape(self.start, seeds)
-        jax.eval_shape(self.advance, tick, specs.zeros(self.spec.action, 1), seeds)
+        arguments = tick, specs.zeros(self.spec.action, 1), seeds
+        jax_checks.require_one_program(self.advance, arguments, name)
 
     def _find_mask_source(self) -> MaskSource | None:
         if not masks.choice_counts(self.spec.action):

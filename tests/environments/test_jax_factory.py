@@ -46,6 +46,9 @@ def branching(state, action, key):
         (lambda key: reset(key)[::-1], step, "observation is a dict of 1.*order"),
         (lambda key: ({"x": "left"}, ZEROS), step, r"state\['x'\] is a str"),
         (lambda key: ({"x": np.random.rand()}, ZEROS), step, "draws from numpy.random"),
+        (lambda key: ({"x": np.random.default_rng().random()}, ZEROS), step, "each time"),
+        (lambda key: ({"x": 0.0}, np.random.default_rng().random(2)), step, "each time"),
+        (reset, changed(terminated=0.5), r"terminated is float32\[\], but it must be a boolean"),
         (reset, lambda *given: step(*given)[:4], "returned a tuple of 4.*terminated, truncated"),
         (reset, branching, r"cannot trace step of toy at line \d+ of .*test_jax_factory.*where"),
         (reset, lambda s, a, k: step(s, np.asarray(a), k), "cannot trace"),
@@ -62,6 +65,13 @@ def test_bad_functions_are_refused_before_a_run_starts(own_reset, own_step, mess
     with pytest.raises((ConfigError, SpecError), match=message):
         acmelite.run(IMPALABuilder(), factory, run_dir=run_dir)
     assert not run_dir.exists()
+
+
+def test_integers_that_could_wrap_in_their_space_are_refused():
+    bytes_ = spaces.Box(0, 255, (2,), np.uint8)
+    factory = environments.from_jax(lambda key: (0, np.array([300, -1])), step, bytes_, TWO)
+    with pytest.raises(SpecError, match=r"expected uint8\[2\], got int32\[2\]"):
+        factory.read_spec()
 
 
 def test_arguments_in_the_wrong_place_are_named():

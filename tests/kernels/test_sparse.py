@@ -177,6 +177,13 @@ def test_channels_that_fill_no_tile_are_computed_whole():
     assert_equal(by_patches(layers)(weights, film(2)), whole(layers)(weights, film(2)))
 
 
+def test_a_skip_between_two_shapes_is_the_error_that_it_is_in_plain_jax():
+    layers, weights = stack_named("residual")
+    weights[-1] = Weights(np.zeros((3, 3, 32, 32), np.float32), np.zeros(32, np.float32))
+    with pytest.raises(TypeError, match="incompatible shapes"):
+        jax.eval_shape(by_patches(layers), weights, film(2))
+
+
 @pytest.mark.parametrize("name", STACKS)
 def test_a_value_that_is_not_a_number_reaches_the_output(name):
     layers, weights = stack_named(name)

@@ -11,7 +11,7 @@ typedef struct {
     int32_t height, width, channels;
 } Shape;
 
-// The same fields as `Layer` in library.py.
+// The same fields as `_Layer` in passes.py.
 typedef struct {
     int32_t kind;
     int32_t relu;  // Whether a convolution ends with one.
@@ -102,7 +102,7 @@ static void find_changes(const Layer *layer, int images, const Map *input, const
             if (!memchr(line, 1, shape.width)) continue;
             for (int x = 0; x < shape.width; x++) {
                 output->computed[count] = (Pixel){image, y, x};
-                count += line[x];
+                count += line[x];  // It is 0 or 1. A branch would often be mispredicted.
             }
         }
     }

@@ -68,8 +68,9 @@ def _windows(layers: Sequence[Layer], x: Array, weights: Sequence[Weights]) -> l
 
 
 def _fits_the_tiles(layers: Sequence[Layer], windows: Sequence[plans.Window]) -> bool:
-    if any(layer.relu and layer.skip for layer in layers):
-        return False
+    for depth, layer in enumerate(layers):
+        if layer.skip and (layer.relu or windows[depth].y != windows[depth - layer.skip].y):
+            return False
     if any(layer.size**2 > _MOST_PLACES for layer in layers):
         return False
     if any(window.y[3] % _CHANNELS_PER_TILE or min(window.y) < 1 for window in windows):

@@ -47,7 +47,8 @@ static void list_entries(Matrix a, int rows, int columns, Room *room) {
             unsigned bits;
             memcpy(&bits, value, sizeof bits);
             *entry = (Entry){*value, column * PANEL_COLUMNS};
-            entry += bits << 1 != 0;  // Either sign of zero is skipped, and NaN is not.
+            // Either sign of zero is skipped, and NaN is not. A branch would be mispredicted.
+            entry += bits << 1 != 0;
         }
         room->counts[row] = entry - room->entries[row];
     }

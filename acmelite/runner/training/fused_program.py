@@ -121,6 +121,7 @@ class FusedProgram:
         def take_turn(turn: Array, carried: tuple[_Acting, _Learning]) -> tuple[_Acting, _Learning]:
             acting, learning = carried
             play = functools.partial(self._play, plan, learning.state)
+            # This plays unroll `turn - 1`. Turn 0 plays none, and only learns.
             acting = jax.lax.fori_loop(jnp.maximum(turn - 1, 0), turn, play, acting)
             learn = functools.partial(self._learn, plan, acting)
             first_step, end = plan.step_bounds[turn], plan.step_bounds[turn + 1]
