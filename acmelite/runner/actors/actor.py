@@ -16,15 +16,13 @@ from acmelite.environments import EnvironmentFactory, probe
 from acmelite.environments.infos import Info
 from acmelite.errors import RunError
 from acmelite.experience import Records
-from acmelite.replay import frames, pages
 from acmelite.runner import jax_setup
 from acmelite.runner.actors import policy
+from acmelite.runner.actors.base import BaseActor
 from acmelite.runner.actors.group import Endings, Group, restarted
 from acmelite.runner.actors.journal import Bookmark, Cursor
 from acmelite.runner.actors.policy import Act, CompiledPolicy
 from acmelite.runner.experiment import Experiment
-from acmelite.runner.replay_nodes.shards import Shards
-from acmelite.runner.storage import identity
 from acmelite.system import activity, host
 from acmelite.trees import Tree
 
@@ -88,21 +86,16 @@ class _Played(NamedTuple):
     policy_seconds: float
 
 
-class Actor:
+class Actor(BaseActor):
     def __init__(self, experiment: Experiment, shards: Sequence[launch.Handle] = ()) -> None:
         jax_setup.start(experiment.compute)
+        super().__init__(experiment, shards)
         self._experiment = experiment
-        self._rollout = experiment.builder.make_rollout()
         self._acting = CompiledPolicy(
             experiment.builder, experiment.spec, experiment.compute, self._rollout.group_size
         )
         self._groups: dict[int, _OpenGroup] = {}
-        self._shards = Shards(shards)
-        # The version and the parameters are one value, as another thread may replace them.
-        self._offered: tuple[int, Tree] = (-1, None)
         self._loaded: tuple[int, Tree] = (-1, None)  # On the policy's device.
-        is_on_cluster = experiment.cluster_cores is not None
-        self._host_difference = identity.foreign(experiment.config) if is_on_cluster else None
 
     # The inference node overrides the next four methods.
 
@@ -159,23 +152,14 @@ class Actor:
         carry = self._acting.initial_carry
         self._groups[index] = _OpenGroup(group, carry, environment_bytes, opening)
 
-    def offer(self, version: int, params: Tree) -> None:
-        """Newer parameters for the unrolls that have not started. Only the free schedule does."""
-        self._offered = (version, params)
-
     def unroll(self, index: int, version: int, params: Tree, compress: bool = False) -> Unroll:
         """Plays the group's next `unroll_length` ticks."""
-        offered_version, offered_params = self._offered
-        if offered_version > version:
-            version = offered_version
-            params = offered_params
+        version, params = self._newest(version, params)
         with self._policy(index, version, params) as act:
             unroll = self._unroll(self._groups[index], version, act)
         if not compress:
             return unroll
-        leaves = pages.paginated(unroll.records.observation, self._rollout.unroll_length)
-        compressed = frames.compress(leaves)
-        observation = self._shards.put(index, compressed) if self._shards.count else compressed
+        observation = self._compressed(index, unroll.records.observation)
         return unroll._replace(records=unroll.records._replace(observation=observation))
 
     def _counters(self, group: Group) -> np.ndarray:

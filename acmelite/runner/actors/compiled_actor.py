@@ -11,16 +11,14 @@ import numpy as np
 from acmelite import launch, trees
 from acmelite.environments import jax_dynamics
 from acmelite.experience import Records
-from acmelite.replay import frames, pages
 from acmelite.runner import jax_setup
 from acmelite.runner.actors import compiled_group
 from acmelite.runner.actors.actor import Effort, Unroll
+from acmelite.runner.actors.base import BaseActor
 from acmelite.runner.actors.compiled_group import Scorekeeper
 from acmelite.runner.actors.compiled_unroll import CompiledUnroll, GroupState
 from acmelite.runner.actors.journal import Bookmark
 from acmelite.runner.experiment import Experiment
-from acmelite.runner.replay_nodes.shards import Shards
-from acmelite.runner.storage import identity
 from acmelite.system import activity, interrupts
 from acmelite.trees import Tree
 
@@ -33,7 +31,7 @@ class _OpenGroup:
     problem: str | None = None
 
 
-class CompiledActor:
+class CompiledActor(BaseActor):
     """By default it acts on the CPU, so that placement changes no bit."""
 
     def __init__(
@@ -43,19 +41,14 @@ class CompiledActor:
         device: jax.Device | None = None,
     ) -> None:
         jax_setup.start(experiment.compute)
+        super().__init__(experiment, shards)
         device = jax.local_devices(backend="cpu")[0] if device is None else device
         compute = jax_setup.for_acting(experiment.compute, device)
         self._settings = experiment.settings
-        self._rollout = experiment.builder.make_rollout()
         self._unroll = CompiledUnroll(experiment)
         self._begin = jax_setup.Compiled("the first reset", self._begun, compute, device)
         self._play = jax_setup.Compiled("the unroll", self._unroll.play, compute, device)
         self._groups: dict[int, _OpenGroup] = {}
-        self._shards = Shards(shards)
-        # The version and the parameters are one value, as another thread may replace them.
-        self._offered: tuple[int, Tree] = (-1, None)
-        is_on_cluster = experiment.cluster_cores is not None
-        self._host_difference = identity.foreign(experiment.config) if is_on_cluster else None
 
     def close(self) -> None:
         """JAX environments hold nothing but arrays."""
@@ -83,16 +76,9 @@ class CompiledActor:
         scorekeeper = Scorekeeper(indices, bookmark.tick + 1, np.zeros(len(indices)))
         self._groups[index] = _OpenGroup(begun, scorekeeper, is_fresh=True, problem=problem)
 
-    def offer(self, version: int, params: Tree) -> None:
-        """Newer parameters for the unrolls that have not started. Only the free schedule does."""
-        self._offered = (version, params)
-
     def unroll(self, index: int, version: int, params: Tree, compress: bool = False) -> Unroll:
         """Plays the group's next `unroll_length` ticks."""
-        offered_version, offered_params = self._offered
-        if offered_version > version:
-            version = offered_version
-            params = offered_params
+        version, params = self._newest(version, params)
         group = self._groups[index]
         arguments = params, group.state, self._unroll.counters(index, group.scorekeeper.tick)
         play = self._play.prepare(*arguments)  # This is outside the time that placement goes by.
@@ -140,7 +126,3 @@ class CompiledActor:
         return trees.map_leaves(
             lambda one, later: np.concatenate([one[:, None], later], axis=1), first, records
         )
-
-    def _compressed(self, index: int, observation: Tree) -> frames.Pages:
-        compressed = frames.compress(pages.paginated(observation, self._rollout.unroll_length))
-        return self._shards.put(index, compressed) if self._shards.count else compressed
