@@ -17,6 +17,7 @@ from acmelite import agents, networks, turns
 from acmelite.agents import base, dqn, impala, iql, ppo, r2d2, sac, wrappers
 from acmelite.errors import ConfigError
 from acmelite.experience import Trajectory
+from tests import exhaustive
 from tests.agents.shapes import ENVIRONMENTS, blank_batch, spec_of
 
 # The networks below return extras, and need no true memory, whatever a test does with them.
@@ -115,7 +116,7 @@ def test_a_configured_builder_has_no_setting_left_at_none(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", agents.NAMES)
+@pytest.mark.parametrize("name", exhaustive.all_but(["ppo", "r2d2", "sac", "sad"], agents.NAMES))
 def test_every_agent_takes_a_network_an_optimiser_and_a_further_loss(name):
     spec = spec_of(ENVIRONMENTS[name])
     builder = agents.named(name).BUILDER(

@@ -15,7 +15,7 @@ from acmelite.agents import impala, ppo, wrappers
 from acmelite.environments import spaces
 from acmelite.experience import PolicyInput
 from acmelite.networks import encodings
-from tests import quizzes
+from tests import exhaustive, quizzes
 
 
 def spec_for(observation, action=None):
@@ -60,7 +60,10 @@ def parameter_shapes(builder, spec):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", sorted(set(agents.NAMES) - set(agents.TEAM_NAMES)))
+@pytest.mark.parametrize(
+    "name",
+    exhaustive.all_but(["ppo", "pqn", "sac"], sorted(set(agents.NAMES) - set(agents.TEAM_NAMES))),
+)
 def test_every_agent_convolves_a_stack_of_floats_and_reads_categories_as_one_hot(name):
     action = Box(-1, 1, (1,)) if name in ("sac", "td3", "d4pg", "mpo") else None
     observation = spaces.Tuple([Box(0, 1, (2, 3, 36, 36)), MultiDiscrete([20, 3])])

@@ -60,12 +60,16 @@ OTHER_SPACES = [
     Case("sac", "cluster", "camera"),
     Case("d4pg", "cluster", "camera"),
 ]
-ONE_PER_AGENT = [case for case in EVERY_PRESET if case.preset == "workstation"]
+ONE_PER_FAMILY = [
+    case
+    for case in EVERY_PRESET
+    if case.preset == "workstation" and case.agent in ("impala", "r2d2", "d4pg", "sad_aux")
+]
 LARGEST_BATCHES = [case for case in EVERY_PRESET if case.preset in ("cluster", "paper_deep")]
 
 
 @pytest.mark.parametrize(
-    "case", exhaustive.all_but(ONE_PER_AGENT, EVERY_PRESET + OTHER_SPACES), ids=str
+    "case", exhaustive.all_but(ONE_PER_FAMILY, EVERY_PRESET + OTHER_SPACES), ids=str
 )
 def test_the_learners_step_suits_a_gpu(case):
     builder, spec = case.configured()

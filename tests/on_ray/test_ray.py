@@ -8,6 +8,7 @@ import sys
 import psutil
 import pytest
 
+from tests import exhaustive
 from tests.commands import read_csv, read_json, result, wait_until
 from tests.gpus import FakeGPUs
 from tests.launch import test_slurm_script
@@ -100,7 +101,7 @@ def test_two_hosts_give_the_bits_of_one_process_though_the_worker_is_lost_and_re
     assert result(tmp_path / "ray")["reproducible"]
 
 
-@pytest.mark.parametrize("agent", ["dqn", "r2d2"])
+@pytest.mark.parametrize("agent", exhaustive.all_but(["dqn"], ["dqn", "r2d2"]))
 def test_shards_on_two_hosts_give_the_bits_of_one_process_though_one_is_killed(
     agent, cluster, own, tmp_path
 ):

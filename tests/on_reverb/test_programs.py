@@ -69,7 +69,12 @@ def test_the_priorities_of_dqn_reach_reverb(command, run_dir):
 
 
 @pytest.mark.parametrize(
-    ("agent", "environment"), [("ppo", "CartPole-v1"), ("r2d2", "CartPole-v1"), ("dqn", "Pong")]
+    ("agent", "environment"),
+    [
+        ("r2d2", "CartPole-v1"),
+        pytest.param("ppo", "CartPole-v1", marks=pytest.mark.exhaustive),
+        pytest.param("dqn", "Pong", marks=pytest.mark.exhaustive),
+    ],
 )
 def test_other_agents_run_unchanged_on_reverb(agent, environment, command, run_dir):
     flags = f"--env_name={environment}", "--num_steps=2500", f"--run_dir={run_dir}"

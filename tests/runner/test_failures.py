@@ -9,6 +9,7 @@ import pytest
 import acmelite
 from acmelite.errors import RunError
 from acmelite.runner.storage import atomic, checkpoints
+from tests import exhaustive
 from tests.commands import read_json, result
 from tests.probes import Probe
 from tests.toys import mood
@@ -122,8 +123,9 @@ def test_a_full_disk_stops_the_run_and_leaves_it_resumable(cartpole, run_dir, mo
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
-def test_random_faults_are_survived(command):
+@pytest.mark.parametrize("count", exhaustive.all_but([5], [5, 12]))
+def test_random_faults_are_survived(count, command):
     if subprocess.run("unshare --map-root-user --mount true", shell=True).returncode:
         pytest.skip("needs a mount namespace, for a disk that can fill up")
-    output = command("-m", "benchmarks.faults", "--faults=12", "--seed=1").finish(seconds=880)
-    assert "All 12 faults" in output
+    output = command("-m", "benchmarks.faults", f"--faults={count}", "--seed=1").finish(seconds=880)
+    assert f"All {count} faults" in output

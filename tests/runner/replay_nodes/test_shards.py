@@ -10,6 +10,7 @@ from acmelite import adders, agents
 from acmelite.builder import Rollout
 from acmelite.errors import ConfigError
 from acmelite.replay.shard import Shard
+from tests import exhaustive
 from tests.commands import read_json, result
 from tests.probes import Probe, ratio_table
 
@@ -58,7 +59,7 @@ def test_what_shards_cannot_do_is_refused(settings, run_dir):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("agent", LEARNED)
+@pytest.mark.parametrize("agent", exhaustive.all_but(["r2d2"], LEARNED))
 def test_an_agent_learns_with_shards_and_has_one_hash_though_a_shard_is_killed(
     agent, command, tmp_path
 ):

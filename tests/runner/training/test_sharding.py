@@ -50,7 +50,7 @@ def test_four_devices_match_one_to_rounding(case, command, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", ["impala", "r2d2"])
+@pytest.mark.parametrize("case", exhaustive.all_but(["impala"], ["impala", "r2d2"]))
 def test_two_processes_of_two_devices_match_one_to_rounding(case, command, tmp_path):
     settings = '{"learner_hosts": 2, "learner_devices": "all"}'
     output = command("-c", SCRIPT, tmp_path, case, settings, env=TWO, offline=True).finish()
