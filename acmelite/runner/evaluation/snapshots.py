@@ -36,12 +36,16 @@ class Score(NamedTuple):
     mean_return: float
 
 
-def capture(trainer: Trainer) -> Captured:
-    """The parameters are those after every batch that has been drawn so far."""
+def capture_params(trainer: Trainer) -> Tree:
+    """The policy's parameters after every batch that has been drawn so far."""
     while trainer.pipeline.advance():
         interrupts.check()
+    return jax.device_get(trainer.pipeline.snapshot().params)
+
+
+def capture(trainer: Trainer) -> Captured:
     return Captured(
-        params=jax.device_get(trainer.pipeline.snapshot().params),
+        params=capture_params(trainer),
         statistics=pooled_statistics(trainer.journals),
         other_networks=trainer.learning.other_networks(),
     )

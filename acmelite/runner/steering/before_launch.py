@@ -34,6 +34,7 @@ def check_can_change(builder: Builder, spec: EnvironmentSpec, names: Collection[
     """`builder` is configured. Whether it computes with each setting shows only in its trace."""
     settings = builder_settings.of(builder)
     reals = [name for name, setting in settings.items() if float in setting.types]
+    fixed_parts = _fixed_parts(builder, spec)
     for name in names:
         if name not in settings:
             raise ConfigError(
@@ -49,7 +50,7 @@ def check_can_change(builder: Builder, spec: EnvironmentSpec, names: Collection[
         if not isinstance(value, (int, float)):
             raise ConfigError(f"{name} must start as a plain number, and is {value}. Give it one.")
         other = builder_settings.unchecked(builder, {name: value * 1.001})
-        if _fixed_parts(other, spec) != _fixed_parts(builder, spec):
+        if _fixed_parts(other, spec) != fixed_parts:
             raise ConfigError(
                 f"{name} cannot change during a run of {builder.name}, as its replay is built with "
                 "it. Compare its values with `acmelite sweep`."

@@ -26,13 +26,17 @@ from acmelite.system import activity, interrupts
 from acmelite.trees import Tree
 
 
+def has_left_population(experiment: Experiment, saved: Mapping[str, Tree]) -> bool:
+    """Whether the checkpoint is a member's, and the run goes on by itself."""
+    return bool(saved.get("steering")) and "steering" not in experiment.config
+
+
 def run_part(experiment: Experiment, start: Start) -> Mapping[str, Tree]:
     """Of the checkpoint, if there is one. A member that goes on by itself has fixed settings."""
     if start.checkpoint is None:
         return {}
     saved = migrations.run_part(start.checkpoint)
-    has_left_population = saved.get("steering") and "steering" not in experiment.config
-    return steerable.without_values(saved) if has_left_population else saved
+    return steerable.without_values(saved) if has_left_population(experiment, saved) else saved
 
 
 def initialise(learning: CompiledLearner, builder: Builder, origin: Origin | None) -> None:

@@ -105,8 +105,7 @@ def prepare(experiment: Experiment, peers: Peers, start: Start, stack: contextli
     if has_work:
         _announce_caveats(experiment, trainer, changes)
     # Changed settings with which no step will be taken must not be recorded as the run's.
-    has_left_population = bool(saved.get("steering")) and steering is None
-    if has_work or not (changes or has_left_population):
+    if has_work or not (changes or starting.has_left_population(experiment, saved)):
         atomic.replace_json(start.run_dir / run_directory.CONFIG, experiment.config)
 
     reporter = Reporter(trainer, settings, setup, start.run_dir, resumed.log_rows)

@@ -7,7 +7,7 @@ import time
 
 from acmelite.runner.actors.actor import Episodes
 from acmelite.runner.evaluation.requests import Evaluations
-from acmelite.runner.evaluation.snapshots import Snapshots, capture
+from acmelite.runner.evaluation.snapshots import Snapshots, capture_params
 from acmelite.runner.experiment import Start
 from acmelite.runner.monitoring import callbacks, events
 from acmelite.runner.monitoring.meters import RECENT_EPISODES
@@ -118,7 +118,7 @@ class Upkeep:
         opponents = self._trainer.opponents
         progress = self._trainer.progress
         if opponents and opponents.is_version_due(progress):
-            opponents.add(capture(self._trainer).params, progress)
+            opponents.add(capture_params(self._trainer), progress)
 
     def _steer_if_due(self) -> None:
         steering = self._steering
