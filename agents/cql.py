@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
+import warnings
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +22,12 @@ from acmelite.schedules import Scheduled
 from acmelite.specs import EnvironmentSpec
 from acmelite.trees import Tree
 
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
 __all__ = ["PRESETS", "CQLBuilder", "CQLConfig"]
+
+_CONTINUOUS_SETTINGS = ("layer_norm", "num_samples", "temperature", "cloning_weight")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -153,6 +159,14 @@ class CQLBuilder(offline.OfflineBuilder, sac.SACBuilder):
         if _is_discrete(spec):
             defaults["hidden_size"] = dqn.DQNConfig.hidden_size
         return defaults
+
+    def configure(self, spec: EnvironmentSpec) -> "Self":
+        builder = super().configure(spec)
+        if _is_discrete(spec) and (unused := builder._set_among(_CONTINUOUS_SETTINGS, spec)):
+            warnings.warn(
+                f"These have no effect with a discrete action: {', '.join(unused)}.", stacklevel=1
+            )
+        return builder
 
     def describe_evaluation(self) -> str:
         return "greedy"

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
 
 import jax.numpy as jnp
@@ -34,7 +34,9 @@ _EXTRA_LOSS = "extra_loss"  # Its name among the metrics.
 _NETWORK_SETTINGS = (
     "torso",
     "hidden_size",
+    "grid_channels",
     "lstm_size",
+    "gru_size",
     "hidden_layers",
     "layer_norm",
     "lstm_layers",
@@ -211,13 +213,18 @@ class CustomizableBuilder(base.AgentBuilder[ConfigT]):
 
     def _settings_of_built_in_network(self, spec: EnvironmentSpec) -> list[str]:
         """Those that the user has set."""
-        defaults = self.default_settings(spec)
         names = ["encoder"] if self.encoder else []
+        return names + self._set_among(_NETWORK_SETTINGS, spec)
+
+    def _set_among(self, settings: Collection[str], spec: EnvironmentSpec) -> list[str]:
+        """The settings of a configured builder that differ from their defaults."""
+        defaults = self.default_settings(spec)
+        names = []
         for field in dataclasses.fields(self.config):
             is_open = field.default is AUTO or is_usual(field.default)
             default = defaults.get(field.name, field.default) if is_open else field.default
             is_set = getattr(self.config, field.name) != default
-            if is_set and field.name in _NETWORK_SETTINGS:
+            if is_set and field.name in settings:
                 names.append(field.name)
         return names
 

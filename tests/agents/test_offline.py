@@ -247,6 +247,15 @@ def test_it_has_no_flags_for_actors_or_priorities_and_none_left_unset(name):
     assert None not in dataclasses.astuple(config)
 
 
+@pytest.mark.filterwarnings("error:These have no effect")
+def test_discrete_cql_names_the_continuous_settings_that_it_is_given():
+    builder = cql.CQLBuilder().with_settings(temperature=0.5, conservative_weight=2)
+    with pytest.warns(UserWarning, match=r"no effect with a discrete action: temperature\.$"):
+        builder.configure(spec_of(CARTPOLE))
+    builder.configure(spec_of(PENDULUM))
+    cql.CQLBuilder().configure(spec_of(CARTPOLE)).configure(spec_of(CARTPOLE))
+
+
 def test_a_space_that_it_cannot_handle_names_the_offline_agents_that_can():
     with pytest.raises(SpecError, match=r"These agents can handle it: bc, cql\.$"):
         crr.CRRBuilder().configure(spec_of(CARTPOLE))
