@@ -2,23 +2,20 @@
 
 `gain` sets it beside one run with a member's budget, and beside a random search with the same steps
 in all. Each is scored by 50 episodes of its last policy. The search keeps the run with the best
-training return, as the population does. `cost` times it beside a sweep of the same four runs.
+training return, as the population does. `cost` times it beside a sweep of the same four runs. The
+two commands take turns of a second, so that a machine whose speed drifts slows both alike.
 """
 
 import argparse
-import resource
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 import acmelite
 from acmelite.agents.impala import IMPALABuilder, IMPALAConfig
-from benchmarks import watching
+from benchmarks import taking_turns, watching
 
 _TASK = "CartPole-v1"
 _SIZE = 4
@@ -55,41 +52,25 @@ def _gain(folder: Path, seed: int, steps: int) -> None:
     )
 
 
-class _Cost(NamedTuple):
-    seconds: float
-    cpu_seconds: float
-
-
-def _children_cpu_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
-def _timed(command: str, flag: str, steps: int) -> _Cost:
+def _seconds_of_sweep_and_population(steps: int) -> list[float]:
     with tempfile.TemporaryDirectory() as folder:
-        flags = [flag, f"--env_name={_TASK}", f"--num_steps={steps}", f"--run_dir={folder}"]
-        cpu_before = _children_cpu_seconds()
-        start = time.perf_counter()
-        arguments = [sys.executable, "-m", "acmelite", command, "impala", "--quiet", *flags]
-        subprocess.run(arguments, check=True)
-        return _Cost(time.perf_counter() - start, _children_cpu_seconds() - cpu_before)
+        program = [sys.executable, "-m", "acmelite"]
+        shared = ["impala", "--quiet", f"--env_name={_TASK}", f"--num_steps={steps}"]
+        sweep = ["sweep", *shared, f"--seed=0-{_SIZE - 1}", f"--run_dir={folder}/sweep"]
+        population = ["population", *shared, f"--size={_SIZE}", f"--run_dir={folder}/population"]
+        return taking_turns.seconds_of([program + sweep, program + population])
 
 
-def _cost(steps: int, turns: int) -> None:
-    sides = {"sweep": f"--seed=0-{_SIZE - 1}", "population": f"--size={_SIZE}"}
-    for command, flag in sides.items():
-        _timed(command, flag, steps=1000)  # Warms the compilation cache.
-    costs = [[_timed(*side, steps) for side in sides.items()] for _ in range(turns)]
-    print(f"{_SIZE} runs of {steps:,} steps: median (range) of {turns} turns")
-    for field in _Cost._fields:
-        sweeps, populations = (
-            [getattr(each, field) for each in side] for side in zip(*costs, strict=True)
-        )
-        ratios = [ours / theirs for ours, theirs in zip(populations, sweeps, strict=True)]
-        print(
-            f"  {field}: sweep {watching.spread(sweeps, '.1f')}, population "
-            f"{watching.spread(populations, '.1f')}, ratio {watching.spread(ratios, '.2f')}"
-        )
+def _cost(steps: int, repeats: int) -> None:
+    _seconds_of_sweep_and_population(steps=1000)  # Warms the compilation cache.
+    pairs = [_seconds_of_sweep_and_population(steps) for _ in range(repeats)]
+    sweeps, populations = zip(*pairs, strict=True)
+    ratios = [population / sweep for sweep, population in pairs]
+    print(f"{_SIZE} runs of {steps:,} steps: median (range) of {repeats} repeats")
+    print(
+        f"  seconds: sweep {watching.spread(sweeps, '.1f')}, population "
+        f"{watching.spread(populations, '.1f')}, ratio {watching.spread(ratios, '.2f')}"
+    )
 
 
 def main() -> None:
@@ -97,12 +78,12 @@ def main() -> None:
     parser.add_argument("part", choices=["gain", "cost"])
     parser.add_argument("--steps", type=int, help="of each run; 100,000 for gain, 250,000 for cost")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2], help="for gain")
-    parser.add_argument("--turns", type=int, default=3, help="for cost")
+    parser.add_argument("--repeats", type=int, default=3, help="for cost")
     arguments = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
     print(watching.hardware())
     if arguments.part == "cost":
-        _cost(arguments.steps or 250_000, arguments.turns)
+        _cost(arguments.steps or 250_000, arguments.repeats)
         return
     for seed in arguments.seeds:
         with tempfile.TemporaryDirectory() as folder:

@@ -19,6 +19,7 @@ with garbage.kept_for_good():
 exit_after(train)
 """
 _POLL_SECONDS = 0.01  # The slot's core stands idle from a member's offer until the next look.
+_MEMORY_SECONDS = 2.0  # Between looks at the members' memory, which take some milliseconds each.
 _ATTEMPTS = 3  # In one generation, of a member whose process is killed.
 
 
@@ -37,6 +38,7 @@ class Slot:
         self._recipe = recipe
         self._keeps_members = keeps_members
         self._processes: dict[int, RunProcess] = {}
+        self._memory_checked_at = time.monotonic()
 
     def close(self) -> None:
         self._stop_all_but(None)
@@ -46,7 +48,12 @@ class Slot:
         for other in self._processes.keys() - {member}:
             self._processes.pop(other).stop()
 
-    def _is_short_of_memory(self) -> bool:
+    def _is_short_of_memory(self, member: int) -> bool:
+        """It always looks before a new process starts."""
+        now = time.monotonic()
+        if member in self._processes and now - self._memory_checked_at < _MEMORY_SECONDS:
+            return False
+        self._memory_checked_at = now
         largest = max(map(_resident_bytes, self._processes.values()), default=0)
         return host.available_memory() < 2 * largest
 
@@ -54,7 +61,7 @@ class Slot:
         """Until the member has a standing at that count. Returns why it failed, or None."""
         if not (self._population / POPULATION).exists():
             return f"Its host cannot see {self._population}. Put --run_dir on a shared file system."
-        if not self._keeps_members or self._is_short_of_memory():
+        if not self._keeps_members or self._is_short_of_memory(member):
             self._stop_all_but(member)
         run_dir = population_files.member_folder(self._population, member)
         try:
