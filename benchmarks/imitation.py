@@ -1,7 +1,7 @@
 """SQIL and GAIL with their default settings, from 10 episodes of a teacher and no rewards.
 
 A score puts random play at 0 and the teacher at 100. As a control, each student is shown 10
-episodes of random play in their place, on the first seed: what it earns then is not imitation.
+episodes of random play in their place: what it earns then is not imitation.
 """
 
 import argparse
@@ -66,12 +66,12 @@ def _report(folder: Path, environment: str, arguments: argparse.Namespace) -> No
         if row.environment != environment or row.wrapper not in arguments.wrapper:
             continue
         returns = [_student_return(folder, row, "expert", seed) for seed in arguments.seeds]
-        control = _student_return(folder, row, "control", arguments.seeds[0])
+        controls = [_student_return(folder, row, "control", seed) for seed in arguments.seeds]
         print(
             f"{row.wrapper} around {row.agent}, {row.steps:,} steps: returns "
             f"{', '.join(f'{x:.0f}' for x in returns)}; scores "
-            f"{', '.join(f'{scale.score(x):.0f}' for x in returns)}; the control's score "
-            f"{scale.score(control):.0f}",
+            f"{', '.join(f'{scale.score(x):.0f}' for x in returns)}; the control's scores "
+            f"{', '.join(f'{scale.score(x):.0f}' for x in controls)}",
             flush=True,
         )
 
