@@ -268,6 +268,10 @@ class AgentBuilder(Builder, Generic[ConfigT]):
             return encodings.basic(spec.agent_observation)
         return spec.agent_observation
 
+    def _grid_channels(self) -> int:
+        """Of the convolution that reads a grid. With 0, grids are flattened."""
+        return 0
+
     def describe_inputs(self, spec: specs.EnvironmentSpec) -> list[str]:
         """Which encoder each array of the observation gets."""
         if self.encoder:
@@ -275,8 +279,9 @@ class AgentBuilder(Builder, Generic[ConfigT]):
         if turns.is_turn_based(spec):
             return ["each player's view is numbers, into an MLP"]
         torso = None if self.config.torso == "mlp" else self.config.torso
+        convolves_grids = self._grid_channels() > 0
         return [
-            f"{name} ({specs.describe(leaf)}) is {encodings.describe(leaf, torso)}"
+            f"{name} ({specs.describe(leaf)}) is {encodings.describe(leaf, torso, convolves_grids)}"
             for name, leaf in trees.named_leaves(self.encoder_spec(spec), "observation")
         ]
 
@@ -296,7 +301,13 @@ class AgentBuilder(Builder, Generic[ConfigT]):
             return self.encoder(self.encoder_spec(spec))
         image_torso = torsos.IMAGE_TORSOS[self.config.torso]
         sizes = [self.config.hidden_size] * layers
-        return torsos.Encoder(self.encoder_spec(spec), image_torso, sizes, activation)
+        return torsos.Encoder(
+            self.encoder_spec(spec),
+            image_torso,
+            sizes,
+            activation,
+            grid_channels=self._grid_channels(),
+        )
 
     def make_update_rule(
         self, learning_rate: "optax.ScalarOrSchedule"

@@ -35,6 +35,7 @@ QFunction = Callable[[Tree], Array]
 class DQNConfig(q_learning.QConfig):
     """The hyperparameters, which `acmelite train dqn --help` lists with the inherited ones."""
 
+    unroll_length: int = Usual(20)
     batch_size: int = Usual(64)
     n_step: int = Usual(3)
     priority_exponent: float = 0.6
@@ -107,11 +108,16 @@ class DQNBuilder(q_learning.QBuilder[DQNConfig]):
         "priority_period": 16,  # Steps on vectors are small, so one call should take many.
     }
     # Much exploration meets the positions that good play avoids. It would bias longer returns.
+    # Each opponent of a group costs a call of the policy, so the groups are few and large.
     game_defaults: ClassVar = {
+        "num_groups": 2,
+        "group_size": 32,
+        "unroll_length": 10,
+        "batch_size": 128,
         "epsilon": 0.6,
         "epsilon_spread": 2.0,
         "n_step": 1,
-        "samples_per_insert": 8.0,
+        "samples_per_insert": 16.0,
         "replay_size": 1_000_000,
         "learning_rate": 1e-3,
         "settle_steps": 12_000,

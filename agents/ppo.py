@@ -43,10 +43,13 @@ class PPOConfig(base.AgentConfig):
 
     unroll_length: int = Usual(20)
     discount: float = UsualFloat(0.99)
+    hidden_size: int = Usual(64)
     lstm_size: int = setting(0, "Units of the LSTM after the torso; 0 for none.", minimum=0)
     passes: int = setting(Usual(3), "Times that each unroll is learned from.", minimum=1)
     clip: Scheduled = setting(0.2, "How far the probability ratio may leave 1.", above=0)
-    gae_lambda: Scheduled = setting(0.95, "Trace decay of the advantages.", minimum=0, maximum=1)
+    gae_lambda: Scheduled = setting(
+        UsualFloat(0.95), "Trace decay of the advantages.", minimum=0, maximum=1
+    )
     vtrace: bool = setting(False, "Correct the advantages for the policy's lag.")
     max_abs_reward: float = 0.0
     scale_rewards: bool = setting(True, "Scale large rewards down by their running size.")
@@ -54,6 +57,9 @@ class PPOConfig(base.AgentConfig):
     entropy_cost: Scheduled = setting(UsualFloat(0.01), "Weight of the entropy bonus.", minimum=0)
     _: dataclasses.KW_ONLY
     gru_size: int = setting(0, "Units of a GRU after the torso; 0 for none.", minimum=0)
+    grid_channels: int = setting(
+        Usual(0), "Of the convolution over a grid; 0 flattens it.", minimum=0
+    )
     initial_deviation: float = setting(
         UsualFloat(0.0),
         "Real actions get deviations that ignore the state, and start at this many half-widths; "
@@ -151,6 +157,17 @@ class PPOBuilder(CustomizableBuilder[PPOConfig]):
         "initial_deviation": 1.0,
         "standardize_observations": True,
     }
+    # Each opponent of a group costs a call of the policy, so the groups are few and large.
+    game_defaults: ClassVar = {
+        "grid_channels": 64,
+        "hidden_size": 128,
+        "num_groups": 2,
+        "group_size": 32,
+        "unroll_length": 10,
+        "batch_size": 32,
+        "gae_lambda": 0.6,
+        "settle_steps": 2000,
+    }
     # Steps cost little here, so there are many of them and few passes, whatever the actions are.
     jax_defaults: ClassVar = {
         "group_size": 64,
@@ -178,6 +195,9 @@ class PPOBuilder(CustomizableBuilder[PPOConfig]):
 
     def describe_evaluation(self) -> str:
         return "sampled from the policy"
+
+    def _grid_channels(self) -> int:
+        return self.config.grid_channels
 
     def _standardizer(self, spec: EnvironmentSpec) -> standardization.Standardizer:
         return standardization.of_observations(spec, self.encoder_spec(spec))

@@ -13,7 +13,7 @@ import haiku as hk
 import jax
 import jax.numpy as jnp
 
-from acmelite import masks, schedules, specs, trees
+from acmelite import masks, schedules
 from acmelite.agents import base, presets
 from acmelite.agents.common import own_methods, tables
 from acmelite.agents.common.customizable import CustomizableBuilder
@@ -21,7 +21,7 @@ from acmelite.agents.common.q_learning import epsilon_greedy
 from acmelite.builder import Feed, Learner, Policy, PolicyOutput
 from acmelite.config import AUTO, Usual, UsualFloat, setting
 from acmelite.experience import Array, Batch, PolicyInput, Trajectory
-from acmelite.networks import QOutputs, encodings, only_legal, pick, pure
+from acmelite.networks import QOutputs, only_legal, pick, pure
 from acmelite.networks.normalized import NormalizedQ
 from acmelite.schedules import Ramp, Scheduled
 from acmelite.specs import EnvironmentSpec
@@ -154,15 +154,8 @@ class PQNBuilder(CustomizableBuilder[PQNConfig]):
             defaults["learning_rate"] = str(Ramp("linear", rate, rate / _RATE_FALL, steps))
         return defaults
 
-    def describe_inputs(self, spec: EnvironmentSpec) -> list[str]:
-        lines = super().describe_inputs(spec)
-        if self.own_network or self.encoder or not self.config.grid_channels:
-            return lines
-        leaves = trees.named_leaves(self.encoder_spec(spec), "observation")
-        for index, (name, leaf) in enumerate(leaves):
-            if encodings.is_grid(leaf):
-                lines[index] = f"{name} ({specs.describe(leaf)}) is a grid, into a convolution"
-        return lines
+    def _grid_channels(self) -> int:
+        return self.config.grid_channels
 
     def make_update_rule(
         self, learning_rate: "optax.ScalarOrSchedule"

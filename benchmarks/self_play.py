@@ -9,6 +9,7 @@ import collections
 import functools
 import sys
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,21 +26,17 @@ from benchmarks import watching
 class _Recipe(NamedTuple):
     builder: Builder
     steps: int
+    opponents: Mapping[str, float]  # Settings of the run.
 
 
 _RECIPES = {
-    "tictactoe": _Recipe(DQNBuilder(), 500_000),
-    "connect_four": _Recipe(
-        PPOBuilder().with_settings(
-            hidden_size=128,
-            discount=0.9,
-            gae_lambda=0.9,
-            batch_size=16,
-            learning_rate=2e-3,
-            entropy_cost=0.02,
-        ),
-        600_000,
+    "tictactoe": _Recipe(
+        # At a constant rate, the noise in the values loses a rare line now and then.
+        DQNBuilder().with_settings(learning_rate="linear:1e-3:0"),
+        500_000,
+        {"self_play_share": 0.25, "opening_moves": 3},
     ),
+    "connect_four": _Recipe(PPOBuilder(), 300_000, {"opening_moves": 8}),
 }
 _LINES = [
     *((start, start + 1, start + 2) for start in (0, 3, 6)),
@@ -126,7 +123,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for game in arguments.games:
             for seed in arguments.seeds:
-                builder, steps = _RECIPES[game]
+                builder, steps, opponents = _RECIPES[game]
                 run_dir = Path(arguments.folder or scratch, f"{game}-seed{seed}")
                 summary = acmelite.run(
                     builder,
@@ -136,6 +133,7 @@ def main() -> None:
                     run_dir=run_dir,
                     snapshot_steps=steps // 5,
                     quiet=True,
+                    **opponents,
                 )
                 print(f"{game}, seed {seed}: {steps:,} steps in {summary.seconds:.0f} s")
                 _report(run_dir, game)

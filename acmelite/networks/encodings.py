@@ -155,6 +155,12 @@ def is_grid(spec: dm_specs.Array) -> bool:
     return all(_SMALLEST_GRID_SIDE <= side < SMALLEST_SIDE for side in sides)
 
 
+def as_grid(spec: dm_specs.Array, cells: jax.Array) -> jax.Array:
+    """From a grid's encoded [N, elements] to [N, H, W, C]."""
+    grid = cells.reshape(len(cells), *spec.shape)
+    return jnp.moveaxis(grid, 1, -1) if has_channels_first(spec) else grid
+
+
 def unscaled(encoding: Encoding) -> Encoding:
     """For values that something else has scaled already."""
     if isinstance(encoding, Image):
@@ -189,9 +195,11 @@ def basic(spec: trees.Tree) -> trees.Tree:
     return trees.map_leaves(_basic, spec)
 
 
-def describe(spec: dm_specs.Array, image_torso: str | None) -> str:
+def describe(spec: dm_specs.Array, image_torso: str | None, convolves_grids: bool = False) -> str:
     """How `Encoder` reads an array, in a few words. Without a torso, it flattens images."""
     encoding = encoding_of(spec)
+    if convolves_grids and is_grid(spec):
+        return "a grid, into a convolution"
     if isinstance(encoding, OneHot):
         return "one-hot, into an MLP"
     if isinstance(encoding, Image) and image_torso:

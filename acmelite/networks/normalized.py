@@ -86,9 +86,7 @@ class NormalizedQ:
         return _dense(x, _NATURE_UNITS)
 
     def _read_grid(self, spec: dm_specs.Array, cells: jax.Array) -> jax.Array:
-        grid = cells.reshape(len(cells), *spec.shape)
-        if encodings.has_channels_first(spec):
-            grid = jnp.moveaxis(grid, 1, -1)
+        grid = encodings.as_grid(spec, cells)
         return _dense(self._convolve(grid, self.grid_channels, _GRID_WINDOW, 1), self.hidden_size)
 
     def _convolve(self, x: jax.Array, channels: int, size: int, stride: int) -> jax.Array:

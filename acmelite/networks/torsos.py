@@ -14,6 +14,8 @@ Torso = Callable[[jax.Array], jax.Array]
 Encode = Callable[[trees.Tree], jax.Array]
 """From [N, ...] observations to [N, features]."""
 
+_GRID_WINDOW = 4
+
 
 def _image(x: jax.Array) -> jax.Array:
     x = x[..., None] if x.ndim == 3 else x
@@ -103,6 +105,7 @@ class Encoder(hk.Module):
 
     Each image goes through a new `image_torso()`. Categories become one-hot, and go with all
     other numbers through an MLP. The results are joined. `encodings` decides what is what.
+    With `grid_channels`, a grid such as a game's board passes a 4x4 convolution before the MLP.
     """
 
     def __init__(
@@ -112,9 +115,12 @@ class Encoder(hk.Module):
         hidden_sizes: Sequence[int] = (64, 64),
         activation: Torso = jnp.tanh,
         name: str | None = None,
+        *,
+        grid_channels: int = 0,
     ) -> None:
         super().__init__(name=name)
         self._spec = spec
+        self._grid_channels = grid_channels
         self._image_torso = image_torso
         self._hidden_sizes = hidden_sizes
         self._activation = activation
@@ -125,7 +131,11 @@ class Encoder(hk.Module):
             encoding = encodings.encoding_of(spec)
             if spec.dtype.kind != "f" and jnp.issubdtype(x.dtype, jnp.floating):
                 encoding = encodings.unscaled(encoding)  # The caller has scaled these integers.
-            if not isinstance(encoding, encodings.Image):
+            if self._grid_channels and encodings.is_grid(spec):
+                convolve = Conv2D(self._grid_channels, _GRID_WINDOW, padding="VALID", relu=True)
+                patterns = convolve(encodings.as_grid(spec, encoding.encode(x)))
+                vectors.append(patterns.reshape(len(x), -1))
+            elif not isinstance(encoding, encodings.Image):
                 vectors.append(encoding.encode(x))
             elif self._image_torso:
                 features.append(self._image_torso()(encoding.encode(x)))

@@ -48,6 +48,26 @@ def test_the_statistics_of_observations_reach_evaluation_and_a_loaded_policy(run
         assert action[0] == pytest.approx(number, abs=0.2)
 
 
+@pytest.mark.parametrize(
+    ("shape", "has_opponents", "settings", "convolutions"),
+    [
+        ((6, 7, 2), True, {}, {(4, 4, 2, 64)}),
+        ((3, 8, 8), True, {}, {(4, 4, 3, 64)}),
+        ((3, 3, 2), True, {}, set()),
+        ((6, 7, 2), True, {"grid_channels": 0}, set()),
+        ((6, 7, 2), False, {}, set()),
+        ((6, 7, 2), False, {"grid_channels": 8}, {(4, 4, 2, 8)}),
+    ],
+)
+def test_a_games_board_is_convolved(shape, has_opponents, settings, convolutions):
+    board = dm_specs.BoundedArray(shape, np.int8, 0, 1)
+    spec = specs.EnvironmentSpec(board, dm_specs.DiscreteArray(7), has_opponents=has_opponents)
+    builder = PPOBuilder().with_settings(**settings).configure(spec)
+    params = jax.eval_shape(builder.make_network(spec).init, jax.ShapeDtypeStruct((2,), np.uint32))
+    assert {leaf.shape for leaf in jax.tree.leaves(params) if leaf.ndim == 4} == convolutions
+    assert ("into a convolution" in builder.describe_inputs(spec)[0]) == bool(convolutions)
+
+
 @pytest.mark.slow
 def test_they_reach_an_agent_in_the_users_own_loop():
     environment = environments.from_gymnasium(Offset).single()

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 import acmelite
 from acmelite import environments, specs
-from acmelite.agents import ppo, pqn
+from acmelite.agents import pqn
 from acmelite.networks.normalized import LayerNorm
 from tests.agents.test_losses import A, B, T, sequences
 from tests.agents.test_masks import best_legal, masked_sequences
@@ -138,11 +138,6 @@ def test_the_shape_chooses_the_network(shape, settings, first_weights, normalise
 def test_an_encoder_of_the_users_own_is_followed_by_a_normalised_layer():
     builder = pqn.PQNBuilder(encoder=lambda spec: lambda x: x[:, 0, 0].astype(np.float32))
     assert layers_of(builder, spec_of((10, 10, 4))) == ([(128, 4), (A, 128)], [128])
-
-
-def test_other_agents_flatten_a_grid():
-    weights, _ = layers_of(ppo.PPOBuilder(), spec_of((10, 10, 4)))
-    assert all(len(shape) == 2 for shape in weights)
 
 
 def _board(ball, paddle):

@@ -12,7 +12,12 @@ _CONTINUOUS: Mapping[str, bool | int | str] = {
 # By the agent's name. An agent that derives from another also gets that one's entries.
 BY_AGENT: Mapping[str, Mapping[str, bool | int | float | str]] = {
     "impala": {"lstm_sees_last_step": False, "rmsprop_initial_square": 0.0},
-    "ppo": {"gru_size": 0, "initial_deviation": 0.0, "standardize_observations": False},
+    "ppo": {
+        "gru_size": 0,
+        "grid_channels": 0,
+        "initial_deviation": 0.0,
+        "standardize_observations": False,
+    },
     "dqn": {
         "huber_loss": True,
         "normalize_importance": False,
