@@ -47,7 +47,7 @@ PAPER = Preset(
     Source(
         "seungjaeryanlee/rldb: the scores are of no-op starts", sticky_actions=0.0, max_noops=30
     ),
-    Source("Our choice", priority_period=1),
+    Source("Our choice", priority_period=1, settle_steps=0),
 )
 PAPER_QUANTILE = Preset(
     Source(
@@ -76,6 +76,7 @@ PAPER_QUANTILE = Preset(
         target_period=2500,
         optimizer="adam",
         learning_rate=5e-5,
+        settle_steps=0,
         optimizer_epsilon=0.01 / 32,
         max_gradient_norm=10.0,
         num_steps=50_000_000,

@@ -39,6 +39,7 @@ PAPER = Preset(
         fire_on_reset=True,
         full_action_space=False,
     ),
+    Source("Schulman et al. (2017), who have neither", settle_steps=0, grid_channels=0),
 )
 APPO = Preset(
     Source(
@@ -64,6 +65,7 @@ APPO = Preset(
         gae_lambda=1.0,
     ),
     Source("Our choice, as Sample Factory's count follows from the cores", group_size=16),
+    Source("Sample Factory 2.1.1, which has neither", settle_steps=0, grid_channels=0),
 )
 # With discrete actions, a round of either is twelve learner steps, as by default. The clip then
 # sees no older data.

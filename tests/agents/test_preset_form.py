@@ -11,6 +11,7 @@ from acmelite import agents, environments
 from acmelite.agents import impala, presets
 from acmelite.agents.presets import Preset, Source, version_0_1
 from acmelite.runner.storage import versions
+from tests.releases import listed_defaults
 
 # By "agent preset environment": the configs that release f56eb21 made, after `configure`.
 RELEASED = json.loads(Path(__file__).with_name("presets_of_f56eb21.json").read_text())
@@ -57,3 +58,20 @@ def test_a_preset_of_version_0_1_has_the_values_of_that_release(case):
         name: value for name, value in then.items() if name in now
     }
     assert RELEASED[case].keys() <= now.keys()
+
+
+@pytest.mark.parametrize(
+    "agent", ["impala", "ppo", "dqn", "r2d2", "pqn", "sac", "td3", "d4pg", "mpo"]
+)
+def test_no_kind_of_task_adds_a_drop_of_the_rate_to_a_published_preset(agent):
+    module = agents.named(agent)
+    tasks = [listed_defaults.spec_of(task) for task in ("vectors", "continuous", "images", "atari")]
+    tasks += [task._replace(has_opponents=True) for task in tasks]
+    checked = 0
+    for name in module.PRESETS.keys() - {"workstation", "cluster"}:
+        builder = module.BUILDER(module.PRESETS[name]).with_settings(torso="mlp").lasting(10**6)
+        for task in tasks:
+            if builder.actions.fit(task.action):
+                assert builder.configure(task).config.settle_steps == 0, name
+                checked += 1
+    assert checked
