@@ -1,12 +1,13 @@
 """What `acmelite evaluate` prints of a competitive game."""
 
+import itertools
 from collections.abc import Sequence
 
 from acmelite.results.evaluation import Evaluation
 from acmelite.results.matches import Tally
 from acmelite.results.ratings import Rating
 
-_FEW_DIFFERENT = 0.25  # Of the games. With fewer, the counts say less than they seem to.
+_FEW_DIFFERENT = 0.25  # Of the games. With no more, the counts say less than they seem to.
 
 
 def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
@@ -20,12 +21,12 @@ def _counts(tally: Tally) -> list[str]:
     return [f"{count} ({count / max(tally.games, 1):.1%})" for count in counts]
 
 
-def _repeats_notice(different: int, games: int) -> list[str]:
-    if different >= _FEW_DIFFERENT * games:
+def _repeats_notice(different: int, games: int, whose: str = "") -> list[str]:
+    if different == games or different > _FEW_DIFFERENT * games:
         return []
     return [
-        f"Only {different} of {games} games differ from each other, so the counts are less certain "
-        "than they look. With --nogreedy, policies explore as in training."
+        f"Only {different} of {games} games{whose} differ from each other, so the counts are less "
+        "certain than they look. With --nogreedy, policies explore as in training."
     ]
 
 
@@ -42,10 +43,12 @@ def ratings(rated: Sequence[Rating], game: str) -> str:
         columns = zip(*((x.wins, x.draws, x.losses) for x in each.against), strict=True)
         numbers = f"{each.actor_steps:,}", f"{each.rating:.0f}", f"{each.standard_error:.0f}"
         rows.append([each.name, *numbers, *_counts(Tally(*map(sum, columns)))])
-    games = sum(tally.games for each in rated for tally in each.against) // 2
-    different = sum(each.different_games for each in rated) // 2
+    games = rated[0].against[1].games
+    pairs = itertools.combinations(range(len(rated)), 2)
+    fewest_different = min(rated[first].different_games[second] for first, second in pairs)
+    notice = _repeats_notice(fewest_different, games, " of one pair")
     title = (
-        f"Ratings on {game}, on the Elo scale, with their standard errors. Each pair played "
-        f"{rated[0].against[1].games} games, from both seats in turn."
+        f"Ratings on {game}, on the Elo scale, with their standard errors. Games for each pair, "
+        f"from both seats in turn: {games}."
     )
-    return "\n".join([title, *_aligned(rows), *_repeats_notice(different, games)])
+    return "\n".join([title, *_aligned(rows), *notice])

@@ -40,7 +40,7 @@ class Rating:
       rating: on the Elo scale, with random play at 0. A lead of 400 means odds of 10 to 1.
       standard_error: of its distance from random play, if the games are independent.
       against: its `wins`, `draws` and `losses` against each player, in the order of the list.
-      different_games: how many of its games had moves or returns of their own.
+      different_games: how many of the games against each had moves or returns of their own.
     """
 
     name: str
@@ -48,7 +48,7 @@ class Rating:
     rating: float
     standard_error: float
     against: list[Tally]
-    different_games: int
+    different_games: list[int]
 
 
 class Entrant(NamedTuple):
@@ -91,7 +91,10 @@ def snapshots_of(run_dir: str) -> list[Choice]:
 
 
 def without_repeats(entrants: Sequence[Entrant]) -> list[Entrant]:
-    return list({(each.name, each.stored.actor_steps): each for each in entrants}.values())
+    by_policy = {
+        (Path(each.name).expanduser().resolve(), each.stored.actor_steps): each for each in entrants
+    }
+    return list(by_policy.values())
 
 
 def _players(entrants: Sequence[Entrant], greedy: bool | None) -> list[evaluator.Player]:
@@ -119,20 +122,21 @@ def of_entrants(
     game = _require_two_players(environment)
     for name, stored in dict(entrants).items():
         evaluation.check_player(name, stored, game)
-    tables = [evaluation.as_in_the_run(each.stored, game) for each in entrants]
-    players = _players(entrants, settings.greedy)
+    # By the player's number. Random play is player 0.
+    games = {n: evaluation.as_in_the_run(x.stored, game) for n, x in enumerate(entrants, start=1)}
+    players = dict(enumerate(_players(entrants, settings.greedy), start=1))
     count = len(entrants) + 1
     results = {}
-    different = np.zeros(count, int)
+    different = np.zeros((count, count), int)
     pairs = list(itertools.combinations(range(count), 2))
     for earlier, later in tqdm.tqdm(pairs, "Playing", unit="pair", leave=False, disable=None):
-        table = tables[later - 1]
-        assert isinstance(table, GameFactory)
-        if earlier:
-            table = table.against(players[earlier - 1].as_opponents)
-        played = list(evaluator.play(players[later - 1], table, settings.episodes, settings.seed))
+        match = games[later]
+        assert isinstance(match, GameFactory)
+        if earlier in players:
+            match = match.against(players[earlier].as_opponents)
+        played = list(evaluator.play(players[later], match, settings.episodes, settings.seed))
         results[later, earlier] = Tally.of(played)
-        different[[earlier, later]] += matches.different_games(played)
+        different[earlier, later] = different[later, earlier] = matches.different_games(played)
     ratings, errors = fit(results, count)
     results |= {(second, first): tally.reversed() for (first, second), tally in results.items()}
     names = [(matches.RANDOM, 0), *((name, stored.actor_steps) for name, stored in entrants)]
@@ -143,7 +147,7 @@ def of_entrants(
             rating=float(ratings[index]),
             standard_error=float(errors[index]),
             against=[results.get((index, other), Tally(0, 0, 0)) for other in range(count)],
-            different_games=int(different[index]),
+            different_games=different[index].tolist(),
         )
         for index, (name, actor_steps) in enumerate(names)
     ]
@@ -170,7 +174,7 @@ def rate(
       builder: as for `evaluate`.
       environment: as for `evaluate`.
       snapshots: whether every snapshot of each run takes part, and not one policy of it.
-      episodes: games for each pair, half of them from each seat.
+      episodes: games for each pair, who change seats after each.
       seed: decides the games.
       checkpoint: as for `evaluate`.
       greedy: as for `evaluate`.

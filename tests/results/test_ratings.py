@@ -67,6 +67,17 @@ def test_the_command_rates_several_runs(runs, capsys):
 
 
 @pytest.mark.slow
+def test_varied_games_against_random_play_do_not_hide_a_pairs_repeats(runs, capsys):
+    evaluate.main([str(runs / "a"), str(runs / "b"), "--greedy"])
+    assert "Only 2 of 30 games of one pair differ" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_a_run_that_is_named_twice_is_rated_once(runs):
+    assert len(acmelite.rate([runs / "a", f"{runs}/b/../a/"], episodes=2)) == 2
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
