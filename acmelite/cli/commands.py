@@ -5,7 +5,9 @@ import importlib
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from types import ModuleType
 from typing import NoReturn
 
@@ -26,9 +28,28 @@ usage: acmelite train <agent> [flags]   Train an agent. Add --help for the flags
 An <agent> is built in, like ppo, or your own: my_module:MyBuilder or path/to/file.py:MyBuilder."""
 
 
+def _word_own_warnings_plainly() -> None:
+    """They are about the user's settings, so the place in acmelite's source would not help."""
+    usual_format = warnings.formatwarning
+
+    def format_warning(
+        message: Warning | str,
+        category: type[Warning],
+        filename: str,
+        lineno: int,
+        line: str | None = None,
+    ) -> str:
+        if category is UserWarning and Path(filename).is_relative_to(Path(__file__).parents[1]):
+            return f"Warning: {message}\n"
+        return usual_format(message, category, filename, lineno, line)
+
+    warnings.formatwarning = format_warning
+
+
 def exit_after(work: Callable[[], int | None]) -> NoReturn:
     """Ends the process with the outcome of `work`. acmelite's own errors get no traceback."""
     streams.replace_closed()
+    _word_own_warnings_plainly()
     # Outside a run there is nothing to save, and an import would print a traceback on Ctrl-C.
     signal.signal(signal.SIGINT, lambda number, _: os._exit(128 + number))
     try:
