@@ -58,7 +58,7 @@ class PPOConfig(base.AgentConfig):
     _: dataclasses.KW_ONLY
     gru_size: int = setting(0, "Units of a GRU after the torso; 0 for none.", minimum=0)
     grid_channels: int = setting(
-        Usual(0), "Of the convolution over a grid; 0 flattens it.", minimum=0
+        Usual(0), "Channels of the convolution over a grid; 0 flattens grids.", minimum=0
     )
     initial_deviation: float = setting(
         UsualFloat(0.0),

@@ -44,7 +44,9 @@ class PQNConfig(base.AgentConfig):
 
     torso: str = setting(AUTO, "What encodes images.", choices=("mlp", "nature"))
     hidden_size: int = 128
-    grid_channels: int = setting(16, "Of the convolution over a grid; 0 flattens it.", minimum=0)
+    grid_channels: int = setting(
+        16, "Channels of the convolution over a grid; 0 flattens grids.", minimum=0
+    )
     normalize_each_pixel: bool = setting(
         False, "Normalise a convolution's channels at each place, not all its outputs together."
     )

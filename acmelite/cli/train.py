@@ -39,7 +39,7 @@ _USUAL_OF_AGENTS = ("learning_rate", "discount", "batch_size", "entropy_cost", "
 @dataclasses.dataclass(frozen=True)
 class _Task(Config):
     env_name: str | None = setting(
-        None, "An Atari game, a Gymnasium id, gymnax:Id, pgx:id, or module:Id."
+        None, "An Atari game, a Gymnasium id, gymnax:Id, pgx:id, pettingzoo:id, or module:Id."
     )
     env_kwargs: str | None = setting(None, """Its arguments, as JSON: '{"g": 9.0}'.""")
     preset: str | None = setting(

@@ -128,9 +128,7 @@ class Encoder(hk.Module):
     def __call__(self, observation: trees.Tree) -> jax.Array:
         features, vectors = [], []
         for spec, x in zip(trees.leaves(self._spec), trees.leaves(observation), strict=True):
-            encoding = encodings.encoding_of(spec)
-            if spec.dtype.kind != "f" and jnp.issubdtype(x.dtype, jnp.floating):
-                encoding = encodings.unscaled(encoding)  # The caller has scaled these integers.
+            encoding = encodings.for_values(spec, x)
             if self._grid_channels and encodings.is_grid(spec):
                 convolve = Conv2D(self._grid_channels, _GRID_WINDOW, padding="VALID", relu=True)
                 patterns = convolve(encodings.as_grid(spec, encoding.encode(x)))

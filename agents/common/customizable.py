@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
 
 import jax.numpy as jnp
 
+from acmelite import trees
 from acmelite.agents import base
 from acmelite.agents.common import own_methods, own_optimizers, previous_step
 from acmelite.builder import Feed, Learner, Metrics, Policy
 from acmelite.config import AUTO, is_usual, name_of
 from acmelite.errors import ConfigError
 from acmelite.experience import Array, Batch
-from acmelite.networks import pure
+from acmelite.networks import encodings, pure
 from acmelite.specs import EnvironmentSpec
 from acmelite.trees import Tree
 
@@ -171,7 +172,18 @@ class CustomizableBuilder(base.AgentBuilder[ConfigT]):
                 f"These have no effect beside a network of your own: {', '.join(unused)}.",
                 stacklevel=1,
             )
+        elif (
+            "grid_channels" in unused and builder._grid_channels() and not builder._sees_grids(spec)
+        ):
+            warnings.warn(
+                "grid_channels has no effect, as the observation has no grid: three axes, with a "
+                "height and a width from 5 to 35.",
+                stacklevel=1,
+            )
         return builder
+
+    def _sees_grids(self, spec: EnvironmentSpec) -> bool:
+        return any(map(encodings.is_grid, trees.leaves(self.encoder_spec(spec))))
 
     def _reads_extras(self) -> bool:
         return self._own_loss is not None or self._overrides("make_learner", "loss")

@@ -68,6 +68,11 @@ def test_a_games_board_is_convolved(shape, has_opponents, settings, convolutions
     assert ("into a convolution" in builder.describe_inputs(spec)[0]) == bool(convolutions)
 
 
+def test_channels_for_a_grid_that_is_not_there_get_a_warning():
+    with pytest.warns(UserWarning, match="the observation has no grid"):
+        PPOBuilder().with_settings(grid_channels=8).configure(spec_of("vectors"))
+
+
 @pytest.mark.slow
 def test_they_reach_an_agent_in_the_users_own_loop():
     environment = environments.from_gymnasium(Offset).single()

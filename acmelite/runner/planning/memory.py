@@ -36,7 +36,15 @@ _ENVIRONMENT_BYTES = 2 * 2**10
 
 _ENVIRONMENTS = ("num_groups", "group_size")
 _ITEM = ("unroll_length", "n_step", "sequence_length", "burn_in")
-_NETWORK = ("hidden_size", "lstm_size", "gru_size", "hidden_layers", "lstm_layers", "num_atoms")
+_NETWORK = (
+    "hidden_size",
+    "lstm_size",
+    "gru_size",
+    "hidden_layers",
+    "lstm_layers",
+    "num_atoms",
+    "grid_channels",
+)
 
 
 class StepSizes(NamedTuple):

@@ -9,6 +9,7 @@ import numpy as np
 
 from acmelite import specs, trees
 from acmelite.builder import Builder, SlicedStep
+from acmelite.networks import encodings
 from acmelite.runner import jax_setup
 from acmelite.runner.planning import agent_flags
 from acmelite.trees import Tree
@@ -65,6 +66,9 @@ def generous_guess(builder: Builder, spec: specs.EnvironmentSpec) -> NetworkSize
     leaves = trees.leaves((spec.observation, spec.action))
     # A category is one-hot, and the dense layer after an image torso has 512 weights per pixel.
     inputs = sum(math.prod(leaf.shape) * getattr(leaf, "num_values", 1) for leaf in leaves)
+    # A convolution over a grid hands on at most this many numbers for each of the grid's.
+    channels = max([0, *(_size(config, "grid_channels") for config in configs)])
+    inputs += channels * sum(math.prod(leaf.shape) for leaf in leaves if encodings.is_grid(leaf))
     weights = 8 * depth * width**2 + max(width, 512) * (inputs + width)
     settings = agent_flags.values(builder)
     # Each number has 4 bytes. The other factors are upper bounds on how often it is held.

@@ -33,7 +33,10 @@ def _check_same(origin: Origin, there: Mapping[str, Array], here: Mapping[str, A
         ours = learner_state.describe(here.get(name))
         if theirs != ours:
             record = origin.record
-            cure = "Use the same agent, sizes of layers and spaces, or leave out --init_from."
+            cure = (
+                "Use the same agent and spaces, and take that run's sizes of layers with --config. "
+                "Or leave out --init_from."
+            )
             if fitting := _ONLINE_AGENTS_THAT_FIT.get(record["agent"]):
                 cure = (
                     f"A run of {record['agent']} fits {fitting}, with the same sizes of layers and "

@@ -49,7 +49,7 @@ class Slot:
             self._processes.pop(other).stop()
 
     def _is_short_of_memory(self, member: int) -> bool:
-        """It always looks before a new process starts."""
+        """False if it has just looked, and the member needs no new process."""
         now = time.monotonic()
         if member in self._processes and now - self._memory_checked_at < _MEMORY_SECONDS:
             return False

@@ -110,6 +110,7 @@ def test_the_trace_counts_the_parameters_and_their_optimiser():
         *((agent, ENVIRONMENTS[agent], {"hidden_size": 5000}) for agent in agents.NAMES),
         ("impala", "Pong", {"torso": "resnet", "lstm_size": 3000}),
         ("r2d2", "Pong", {}),
+        ("ppo", "pettingzoo:classic/connect_four_v3", {"grid_channels": 4096}),
         ("d4pg", "Pendulum-v1", {"num_atoms": 4096}),
         ("sad_aux", "hanabi", {"lstm_size": 2000, "lstm_layers": 4, "hidden_layers": 9}),
     ],
