@@ -76,14 +76,14 @@ def _cost(steps: int, repeats: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["gain", "cost"])
-    parser.add_argument("--steps", type=int, help="of each run; 100,000 for gain, 250,000 for cost")
+    parser.add_argument("--steps", type=int, help="of each run; 100,000 for gain, 1M for cost")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2], help="for gain")
     parser.add_argument("--repeats", type=int, default=3, help="for cost")
     arguments = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
     print(watching.hardware())
     if arguments.part == "cost":
-        _cost(arguments.steps or 250_000, arguments.repeats)
+        _cost(arguments.steps or 1_000_000, arguments.repeats)
         return
     for seed in arguments.seeds:
         with tempfile.TemporaryDirectory() as folder:

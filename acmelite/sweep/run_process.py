@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from acmelite.system import interrupts
@@ -41,17 +41,22 @@ def _cause(output: str, exit_code: int) -> str:
 
 
 class RunProcess:
-    """Runs Python `code`, which gets `arguments`, and `given` as its standard input."""
+    """Runs Python `code`, which gets `arguments`, `variables`, and `given` as its input."""
 
     def __init__(
-        self, code: str, arguments: Sequence[str], run_dir: Path, given: bytes = b""
+        self,
+        code: str,
+        arguments: Sequence[str],
+        run_dir: Path,
+        given: bytes = b"",
+        variables: Mapping[str, str] | None = None,
     ) -> None:
         self._output = run_dir / OUTPUT
         with self._output.open("ab") as output:
             self._output_start = output.tell()
             self._process = subprocess.Popen(
                 [sys.executable, "-c", _PRELUDE + code, *arguments],
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                env={**os.environ, **(variables or {}), "PYTHONPATH": os.pathsep.join(sys.path)},
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=subprocess.STDOUT,

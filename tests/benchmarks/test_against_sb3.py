@@ -7,7 +7,13 @@ from acmelite.cli import train
 from benchmarks import against_sb3
 
 # Placement, and what no vector task is affected by.
-LEFT_FREE = {"slice_size", "error_buffer", "observation_encoding", "priority_period"}
+LEFT_FREE = {
+    "slice_size",
+    "error_buffer",
+    "observation_encoding",
+    "priority_period",
+    "grid_channels",
+}
 
 
 @pytest.mark.parametrize("name", against_sb3._CASES)

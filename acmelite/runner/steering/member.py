@@ -4,8 +4,8 @@ It learns of the population through files alone, so a kill at any moment loses n
 member finds the same decision, and makes the same copy.
 """
 
+import contextlib
 import statistics
-import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from acmelite.runner.actors.journal import pooled_statistics
 from acmelite.runner.experiment import Experiment
 from acmelite.runner.monitoring import events
 from acmelite.runner.monitoring.meters import RECENT_EPISODES
-from acmelite.runner.steering import steerable
+from acmelite.runner.steering import bells, steerable
 from acmelite.runner.steering.base import Steering
 from acmelite.runner.steering.steerable import Values
 from acmelite.runner.storage import population_files
@@ -29,7 +29,6 @@ RETURN = "return"
 LOWEST = "-"  # Before an objective of which less is better.
 
 _FEWEST_EPISODES = 10  # A generation with fewer is scored with those before it.
-_POLL_SECONDS = 0.01
 
 
 def _population_of(run_dir: Path) -> PopulationRecord:
@@ -147,10 +146,11 @@ class Member(Steering):
 
     def _wait_for_turn(self, actor_steps: int) -> None:
         waiting = activity.doing("waiting for the other members", waiting=True)
-        with waiting, self._trainer.meter.paused():
+        with waiting, self._trainer.meter.paused(), contextlib.closing(bells.Bell()) as bell:
+            bell.ring_slot()  # It rings back with the next turn.
             while not population_files.may_train_beyond(self._run_dir, actor_steps):
                 interrupts.check()
-                time.sleep(_POLL_SECONDS)
+                bell.wait()
 
     def pass_stop(self, actor_steps: int, save: Callable[[], object]) -> None:
         save()  # Once every member has come this far, no earlier offer is needed.

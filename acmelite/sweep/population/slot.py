@@ -6,6 +6,7 @@ from pathlib import Path
 
 import psutil
 
+from acmelite.runner.steering import bells
 from acmelite.runner.storage import population_files
 from acmelite.runner.storage.formats import POPULATION
 from acmelite.sweep.run_process import RunProcess
@@ -18,7 +19,6 @@ with garbage.kept_for_good():
     from acmelite.sweep.population.member_process import train
 exit_after(train)
 """
-_POLL_SECONDS = 0.01  # The slot's core stands idle from a member's offer until the next look.
 _MEMORY_SECONDS = 2.0  # Between looks at the members' memory, which take some milliseconds each.
 _ATTEMPTS = 3  # In one generation, of a member whose process is killed.
 
@@ -39,9 +39,12 @@ class Slot:
         self._keeps_members = keeps_members
         self._processes: dict[int, RunProcess] = {}
         self._memory_checked_at = time.monotonic()
+        self._bell = bells.Bell()
+        self._ports: dict[int, int] = {}  # Of the bells at which members wait for their turn.
 
     def close(self) -> None:
         self._stop_all_but(None)
+        self._bell.close()
 
     def _stop_all_but(self, member: int | None) -> None:
         """A member that waits has saved itself, and resumes exactly."""
@@ -67,6 +70,8 @@ class Slot:
         try:
             run_dir.mkdir(exist_ok=True)
             population_files.give_turn(run_dir, actor_steps)
+            if member in self._ports:
+                self._bell.ring(self._ports.pop(member))
             for _ in range(_ATTEMPTS):
                 if self._wait_for_standing(member, run_dir, actor_steps, is_last):
                     return None
@@ -84,14 +89,16 @@ class Slot:
         """False if the member's process has ended without one, or was told to."""
         if member not in self._processes or not self._processes[member].is_running():
             arguments = [str(self._population), str(member)]
-            self._processes[member] = RunProcess(_CODE, arguments, run_dir, self._recipe)
+            variables = {bells.SLOTS_PORT: str(self._bell.port)}
+            self._processes[member] = RunProcess(_CODE, arguments, run_dir, self._recipe, variables)
         process = self._processes[member]
         while True:
+            if port := self._bell.wait():
+                self._ports[member] = port
             goes_on = process.is_running() and not interrupts.reason()
             standing = population_files.read_standing(run_dir, actor_steps)
             if standing or not goes_on:
                 break
-            time.sleep(_POLL_SECONDS)
         if standing is None:
             process.stop()
             return False

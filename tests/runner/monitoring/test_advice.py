@@ -113,6 +113,7 @@ def test_code_that_all_agents_share_names_only_flags_that_all_have():
         "starting.py": {"mutate"},
         "steerable.py": {"mutate"},
     }
+    conditional["warm_start.py"] = {"config"}  # Every command that takes --init_from has it.
     conditional["policy_choice.py"] = {"checkpoint"}  # It answers `evaluate` and `export`.
     conditional["q_learning.py"] = {"nonormalize_importance"}  # All its agents have that.
     for folder in ("acmelite/runner", "acmelite/replay", "agents/common", "agents/wrappers"):
