@@ -16,10 +16,13 @@ class _Command:
 
     def __init__(self, arguments: Sequence[str]) -> None:
         self.seconds = 0.0
-        self.has_ended = False
         self._arguments = arguments
         self._process: subprocess.Popen[bytes] | None = None
         self._suspended: list[psutil.Process] = []
+
+    @property
+    def has_ended(self) -> bool:
+        return self._process is not None and self._process.returncode is not None
 
     def take_turn(self) -> None:
         start = time.perf_counter()
@@ -31,9 +34,7 @@ class _Command:
         self.seconds += time.perf_counter() - start
         if self._process.returncode is None:
             self._suspend(psutil.Process(self._process.pid))
-        elif self._process.returncode == 0:
-            self.has_ended = True
-        else:
+        elif self._process.returncode != 0:
             sys.exit(f"{' '.join(self._arguments)} ended with code {self._process.returncode}.")
 
     def _suspend(self, process: psutil.Process) -> None:
