@@ -76,7 +76,6 @@ PAPER_QUANTILE = Preset(
         target_period=2500,
         optimizer="adam",
         learning_rate=5e-5,
-        settle_steps=0,
         optimizer_epsilon=0.01 / 32,
         max_gradient_norm=10.0,
         num_steps=50_000_000,
@@ -84,7 +83,8 @@ PAPER_QUANTILE = Preset(
         max_noops=30,
         max_episode_frames=108_000,
         terminal_on_life_loss=True,
-    )
+    ),
+    Source("Our choice", settle_steps=0),
 )
 WORKSTATION = Preset(
     Source(

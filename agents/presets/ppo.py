@@ -3,6 +3,9 @@
 from acmelite.agents.presets.form import Preset, Source
 
 _PAPER_STEPS = 10_000_000
+_WITHOUT_OUR_ADDITIONS = Source(
+    "Our choice: what a task's defaults would add stays off", settle_steps=0, grid_channels=0
+)
 
 PAPER = Preset(
     Source(
@@ -39,7 +42,7 @@ PAPER = Preset(
         fire_on_reset=True,
         full_action_space=False,
     ),
-    Source("Schulman et al. (2017), who have neither", settle_steps=0, grid_channels=0),
+    _WITHOUT_OUR_ADDITIONS,
 )
 APPO = Preset(
     Source(
@@ -65,7 +68,7 @@ APPO = Preset(
         gae_lambda=1.0,
     ),
     Source("Our choice, as Sample Factory's count follows from the cores", group_size=16),
-    Source("Sample Factory 2.1.1, which has neither", settle_steps=0, grid_channels=0),
+    _WITHOUT_OUR_ADDITIONS,
 )
 # With discrete actions, a round of either is twelve learner steps, as by default. The clip then
 # sees no older data.
