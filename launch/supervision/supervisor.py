@@ -68,6 +68,8 @@ class Supervisor:
         self._restarts: collections.Counter[str] = collections.Counter()
         self._results: dict[str, Tree] = {}
         self._failure: BaseException | None = None
+        self._nodes_error: errors.AcmeliteError | None = None  # The first that a node reported.
+        self._late_deaths: list[str] = []  # Those that were heard of after the failure.
         self._stopping = False
 
     def run(self) -> dict[str, Tree]:
@@ -87,7 +89,7 @@ class Supervisor:
                 for process in self._live.values():
                     process.close()
         if self._failure:
-            raise self._failure
+            raise self._with_late_deaths(self._failure)
         return self._results
 
     def _tick(self) -> None:
@@ -169,12 +171,15 @@ class Supervisor:
     def _on_failed(self, process: Process, error: errors.AcmeliteError) -> None:
         # Once the program is ending, the error of a service would only hide the real outcome.
         if not (self._is_ending() and self._is_service(process.label)):
+            self._nodes_error = self._nodes_error or error
             self._fail(error)
         self._live.pop(process.label).close()
 
     def _on_hung_up(self, process: Process) -> None:
         process.kill()
         if not process.stop_signal:
+            if self._failure and process.label not in self._results:
+                self._late_deaths.append(process.how_it_ended())
             self._lose(process, process.how_it_ended())
             return
         if process not in self._signalled_at and not self._is_ending():
@@ -236,6 +241,14 @@ class Supervisor:
         follows_signal = isinstance(self._failure, errors.Interrupted)
         if self._failure is None or (follows_signal and isinstance(error, Exception)):
             self._failure = error
+
+    def _with_late_deaths(self, failure: BaseException) -> BaseException:
+        """The error that a death causes in another node can arrive before the news of the death."""
+        may_follow_a_death = failure is self._nodes_error and isinstance(failure, errors.RunError)
+        if not (may_follow_a_death and self._late_deaths):
+            return failure
+        deaths = "\n".join(self._late_deaths)
+        return type(failure)(f"{deaths}\nAt about the same time: {failure}")
 
     def _is_ending(self) -> bool:
         if reason := interrupts.reason():

@@ -92,6 +92,21 @@ def test_a_service_is_replaced_a_bounded_number_of_times():
     assert sum("Restarting" in notice for notice in notices) == 2
 
 
+def test_a_death_is_named_even_if_another_nodes_error_is_heard_first():
+    class DiesLate(Helper):
+        close = Helper.die
+
+    def work(helper):
+        helper.connect().call("facts").result()
+        raise ConnectionResetError("by peer")
+
+    program = launch.Program()
+    helper = program.add_node("replay", launch.Service(DiesLate, 0))
+    program.add_node("boss", launch.Worker(work, helper))
+    with pytest.raises(NodeError, match=r"(?s)^replay .* SIGKILL.*boss failed.*by peer"):
+        launch.run_local(program)
+
+
 def test_what_cannot_reach_another_process_is_explained():
     lock = threading.Lock()
     with pytest.raises(ConfigError, match="boss cannot be sent"):
