@@ -5,13 +5,14 @@ import sys
 
 import pytest
 
+from tests import exhaustive
 from tests.commands import read_json
 from tests.conftest import ROOT
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", exhaustive.case("git")])
 def test_it_installs_and_trains_outside_the_checkout(source, tmp_path):
     """Both resolve their dependencies afresh."""
     env = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}

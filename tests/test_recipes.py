@@ -24,8 +24,9 @@ STEPS_AND_RETURN = {
     "munchausen": (30_000, 60),
     "entropy_schedule": (20_000, 60),
 }
+MARKS = {"flax_network": pytest.mark.flax, "munchausen": pytest.mark.slow}
 RECIPES = [
-    pytest.param(name, marks=pytest.mark.flax if "flax" in name else pytest.mark.slow)
+    pytest.param(name, marks=MARKS.get(name, [pytest.mark.slow, pytest.mark.exhaustive]))
     for name in STEPS_AND_RETURN
 ]
 

@@ -371,7 +371,9 @@ def disagreement(params, outputs, batch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["impala", "dqn", "r2d2", "iql"])
+@pytest.mark.parametrize(
+    "name", exhaustive.all_but(["impala", "dqn"], ["impala", "dqn", "r2d2", "iql"])
+)
 def test_the_learner_sees_the_last_action_and_reward_that_the_actor_saw(name, run_dir):
     module = agents.named(name)
     settings = {"num_groups": 1, "group_size": 2, "batch_size": 4, "learning_rate": 0}

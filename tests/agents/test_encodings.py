@@ -132,9 +132,9 @@ def bar(*arguments):
     ("agent", "make", "steps", "least_return"),
     [
         pytest.param("ppo", quizzes.Parity, 20_000, 0.9, id="categories"),
-        pytest.param("ppo", quizzes.WideInt8, 20_000, 0.9, id="wide int8"),
-        pytest.param("ppo", bar("SCHW", np.int8, -128, 127), 8000, 0.9, id="signed stack"),
-        pytest.param("impala", bar("CHW", np.float64, 0, 0.01), 20_000, 0.9, id="dim floats"),
+        exhaustive.case("ppo", quizzes.WideInt8, 20_000, 0.9, id="wide int8"),
+        exhaustive.case("ppo", bar("SCHW", np.int8, -128, 127), 8000, 0.9, id="signed stack"),
+        exhaustive.case("impala", bar("CHW", np.float64, 0, 0.01), 20_000, 0.9, id="dim floats"),
         pytest.param("impala", quizzes.Gamble, 8000, 3, id="large rewards"),
     ],
 )

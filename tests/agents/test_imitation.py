@@ -17,7 +17,7 @@ from acmelite.agents.wrappers import gail
 from acmelite.builder import Learner
 from acmelite.errors import ConfigError, SpecError
 from acmelite.experience import Batch, Transition
-from tests import quizzes, toys
+from tests import exhaustive, quizzes, toys
 from tests.agents.test_suite import small
 from tests.datasets import samples
 from tests.probes import PARAMS, Probe, items, ratio_table
@@ -145,7 +145,7 @@ def test_what_cannot_work_is_refused_before_training(run_dir):
     ("wrapper", "agent"),
     [
         (wrappers.SQIL, small("dqn")),  # Its actors work out first priorities from rewards.
-        (wrappers.GAIL, small("impala", lstm_size=4, lstm_sees_last_step=True)),
+        exhaustive.case(wrappers.GAIL, small("impala", lstm_size=4, lstm_sees_last_step=True)),
     ],
 )
 def test_the_environments_rewards_change_no_bit(wrapper, agent, tmp_path):

@@ -11,6 +11,7 @@ import acmelite
 from acmelite import agents, environments, networks
 from acmelite.agents.ppo import PPOBuilder, PPOConfig
 from benchmarks import learning
+from tests import exhaustive
 from tests.commands import read_csv
 
 RECALL = "benchmarks.tasks:Recall-v0"
@@ -62,7 +63,9 @@ class Aim(gymnasium.Env):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("config", [PPOConfig(), PPOConfig(vtrace=True, passes=1, policy_lag=2)])
+@pytest.mark.parametrize(
+    "config", [PPOConfig(), exhaustive.case(PPOConfig(vtrace=True, passes=1, policy_lag=2))]
+)
 def test_ppo_learns_discrete_multi_discrete_and_continuous_parts_of_a_tuple(config, run_dir):
     task, steps = environments.from_gymnasium(Aim), 24_000 // config.passes
     summary = acmelite.run(PPOBuilder(config), task, num_steps=steps, run_dir=run_dir)

@@ -8,6 +8,7 @@ from gymnasium import spaces
 import acmelite
 from acmelite import agents, environments
 from acmelite.agents.common import actions
+from tests import exhaustive
 
 LARGE_PRESETS = ("workstation", "cluster")
 
@@ -48,7 +49,7 @@ def test_the_large_presets_suit_every_kind_of_environment_and_eight_devices(name
 @pytest.mark.parametrize(
     ("name", "environment", "steps", "least"),
     [
-        ("impala", "CartPole-v1", 250_000, 80),  # Random play gets 22.
+        exhaustive.case("impala", "CartPole-v1", 250_000, 80),  # Random play gets 22.
         ("r2d2", "benchmarks.tasks:Recall-v0", 40_000, 0.6),  # Without memory, 0.
     ],
 )

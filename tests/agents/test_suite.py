@@ -84,7 +84,7 @@ def test_the_suite_and_the_examples_cover_every_agent():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", exhaustive.all_but(["ppo", "r2d2"], CASES))
+@pytest.mark.parametrize("case", exhaustive.all_but(["ppo"], CASES))
 def test_it_keeps_its_bits_over_a_resume_and_keeps_its_ratio(case, tmp_path):
     """tests/runner/training/test_pipeline.py runs every case with two actors, and kills it."""
     check_resume_and_ratio(case, tmp_path, learner_threads=1, prefetch=2)

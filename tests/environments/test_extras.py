@@ -6,6 +6,7 @@ import pytest
 import acmelite
 from acmelite import agents, environments
 from acmelite.errors import ConfigError
+from tests import exhaustive
 from tests.agents.test_suite import small
 from tests.commands import result
 
@@ -26,9 +27,9 @@ def test_a_missing_extra_gives_its_install_command(extra, monkeypatch):
     ("name", "agent", "shape"),
     [
         ("VizdoomBasic-v1", "ppo", (60, 80, 3)),
-        ("envpool:Pong-v5", "impala", (84, 84)),
+        exhaustive.case("envpool:Pong-v5", "impala", (84, 84)),
         ("envpool:Pendulum-v1", "ppo", (3,)),
-        ("HalfCheetah-v5", "sac", (17,)),
+        exhaustive.case("HalfCheetah-v5", "sac", (17,)),
     ],
 )
 def test_an_extra_trains_and_resumes_to_the_same_bits(name, agent, shape, tmp_path, monkeypatch):

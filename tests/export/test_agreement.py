@@ -21,6 +21,7 @@ from acmelite.environments import normalizers
 from acmelite.errors import ConfigError
 from acmelite.export import normalization
 from acmelite.runner.evaluation import saved_policy
+from tests import exhaustive
 from tests.agents.test_suite import small
 from tests.doors import Doors
 from tests.export import runtime
@@ -157,6 +158,7 @@ CARTPOLE = functools.partial(gymnasium.make, "CartPole-v1")
 PENDULUM = functools.partial(gymnasium.make, "Pendulum-v1")
 # With more learning than this, a few steps would make one action the best in every state.
 SLOWLY = {"learning_rate": 1e-5}
+SINGLE_AGENTS = [name for name in agents.NAMES if name not in agents.TEAM_NAMES]
 CASES = {
     "impala": (lambda: small("impala", lstm_size=8, **SLOWLY), CARTPOLE),
     "ppo": (lambda: small("ppo", **SLOWLY), Levers),
@@ -170,7 +172,9 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", [name for name in agents.NAMES if name not in agents.TEAM_NAMES])
+@pytest.mark.parametrize(
+    "name", exhaustive.all_but(["impala", "ppo", "r2d2", "sac"], SINGLE_AGENTS)
+)
 def test_an_agents_model_takes_the_policys_actions(name, compare, run_dir):
     make_builder, make_environment = CASES[name]
     train(make_builder(), make_environment, run_dir)
@@ -202,7 +206,7 @@ def test_a_variants_model_takes_the_policys_actions(name, settings, compare, run
     assert "action_mask" in compare(run_dir, gymnasium_steps(Doors()), small(name, **settings))
 
 
-@pytest.mark.parametrize("name", agents.TEAM_NAMES)
+@pytest.mark.parametrize("name", exhaustive.all_but(["sad"], agents.TEAM_NAMES))
 def test_a_teams_model_takes_the_policys_actions(name, compare):
     """These agents are slow to compile, so their runs are stored ones."""
     assert "state.started" in compare(STORED / "format-1" / name, named_steps("small_hanabi"))

@@ -13,6 +13,14 @@ from acmelite.errors import Interrupted, RunError
 from acmelite.system import interrupts
 
 
+@pytest.fixture(autouse=True)
+def _hearing_hangups():
+    """Under nohup, acmelite goes on ignoring SIGHUP, and a test that sends it would never end."""
+    inherited = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    yield
+    signal.signal(signal.SIGHUP, inherited)
+
+
 class Echo:
     def echo(self, value):
         return value

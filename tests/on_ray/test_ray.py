@@ -8,7 +8,6 @@ import sys
 import psutil
 import pytest
 
-from tests import exhaustive
 from tests.commands import read_csv, read_json, result, wait_until
 from tests.gpus import FakeGPUs
 from tests.launch import test_slurm_script
@@ -101,7 +100,8 @@ def test_two_hosts_give_the_bits_of_one_process_though_the_worker_is_lost_and_re
     assert result(tmp_path / "ray")["reproducible"]
 
 
-@pytest.mark.parametrize("agent", exhaustive.all_but(["dqn"], ["dqn", "r2d2"]))
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("agent", ["dqn", "r2d2"])
 def test_shards_on_two_hosts_give_the_bits_of_one_process_though_one_is_killed(
     agent, cluster, own, tmp_path
 ):
@@ -132,6 +132,7 @@ def test_a_run_stopped_on_the_cluster_resumes_there_with_central_inference(own, 
     assert result(tmp_path / "ray") == result(tmp_path / "single")
 
 
+@pytest.mark.exhaustive
 def test_the_free_schedule_keeps_its_ratio_and_an_evaluator_runs(own, run_dir):
     own("impala", run_dir, *ON_CLUSTER, "--schedule=free", "--eval_steps=4000").finish()
     assert read_json(run_dir, "summary")["samples_per_insert"] == pytest.approx(1, abs=0.05)

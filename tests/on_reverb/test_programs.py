@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from tests import exhaustive
 from tests.commands import read_csv, read_json, result
 from tests.conftest import ROOT
 
@@ -49,6 +50,7 @@ def test_impala_learns_cartpole_and_warns_of_the_open_ports(example, run_dir):
     assert summary["samples_per_insert"] == pytest.approx(1, abs=0.03)
 
 
+@pytest.mark.exhaustive
 def test_impala_trains_on_pong_is_stopped_and_resumes(example, run_dir):
     run = example("--log_seconds=0.2")
     run.wait_for_steps(1000)
@@ -83,7 +85,7 @@ def test_other_agents_run_unchanged_on_reverb(agent, environment, command, run_d
     assert read_json(run_dir, "summary")["learner_steps"] > 20
 
 
-@pytest.mark.parametrize("label", ["learner", "actor/0", "replay"])
+@pytest.mark.parametrize("label", ["learner", exhaustive.case("actor/0"), "replay"])
 def test_a_dead_node_ends_the_program(label, train, run_dir):
     run = train(*BOTH, "--num_actors=1")
     run.wait_for_steps(1000)

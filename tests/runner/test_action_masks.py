@@ -16,6 +16,7 @@ from acmelite.agents import dqn, ppo, wrappers
 from acmelite.environments import base
 from acmelite.errors import ConfigError, SpecError
 from acmelite.experience import MaskedObservation
+from tests import exhaustive
 from tests.commands import read_json
 from tests.doors import DOORS, Doors, DoorsWithMethod
 
@@ -40,11 +41,13 @@ def builder_of(name, **arguments):
 @pytest.mark.parametrize(
     ("name", "make"),
     [
-        ("impala", lambda: gymnasium.wrappers.FrameStackObservation(Doors("observation"), 2)),
+        exhaustive.case(
+            "impala", lambda: gymnasium.wrappers.FrameStackObservation(Doors("observation"), 2)
+        ),
         ("ppo", lambda: gymnasium.wrappers.TimeLimit(DoorsWithMethod(), 9)),
         ("dqn", lambda: Doors("observation")),
-        ("r2d2", Doors),
-        ("pqn", Doors),
+        exhaustive.case("r2d2", Doors),
+        exhaustive.case("pqn", Doors),
     ],
 )
 def test_an_agent_learns_and_never_takes_an_illegal_action(name, make, run_dir):
@@ -77,6 +80,7 @@ class StrictTaxi(gymnasium.Wrapper):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_ppo_learns_taxi_with_the_mask_from_its_info(run_dir):
     name = environments.make(TAXI).name
     factory = environments.from_gymnasium(lambda: StrictTaxi(gymnasium.make(name)))

@@ -61,7 +61,7 @@ def test_a_slow_reset_is_named_and_the_run_goes_on(mode, cartpole, train, run_di
     [
         ("--run_distributed", {"native_hang": True}),
         ("--norun_distributed", {"native_hang": True}),
-        ("--norun_distributed", {"reset_seconds": 999}),
+        exhaustive.case("--norun_distributed", {"reset_seconds": 999}),
     ],
 )
 def test_a_reset_that_never_returns_times_out(mode, hang, train, tmp_path):
@@ -123,7 +123,8 @@ def test_a_full_disk_stops_the_run_and_leaves_it_resumable(cartpole, run_dir, mo
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("count", exhaustive.all_but([5], [5, 12]))
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("count", [5, 12])
 def test_random_faults_are_survived(count, command):
     if subprocess.run("unshare --map-root-user --mount true", shell=True).returncode:
         pytest.skip("needs a mount namespace, for a disk that can fill up")

@@ -16,7 +16,7 @@ from acmelite.cli import commands
 from acmelite.errors import ConfigError, SpecError
 from acmelite.experience import MaskedObservation
 from acmelite.runner.storage.tensors import params_sha256
-from tests import toys
+from tests import exhaustive, toys
 from tests.commands import contents, read_csv, read_json, result
 from tests.conftest import ROOT
 from tests.datasets import samples
@@ -57,7 +57,7 @@ def cartpole(tmp_path_factory):
         ("cql", True, {}),
         ("td3_bc", False, {}),
         # These settings are in units of the reward, and the defaults suit larger rewards.
-        ("cql", False, {"cloning_weight": 0.3, "conservative_weight": 0.3}),
+        exhaustive.case("cql", False, {"cloning_weight": 0.3, "conservative_weight": 0.3}),
         ("crr", False, {"beta": 0.3}),
     ],
 )
@@ -274,7 +274,7 @@ def test_a_sweep_over_datasets_is_extended_and_reported_by_its_evaluations(cartp
     ("name", "online", "discrete", "new_part"),
     [
         ("cql", "dqn", True, None),
-        ("crr", "sac", False, "log_temperature"),
+        exhaustive.case("crr", "sac", False, "log_temperature"),
         ("bc", "td3", False, "critic"),
     ],
 )

@@ -14,6 +14,7 @@ from acmelite import environments
 from acmelite.agents.impala import IMPALABuilder, IMPALAConfig
 from acmelite.builder import Rollout
 from acmelite.runner.training import learner
+from tests import exhaustive
 from tests.commands import read_json, result
 from tests.probes import Probe, ratio_table
 from tests.toys import mood
@@ -44,6 +45,7 @@ def test_the_path_for_accelerators_donates_its_state_and_resumes(tmp_path, monke
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("task", ["cartpole", exhaustive.case("pong")], indirect=True)
 def test_an_actor_that_keeps_stalling_and_one_that_is_killed_change_no_bit(task, train, run_dir):
     run = train(*task.flags, "--run_distributed", "--num_actors=2", env=mood(step_seconds=0.0001))
     run.wait_for_steps(task.steps // 8)
@@ -63,6 +65,7 @@ def test_an_actor_that_keeps_stalling_and_one_that_is_killed_change_no_bit(task,
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs affinity")
+@pytest.mark.parametrize("task", ["cartpole", exhaustive.case("pong")], indirect=True)
 def test_one_core_changes_no_bit(task, train, run_dir, monkeypatch):
     expected, cores = task.undisturbed, os.sched_getaffinity(0)
     monkeypatch.delenv("PJRT_NPROC")
@@ -76,6 +79,7 @@ def test_one_core_changes_no_bit(task, train, run_dir, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("task", ["cartpole", exhaustive.case("pong")], indirect=True)
 def test_another_seed_gives_another_hash(task, run_dir):
     assert task.run(run_dir, seed=1)["params_sha256"] != task.undisturbed["params_sha256"]
 

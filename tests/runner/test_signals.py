@@ -6,6 +6,7 @@ import psutil
 import pytest
 
 from acmelite.runner.storage import checkpoints
+from tests import exhaustive
 from tests.commands import contents, read_json, result, wait_until
 from tests.conftest import ROOT
 from tests.toys import mood
@@ -36,6 +37,7 @@ acmelite.run(builder, "CartPole-v1", run_dir=sys.argv[2], run_distributed=distri
 @pytest.mark.parametrize(
     ("number", "actors_before", "actors_after"), [(signal.SIGINT, 2, 1), (signal.SIGKILL, 1, 4)]
 )
+@pytest.mark.parametrize("task", ["cartpole", exhaustive.case("pong")], indirect=True)
 def test_a_stopped_run_resumes_to_the_same_bits_with_other_actors(
     task, number, actors_before, actors_after, train, run_dir
 ):

@@ -4,6 +4,7 @@ import signal
 import psutil
 import pytest
 
+from tests import exhaustive
 from tests.commands import contents, read_json, result, wait_until
 from tests.gpus import FakeGPUs
 from tests.results.logs import Report
@@ -36,7 +37,10 @@ def test_a_failed_run_ends_no_other_and_is_the_only_one_tried_again(start, run_d
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("fault", ["ctrl-c", "scheduler", "killed sweep", "killed slot"])
+@pytest.mark.parametrize(
+    "fault",
+    ["ctrl-c", exhaustive.case("scheduler"), "killed sweep", exhaustive.case("killed slot")],
+)
 def test_it_resumes_where_it_stopped(fault, start, train, run_dir, tmp_path):
     flags = "--env_name=tests.toys:Moody-v0", "--num_steps=6000", "--log_seconds=0.1"
     first, folder = start(*flags, env=mood(step_seconds=0.002)), run_dir / MOODY / "seed0"

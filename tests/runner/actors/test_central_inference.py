@@ -10,6 +10,7 @@ import pytest
 import acmelite
 from acmelite.agents.impala import IMPALABuilder, IMPALAConfig
 from acmelite.runner.actors.batching import Batcher
+from tests import exhaustive
 from tests.commands import read_json, result
 from tests.toys import mood
 
@@ -28,13 +29,14 @@ def in_one_process(tmp_path_factory):
     return central(tmp_path_factory.mktemp("central"))
 
 
-@pytest.mark.parametrize("actors", [pytest.param(n, marks=pytest.mark.slow) for n in (1, 3)])
+@pytest.mark.slow
+@pytest.mark.parametrize("actors", [exhaustive.case(1), 3])
 def test_any_number_of_actors_gives_the_same_bits(actors, in_one_process, run_dir):
     assert central(run_dir, run_distributed=True, num_actors=actors) == in_one_process
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("label", ["actor/1", "inference"])
+@pytest.mark.parametrize("label", [exhaustive.case("actor/1"), "inference"])
 def test_a_killed_node_is_replaced_and_changes_no_bit(label, in_one_process, train, run_dir):
     flags = "--inference=central", "--run_distributed", "--num_actors=2", "--num_steps=3000"
     run = train(*FLAGS, *flags, env=mood(step_seconds=0.001))
@@ -54,6 +56,7 @@ def test_it_learns_cartpole(run_dir):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_it_trains_on_pong_with_the_same_bits_for_one_actor_and_two(tmp_path):
     config, settings = {"group_size": 2}, {"num_steps": 1500, "run_distributed": True}
     one, two = (

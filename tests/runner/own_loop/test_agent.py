@@ -22,6 +22,7 @@ from acmelite.errors import ConfigError, SpecError
 from acmelite.runner.own_loop import conversions
 from acmelite.runner.storage.tensors import params_sha256
 from acmelite.runner.training.learner import CompiledLearner
+from tests import exhaustive
 from tests.probes import Probe, ratio_table
 from tests.runner.own_loop.tasks import Aim, Corridor, Counter, agent_for, greedy_return, play
 
@@ -60,7 +61,7 @@ def batches(monkeypatch):
     [
         (DQNBuilder(DQNConfig(min_replay_size=200, learning_rate=3e-3)), Corridor, 1800, 0.5, 0.95),
         (PPOBuilder(), Corridor, 1800, 0.5, 0.95),
-        (SACBuilder(SMALL_SAC), Aim, 1200, -0.6, -0.25),
+        exhaustive.case(SACBuilder(SMALL_SAC), Aim, 1200, -0.6, -0.25),
     ],
     ids=["dqn", "ppo", "sac"],
 )

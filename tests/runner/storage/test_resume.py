@@ -11,7 +11,7 @@ from acmelite.agents.impala import IMPALABuilder, IMPALAConfig
 from acmelite.errors import ConfigError
 from acmelite.runner.actors import journal
 from acmelite.runner.storage import checkpoints
-from tests import toys
+from tests import exhaustive, toys
 from tests.commands import contents, read_csv, result
 from tests.probes import Probe, ratio_table
 
@@ -151,9 +151,9 @@ def edit_manifest(folder, **changes):
 @pytest.mark.parametrize(
     "damage",
     [
-        truncate,
+        exhaustive.case(truncate),
         flip_a_bit,
-        lambda folder: (folder / "run.safetensors").unlink(),
+        exhaustive.case(lambda folder: (folder / "run.safetensors").unlink()),
         lambda folder: (folder / "manifest.json").write_bytes(b'{"format_ver\xff'),
         functools.partial(edit_manifest, actor_steps=1),
     ],

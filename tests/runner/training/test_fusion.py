@@ -151,6 +151,7 @@ def test_a_bad_reward_in_a_fused_call_is_named_and_not_saved(run_dir):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_ppo_with_memory_masks_and_a_schedule_has_the_same_bits_fused(tmp_path, capsys):
     config = ppo.PPOConfig(
         group_size=4, batch_size=8, unroll_length=5, lstm_size=8, entropy_cost="linear:0.1:0"

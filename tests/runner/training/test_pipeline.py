@@ -132,7 +132,7 @@ def test_an_evaluation_sees_every_batch_that_was_drawn_before_it(tmp_path):
     assert evaluated("ahead", 5) == evaluated("plain", 0) != []
 
 
-KINDS_OF_REPLAY = ["pqn", "r2d2", "sac", "sad", "shown normalised curious dqn", "atari_dqn"]
+KINDS_OF_REPLAY = ["sac", "sad", "atari_dqn"]
 
 
 @pytest.mark.slow

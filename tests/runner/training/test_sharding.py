@@ -42,7 +42,7 @@ def check_match(folder):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", exhaustive.all_but(["ppo", WRAPPED], [*agents.NAMES, WRAPPED]))
+@pytest.mark.parametrize("case", exhaustive.all_but(["ppo"], [*agents.NAMES, WRAPPED]))
 def test_four_devices_match_one_to_rounding(case, command, tmp_path):
     output = command("-c", SCRIPT, tmp_path, case, '{"learner_devices": "all"}', env=FOUR).finish()
     assert "on 4 CPU devices" in output and "uses 1 of 4 devices" in output
@@ -50,7 +50,8 @@ def test_four_devices_match_one_to_rounding(case, command, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", exhaustive.all_but(["impala"], ["impala", "r2d2"]))
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("case", ["impala", "r2d2"])
 def test_two_processes_of_two_devices_match_one_to_rounding(case, command, tmp_path):
     settings = '{"learner_hosts": 2, "learner_devices": "all"}'
     output = command("-c", SCRIPT, tmp_path, case, settings, env=TWO, offline=True).finish()
