@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import functools
 import random
 import re
 
@@ -21,6 +22,16 @@ _DISCARDABLE = 2
 _PLAYABLE = 1
 _OTHER = 3
 _LABELS = np.array([_DISCARDABLE, _PLAYABLE, _OTHER], np.uint8)
+
+
+@functools.cache
+def _labels_by_kind(fireworks: bytes) -> np.ndarray:
+    """A label for each kind of card, from a view's one-hot top card of each colour."""
+    top_cards = np.frombuffer(fireworks, bool).reshape(-1, RANKS)
+    cards_played = top_cards @ np.arange(1, RANKS + 1)
+    side_of_next = np.sign(np.arange(RANKS) - cards_played[:, None])
+    labels: np.ndarray = _LABELS[side_of_next.ravel() + 1]
+    return labels
 
 
 class _OpenSpiel(teams.TeamAdapter):
@@ -96,10 +107,7 @@ class _Hanabi(_OpenSpiel):
 
     def _label_own_cards(self) -> None:
         """Whether each card can be played now, has been played already, or neither."""
-        fireworks = self._views[0, self._fireworks].reshape(-1, RANKS)  # One-hot, by colour.
-        cards_played = fireworks @ np.arange(1, RANKS + 1)
-        side_of_next = np.sign(np.arange(RANKS) - cards_played[:, None])
-        label_by_kind = _LABELS[side_of_next.ravel() + 1]
+        label_by_kind = _labels_by_kind(self._views[0, self._fireworks].tobytes())
         # A player's own cards are read from the view of the player before, where they are one-hot.
         hands = self._views[self._previous_player, self._next_players_hand]
         self._own_cards = hands.reshape(*self._own_cards.shape, -1) @ label_by_kind
