@@ -86,7 +86,10 @@ def test_a_nan_loss_stops_the_run_and_keeps_the_last_good_checkpoint(distributed
     settings = {"run_dir": run_dir, "run_distributed": distributed, "checkpoint_seconds": 1e-9}
     with pytest.raises(RunError, match=r"loss became NaN .* at learner step 5 \(actor step \d+"):
         acmelite.run(Probe(nan_at=5), MOODY, **settings)
-    assert acmelite.load_policy(run_dir, Probe()).params["steps"] == 4
+    saved_steps = acmelite.load_policy(run_dir, Probe()).params["steps"]
+    assert saved_steps < 5
+    if not distributed:  # A learner with its own thread may take several steps between two saves.
+        assert saved_steps == 4
 
 
 @pytest.mark.slow
