@@ -20,7 +20,7 @@ from acmelite.runner.steering import bells, steerable
 from acmelite.runner.steering.base import Steering
 from acmelite.runner.steering.steerable import Values
 from acmelite.runner.storage import population_files
-from acmelite.runner.storage.population_files import Entry, Offer, PopulationRecord, Standing
+from acmelite.runner.storage.population_files import Entry, Offer, PopulationRecord, Standing, Turn
 from acmelite.runner.training.trainer import Trainer
 from acmelite.system import activity, interrupts
 from acmelite.trees import Tree
@@ -144,25 +144,30 @@ class Member(Steering):
         population_files.write_offer(self._run_dir, actor_steps, offer)
         population_files.write_standing(self._run_dir, actor_steps, standing)
 
-    def _wait_for_turn(self, actor_steps: int) -> None:
+    def _wait_for_turn(self, actor_steps: int) -> Turn:
         waiting = activity.doing("waiting for the other members", waiting=True)
         with waiting, self._trainer.meter.paused(), contextlib.closing(bells.Bell()) as bell:
             bell.ring_slot()  # It rings back with the next turn.
-            while not population_files.may_train_beyond(self._run_dir, actor_steps):
+            while True:
+                turn = population_files.read_turn(self._run_dir)
+                if turn and turn.actor_steps > actor_steps:
+                    return turn
                 interrupts.check()
                 bell.wait()
 
     def pass_stop(self, actor_steps: int, save: Callable[[], object]) -> None:
         save()  # Once every member has come this far, no earlier offer is needed.
         self._offer(actor_steps)
-        self._wait_for_turn(actor_steps)
+        turn = self._wait_for_turn(actor_steps)
+        self._count_in_generation = 0
+        if turn == Turn(actor_steps + self._generation_steps, is_early=True):
+            return  # It keeps its state, whatever the others score.
         generations = _population_of(self._run_dir)["generations"]
         entries = next(
             each["members"] for each in generations if each["actor_steps"] == actor_steps
         )
         entry = entries[self._member]
         self._meet_the_others(actor_steps, entries)
-        self._count_in_generation = 0
         if entry["copied"] is not None:
             self._copy(entry["settings"], _offer_of(self._run_dir, entry["copied"], actor_steps))
             _announce_copy(actor_steps, entry)

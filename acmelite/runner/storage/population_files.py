@@ -6,6 +6,8 @@ A generation is named by the count of steps at which it ends. In each of them:
 2. The member saves a checkpoint, writes its offer and then its standing, and waits.
 3. Once all standings are there, the coordinator adds the generation to the record.
 4. With its next turn, the member reads the record, and copies the offer that it is told to.
+
+A member that is certain to copy nobody may get its next turn early, before step 3.
 """
 
 import json
@@ -78,6 +80,13 @@ class Change(NamedTuple):
     settings: dict[str, float]
 
 
+class Turn(NamedTuple):
+    """Lets a member train."""
+
+    actor_steps: int  # Up to this count.
+    is_early: bool  # The generation before is not decided yet, but this member keeps its state.
+
+
 def member_folder(population: Path, member: int) -> Path:
     return population / f"member{member}"
 
@@ -102,6 +111,12 @@ def write(population: Path, record: PopulationRecord) -> None:
 def end_of_generation_under_way(record: PopulationRecord) -> int:
     period: int = record["rules"]["generation_steps"]
     return min((len(record["generations"]) + 1) * period, record["num_steps"])
+
+
+def furthest_turn(record: PopulationRecord) -> int:
+    """No member has been let past this count, even by an early turn."""
+    period: int = record["rules"]["generation_steps"]
+    return min(end_of_generation_under_way(record) + period, record["num_steps"])
 
 
 def latest_settings(record: PopulationRecord) -> list[dict[str, float]]:
@@ -164,12 +179,12 @@ def read_standing(run_dir: Path, actor_steps: int) -> Standing | None:
     return standing
 
 
-def give_turn(run_dir: Path, actor_steps: int) -> None:
-    """Lets the member train up to that count."""
+def give_turn(run_dir: Path, turn: Turn) -> None:
     with atomic.writing(run_dir / _TURN):
-        (run_dir / _TURN).write_text(f"{actor_steps}\n")
+        (run_dir / _TURN).write_text(json.dumps(turn) + "\n")
 
 
-def may_train_beyond(run_dir: Path, actor_steps: int) -> bool:
+def read_turn(run_dir: Path) -> Turn | None:
+    """None while it is being written."""
     text = (run_dir / _TURN).read_text()
-    return text.endswith("\n") and int(text) > actor_steps
+    return Turn(*json.loads(text)) if text.endswith("\n") else None

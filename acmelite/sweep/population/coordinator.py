@@ -1,17 +1,16 @@
 """The loop of a population: every member trains for a generation, and then the worst copy."""
 
-import collections
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from acmelite import launch
 from acmelite.errors import RunError
 from acmelite.launch import context
 from acmelite.launch.supervision.supervisor import SAVING
 from acmelite.runner.storage import population_files
-from acmelite.runner.storage.population_files import Generation, PopulationRecord, Standing
+from acmelite.runner.storage.population_files import Generation, PopulationRecord, Standing, Turn
 from acmelite.sweep.population.selection import Selection, winner
 from acmelite.sweep.run_process import OUTPUT
 from acmelite.system import activity, interrupts
@@ -25,54 +24,74 @@ class Decided(NamedTuple):
     generation: Generation
 
 
-class _Turn(NamedTuple):
+class _Training(NamedTuple):
     member: int
+    turn: Turn
     call: launch.Call
 
 
 class _Slots:
     """Member i is always in slot i, counted round the slots, where its process waits for it."""
 
-    def __init__(self, handles: Sequence[launch.Handle], population: Path, size: int) -> None:
+    def __init__(
+        self, handles: Sequence[launch.Handle], population: Path, selection: Selection
+    ) -> None:
         self._handles = handles
-        self._folders = [population_files.member_folder(population, each) for each in range(size)]
+        self._selection = selection
+        members = range(selection.settings.size)
+        self._folders = [population_files.member_folder(population, each) for each in members]
         self._clients: dict[int, launch.Client] = {}
-        self._turns: dict[int, _Turn] = {}  # By slot.
+        self._under_way: dict[int, _Training] = {}  # By slot.
+        self._standings: dict[int, list[Standing | None]] = {}  # By the generation's end.
 
-    def _begin(self, slot: int, member: int, actor_steps: int, is_last: bool) -> None:
-        if slot not in self._clients:
-            self._clients[slot] = self._handles[slot].connect()
-        call = self._clients[slot].call("train", member, actor_steps, is_last)
-        self._turns[slot] = _Turn(member, call)
+    def train_all(self, stop: int, is_last: bool, early_stop: int | None = None) -> list[Standing]:
+        """Trains the members that have no standing at `stop` yet.
 
-    def _standings(self, actor_steps: int) -> list[Standing | None]:
-        return [population_files.read_standing(folder, actor_steps) for folder in self._folders]
+        A slot that is done would wait for the slowest. With `early_stop`, it trains a member up to
+        there instead, if that member is certain to copy nobody. That changes no result.
+        """
+        while self._without_standing(stop):
+            self._begin_in_idle_slots(self._without_standing(stop), Turn(stop, False), is_last)
+            if early_stop is not None:
+                staying = self._selection.certain_to_stay(self._standings_at(stop))
+                early = [each for each in self._without_standing(early_stop) if each in staying]
+                self._begin_in_idle_slots(early, Turn(early_stop, is_early=True), is_last=False)
+            self._wait_for_a_turn_to_end()
+        return cast(list[Standing], self._standings.pop(stop))
 
-    def train_all(self, actor_steps: int, is_last: bool) -> list[Standing]:
-        """Those that have no standing at that count yet."""
-        waiting = collections.defaultdict[int, list[int]](list)
-        for member, standing in enumerate(self._standings(actor_steps)):
-            if standing is None:
-                waiting[member % len(self._handles)].append(member)
-        while self._turns or any(waiting.values()):
-            for slot, members in waiting.items():
-                if members and slot not in self._turns:
-                    self._begin(slot, members.pop(0), actor_steps, is_last)
-            slot = self._first_to_end()
-            member, call = self._turns.pop(slot)
-            try:
-                self._check(member, call.result())
-            except launch.NodeLostError:  # The supervisor replaces the slot, or ends the program.
-                del self._clients[slot]
-                waiting[slot].insert(0, member)
-                time.sleep(interrupts.POLL_SECONDS)
-        return [self._read_standing(folder, actor_steps) for folder in self._folders]
+    def _standings_at(self, stop: int) -> list[Standing | None]:
+        """Those from before this start, and those of the turns that have ended since."""
+        if stop not in self._standings:
+            read = population_files.read_standing
+            self._standings[stop] = [read(folder, stop) for folder in self._folders]
+        return self._standings[stop]
 
-    def _first_to_end(self) -> int:
-        slots = list(self._turns)
-        index = context.current().first_done([self._turns[slot].call for slot in slots])
+    def _without_standing(self, stop: int) -> list[int]:
+        return [member for member, found in enumerate(self._standings_at(stop)) if found is None]
+
+    def _begin_in_idle_slots(self, members: Sequence[int], turn: Turn, is_last: bool) -> None:
+        for member in members:
+            slot = member % len(self._handles)
+            if slot in self._under_way:
+                continue
+            if slot not in self._clients:
+                self._clients[slot] = self._handles[slot].connect()
+            call = self._clients[slot].call("train", member, turn, is_last)
+            self._under_way[slot] = _Training(member, turn, call)
+
+    def _wait_for_a_turn_to_end(self) -> None:
+        slots = list(self._under_way)
+        index = context.current().first_done([self._under_way[slot].call for slot in slots])
         interrupts.check()
-        return slots[index]
+        member, turn, call = self._under_way.pop(slots[index])
+        try:
+            self._check(member, call.result())
+        except launch.NodeLostError:  # The supervisor replaces the slot, or ends the program.
+            del self._clients[slots[index]]
+            time.sleep(interrupts.POLL_SECONDS)
+            return
+        standing = self._read_standing(self._folders[member], turn.actor_steps)
+        self._standings_at(turn.actor_steps)[member] = standing
 
     def _check(self, member: int, failure: str | None) -> None:
         if failure:
@@ -95,7 +114,7 @@ class _Slots:
 
     def wait_until_saved(self) -> None:
         with activity.doing(f"{SAVING} the members under way"):
-            while not all(turn.call.done() for turn in self._turns.values()):
+            while not all(each.call.done() for each in self._under_way.values()):
                 time.sleep(interrupts.POLL_SECONDS)
 
 
@@ -108,12 +127,19 @@ def _require_a_survivor(standings: Sequence[Standing], actor_steps: int) -> None
 
 
 def _evolve(
-    slots: _Slots, population: Path, record: PopulationRecord, selection: Selection
+    slots: _Slots,
+    population: Path,
+    record: PopulationRecord,
+    selection: Selection,
+    play_each_other: bool,
 ) -> None:
     generations = record["generations"]
     period = record["rules"]["generation_steps"]
     for stop in range((len(generations) + 1) * period, record["num_steps"], period):
-        standings = slots.train_all(stop, is_last=False)
+        # Opponents need everybody's latest state, and a last turn would end the member's run.
+        allows_early_turns = not play_each_other and stop + period < record["num_steps"]
+        early_stop = stop + period if allows_early_turns else None
+        standings = slots.train_all(stop, is_last=False, early_stop=early_stop)
         _require_a_survivor(standings, stop)
         values = population_files.latest_settings(record)
         generation = Generation(actor_steps=stop, members=selection.decide(stop, standings, values))
@@ -133,10 +159,11 @@ def coordinate(
     population: str,
     record: PopulationRecord,
     selection: Selection,
+    play_each_other: bool,
 ) -> None:
-    slots = _Slots(handles, Path(population), len(record["start"]))
+    slots = _Slots(handles, Path(population), selection)
     try:
-        _evolve(slots, Path(population), record, selection)
+        _evolve(slots, Path(population), record, selection, play_each_other)
     finally:
         if interrupts.reason():
             slots.wait_until_saved()

@@ -145,9 +145,8 @@ def _launch(
     slot = launch.Service(Slot, str(folder), recipe, settings.keep_members, restartable=True)
 
     def worker(handles: Sequence[launch.Handle]) -> launch.Worker:
-        return launch.Worker(
-            coordinator.coordinate, handles, str(folder), plan.record, plan.selection
-        )
+        arguments = str(folder), plan.record, plan.selection, plan.play_each_other
+        return launch.Worker(coordinator.coordinate, handles, *arguments)
 
     supervision = launch.Supervision(
         max_restarts=_MOST_RESTARTS,

@@ -38,6 +38,7 @@ class Plan(NamedTuple):
     record: PopulationRecord
     selection: Selection
     member_settings: RunSettings  # But for the seed and the folder.
+    play_each_other: bool
     notices: list[str]
 
 
@@ -125,7 +126,7 @@ def _continued(folder: Path, stored: PopulationRecord, now: PopulationRecord) ->
     _refuse_changes(folder, differences.between(_decisive(stored), _decisive(now)))
     if now["num_steps"] == stored["num_steps"]:
         return stored
-    begun_up_to = population_files.end_of_generation_under_way(stored)
+    begun_up_to = population_files.furthest_turn(stored)
     if now["num_steps"] <= begun_up_to:
         raise ConfigError(
             f"The members in {folder} have trained for up to {begun_up_to:,} steps, and the length "
@@ -172,7 +173,8 @@ def plan(
     chosen = Selection(settings, selection.ranges_of(configured, names), run.seed)
     environment = environment_of(task)
     rules = settings.rules() | {"eval_steps": member_settings.eval_steps}
-    if self_play.is_played(environment, run):
+    has_opponents = self_play.is_played(environment, run)
+    if has_opponents:
         rules |= self_play.record(run)
     record = PopulationRecord(
         format_version=versions.POPULATION_FORMAT,
@@ -198,4 +200,5 @@ def plan(
             f"A generation of {period:,} steps is as long as the whole budget, so no member copies "
             f"another. Raise --{run.length_name}."
         )
-    return Plan(record, chosen, member_settings, notices)
+    play_each_other = has_opponents and settings.opponents == "members"
+    return Plan(record, chosen, member_settings, play_each_other, notices)

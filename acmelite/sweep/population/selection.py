@@ -126,6 +126,17 @@ class Selection:
             mutated[name] = limits.scaled(values[name], self.settings.mutation_factor**exponent)
         return mutated
 
+    def _replaced_count(self) -> int:
+        return max(math.floor(self.settings.size * self.settings.replaced_share), 1)
+
+    def certain_to_stay(self, standings: Sequence[Standing | None]) -> list[int]:
+        """Members that will copy nobody, whatever the standings that are still missing."""
+        known = [each or Standing(score=None, diverged=False) for each in standings]
+        diverged_count = sum(standing["diverged"] for standing in known)
+        at_risk = max(self._replaced_count() - diverged_count, 0)
+        worst_first = ranking(known, self.settings.objective)[::-1]
+        return worst_first[at_risk:]
+
     def decide(
         self, actor_steps: int, standings: Sequence[Standing], values: Sequence[dict[str, float]]
     ) -> list[Entry]:
@@ -133,7 +144,7 @@ class Selection:
         draws = self._draws(actor_steps)
         ranked = ranking(standings, self.settings.objective)
         diverged = [member for member, standing in enumerate(standings) if standing["diverged"]]
-        count = max(math.floor(self.settings.size * self.settings.replaced_share), 1)
+        count = self._replaced_count()
         best = ranked[:count] or [each for each in range(len(standings)) if each not in diverged]
         worst = ranked[count:][::-1][: max(count - len(diverged), 0)]
         entries = [

@@ -9,6 +9,7 @@ import psutil
 from acmelite.runner.steering import bells
 from acmelite.runner.storage import population_files
 from acmelite.runner.storage.formats import POPULATION
+from acmelite.runner.storage.population_files import Turn
 from acmelite.sweep.run_process import RunProcess
 from acmelite.system import activity, host, interrupts
 
@@ -60,8 +61,8 @@ class Slot:
         largest = max(map(_resident_bytes, self._processes.values()), default=0)
         return host.available_memory() < 2 * largest
 
-    def train(self, member: int, actor_steps: int, is_last: bool) -> str | None:
-        """Until the member has a standing at that count. Returns why it failed, or None."""
+    def train(self, member: int, turn: Turn, is_last: bool) -> str | None:
+        """Until the member has a standing at the turn's end. Returns why it failed, or None."""
         if not (self._population / POPULATION).exists():
             return f"Its host cannot see {self._population}. Put --run_dir on a shared file system."
         if not self._keeps_members or self._is_short_of_memory(member):
@@ -69,11 +70,11 @@ class Slot:
         run_dir = population_files.member_folder(self._population, member)
         try:
             run_dir.mkdir(exist_ok=True)
-            population_files.give_turn(run_dir, actor_steps)
+            population_files.give_turn(run_dir, turn)
             if member in self._ports:
                 self._bell.ring(self._ports.pop(member))
             for _ in range(_ATTEMPTS):
-                if self._wait_for_standing(member, run_dir, actor_steps, is_last):
+                if self._wait_for_standing(member, run_dir, turn.actor_steps, is_last):
                     return None
                 process = self._processes.pop(member)
                 cause = process.failure()

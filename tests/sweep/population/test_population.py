@@ -95,6 +95,39 @@ sys.addaudithook(after_the_state_and_before_the_config)
 
 
 @pytest.mark.slow
+def test_a_member_goes_on_without_the_slowest_and_a_kill_then_changes_no_bit(
+    command, run_dir, tmp_path
+):
+    def start(*flags, **options):
+        shared = "--env_name=CartPole-v1", "--size=3", "--hidden_size=8", "--generation_steps=2000"
+        population = "-m", "acmelite", "population", "impala", *shared, "--num_steps=10000"
+        return command(*population, *flags, **options)
+
+    start("--parallel=1", f"--run_dir={tmp_path / 'whole'}").finish()
+    expected = outcome(tmp_path / "whole")
+
+    (tmp_path / "sitecustomize.py").write_text(HOLDS_MEMBER_1)
+    held = start("--parallel=2", f"--run_dir={run_dir}", env={"PYTHONPATH": str(tmp_path)})
+    others = run_dir / "member0", run_dir / "member2"
+    wait_until(lambda: any(population_files.read_standing(each, 4000) for each in others))
+    held.kill()
+    assert read_json(run_dir, "population")["generations"] == []
+
+    shorter = start(f"--run_dir={run_dir}", "--num_steps=3000")
+    assert "have trained for up to 4,000 steps" in shorter.finish(2)
+    start("--parallel=2", f"--run_dir={run_dir}").finish()
+    assert outcome(run_dir) == expected and copies(expected[0])
+
+
+HOLDS_MEMBER_1 = """
+import sys, time
+
+if "member_process" in " ".join(sys.orig_argv) and sys.orig_argv[-1] == "1":
+    time.sleep(300)
+"""
+
+
+@pytest.mark.slow
 def test_a_member_that_diverges_is_replaced_and_a_follower_repeats_the_winner(run_dir, tmp_path):
     builder = Summing(impala.IMPALAConfig(learning_rate=1.0, hidden_size=1), highest_rate=3.0)
     settings = {"size": 3, "generation_steps": 1000, "run_dir": run_dir, "mutation_factor": 1.2}

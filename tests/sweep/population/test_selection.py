@@ -20,11 +20,17 @@ def chosen(seed=0, **settings):
     )
 
 
+def standing_of(score):
+    return {"score": None if score == DIVERGED else score, "diverged": score == DIVERGED}
+
+
+def certain_to_stay(scores, missing, **settings):
+    known = [None if each in missing else standing_of(score) for each, score in enumerate(scores)]
+    return sorted(chosen(size=len(scores), **settings).certain_to_stay(known))
+
+
 def decide(scores, actor_steps=100, seed=0, **settings):
-    standings = [
-        {"score": None if score == DIVERGED else score, "diverged": score == DIVERGED}
-        for score in scores
-    ]
+    standings = [standing_of(score) for score in scores]
     values = [{"learning_rate": 10.0**-member} for member in range(len(scores))]
     return chosen(seed, size=len(scores), **settings).decide(actor_steps, standings, values)
 
@@ -43,6 +49,33 @@ def decide(scores, actor_steps=100, seed=0, **settings):
 )
 def test_the_worst_and_the_diverged_copy_the_best(scores, objective, copied):
     assert [entry["copied"] for entry in decide(scores, objective=objective)] == copied
+
+
+@pytest.mark.parametrize(
+    ("scores", "missing", "staying"),
+    [
+        ([3, 1, 4, 2], {1}, [0, 2]),
+        ([3, 1, 4, 2], {0, 1, 3}, []),
+        ([5, 5, 5, 5], {1, 3}, [0]),
+        ([3, 1, DIVERGED, 2], {3}, [0, 1]),
+    ],
+)
+def test_a_member_is_certain_to_stay_once_enough_are_behind_it(scores, missing, staying):
+    assert certain_to_stay(scores, missing) == staying
+
+
+@hypothesis.given(
+    scores=strategies.lists(strategies.sampled_from([1, 2, 3, 4, None, DIVERGED]), max_size=7),
+    missing=strategies.sets(strategies.integers(0, 8)),
+    objective=strategies.sampled_from(["return", "-cost"]),
+    replaced_share=strategies.sampled_from([0.1, 0.25, 0.5]),
+)
+def test_no_late_standing_makes_such_a_member_copy(scores, missing, objective, replaced_share):
+    scores = [*scores, 2, 3]
+    settings = {"objective": objective, "replaced_share": replaced_share}
+    entries = decide(scores, **settings)
+    for member in certain_to_stay(scores, missing, **settings):
+        assert entries[member]["copied"] is None
 
 
 def test_a_copy_has_its_donors_settings_times_a_factor_and_the_others_keep_theirs():
