@@ -5,13 +5,14 @@ member finds the same decision, and makes the same copy.
 """
 
 import contextlib
+import math
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from acmelite.environments import infos
-from acmelite.errors import ConfigError
+from acmelite.errors import ConfigError, RunError
 from acmelite.runner.actors.journal import pooled_statistics
 from acmelite.runner.experiment import Experiment
 from acmelite.runner.monitoring import events
@@ -104,6 +105,11 @@ class Member(Steering):
         if of_evaluation != bool(self._experiment.settings.eval_steps):
             return
         values = list(scores) if self._objective == RETURN else self._values_in(infos)
+        if not all(map(math.isfinite, values)):
+            raise RunError(
+                "An episode's return is NaN or infinite, so the members cannot be ranked. Mend the "
+                "environment's rewards, and run the same command again."
+            )
         if of_evaluation:
             self._latest = values
         else:
@@ -150,7 +156,7 @@ class Member(Steering):
             bell.ring_slot()  # It rings back with the next turn.
             while True:
                 turn = population_files.read_turn(self._run_dir)
-                if turn and turn.actor_steps > actor_steps:
+                if turn.actor_steps > actor_steps:
                     return turn
                 interrupts.check()
                 bell.wait()
@@ -160,6 +166,7 @@ class Member(Steering):
         self._offer(actor_steps)
         turn = self._wait_for_turn(actor_steps)
         self._count_in_generation = 0
+        # A member that has resumed from an older checkpoint still makes its earlier copies.
         if turn == Turn(actor_steps + self._generation_steps, is_early=True):
             return  # It keeps its state, whatever the others score.
         generations = _population_of(self._run_dir)["generations"]

@@ -7,7 +7,7 @@ A generation is named by the count of steps at which it ends. In each of them:
 3. Once all standings are there, the coordinator adds the generation to the record.
 4. With its next turn, the member reads the record, and copies the offer that it is told to.
 
-A member that is certain to copy nobody may get its next turn early, before step 3.
+A member that is certain to copy nobody may get its next turn before step 3. It then skips step 4.
 """
 
 import json
@@ -84,7 +84,7 @@ class Turn(NamedTuple):
     """Lets a member train."""
 
     actor_steps: int  # Up to this count.
-    is_early: bool  # The generation before is not decided yet, but this member keeps its state.
+    is_early: bool  # It was given before the generation before it was decided.
 
 
 def member_folder(population: Path, member: int) -> Path:
@@ -113,10 +113,19 @@ def end_of_generation_under_way(record: PopulationRecord) -> int:
     return min((len(record["generations"]) + 1) * period, record["num_steps"])
 
 
+def early_turns_end(record: PopulationRecord, stop: int) -> int | None:
+    """The end of the generation after the one that ends at `stop`, unless that is the last.
+
+    The last one never begins early, so no member ends its run before every decision is recorded.
+    """
+    next_stop: int = stop + record["rules"]["generation_steps"]
+    return next_stop if next_stop < record["num_steps"] else None
+
+
 def furthest_turn(record: PopulationRecord) -> int:
     """No member has been let past this count, even by an early turn."""
-    period: int = record["rules"]["generation_steps"]
-    return min(end_of_generation_under_way(record) + period, record["num_steps"])
+    stop = end_of_generation_under_way(record)
+    return early_turns_end(record, stop) or stop
 
 
 def latest_settings(record: PopulationRecord) -> list[dict[str, float]]:
@@ -171,7 +180,10 @@ def remove_offers_before(run_dir: Path, actor_steps: int) -> None:
 
 
 def write_standing(run_dir: Path, actor_steps: int, standing: Standing) -> None:
-    _write_among_offers(_offer_path(run_dir, actor_steps, ".json"), json.dumps(standing).encode())
+    """The first one stays, as early turns may rest on it. An inexact resume could give another."""
+    path = _offer_path(run_dir, actor_steps, ".json")
+    if not path.exists():
+        _write_among_offers(path, json.dumps(standing).encode())
 
 
 def read_standing(run_dir: Path, actor_steps: int) -> Standing | None:
@@ -180,11 +192,8 @@ def read_standing(run_dir: Path, actor_steps: int) -> Standing | None:
 
 
 def give_turn(run_dir: Path, turn: Turn) -> None:
-    with atomic.writing(run_dir / _TURN):
-        (run_dir / _TURN).write_text(json.dumps(turn) + "\n")
+    atomic.replace_json(run_dir / _TURN, turn)
 
 
-def read_turn(run_dir: Path) -> Turn | None:
-    """None while it is being written."""
-    text = (run_dir / _TURN).read_text()
-    return Turn(*json.loads(text)) if text.endswith("\n") else None
+def read_turn(run_dir: Path) -> Turn:
+    return Turn(*json.loads((run_dir / _TURN).read_bytes()))

@@ -44,18 +44,18 @@ class _Slots:
         self._under_way: dict[int, _Training] = {}  # By slot.
         self._standings: dict[int, list[Standing | None]] = {}  # By the generation's end.
 
-    def train_all(self, stop: int, is_last: bool, early_stop: int | None = None) -> list[Standing]:
+    def train_all(self, stop: int, is_last: bool, next_stop: int | None = None) -> list[Standing]:
         """Trains the members that have no standing at `stop` yet.
 
-        A slot that is done would wait for the slowest. With `early_stop`, it trains a member up to
-        there instead, if that member is certain to copy nobody. That changes no result.
+        With `next_stop`, an idle slot begins the generation that ends there, for a member that is
+        certain to copy nobody. That changes no result.
         """
         while self._without_standing(stop):
             self._begin_in_idle_slots(self._without_standing(stop), Turn(stop, False), is_last)
-            if early_stop is not None:
+            if next_stop is not None:
                 staying = self._selection.certain_to_stay(self._standings_at(stop))
-                early = [each for each in self._without_standing(early_stop) if each in staying]
-                self._begin_in_idle_slots(early, Turn(early_stop, is_early=True), is_last=False)
+                early = [each for each in self._without_standing(next_stop) if each in staying]
+                self._begin_in_idle_slots(early, Turn(next_stop, is_early=True), is_last=False)
             self._wait_for_a_turn_to_end()
         return cast(list[Standing], self._standings.pop(stop))
 
@@ -136,10 +136,9 @@ def _evolve(
     generations = record["generations"]
     period = record["rules"]["generation_steps"]
     for stop in range((len(generations) + 1) * period, record["num_steps"], period):
-        # Opponents need everybody's latest state, and a last turn would end the member's run.
-        allows_early_turns = not play_each_other and stop + period < record["num_steps"]
-        early_stop = stop + period if allows_early_turns else None
-        standings = slots.train_all(stop, is_last=False, early_stop=early_stop)
+        # Members that play each other cannot go on until they have everybody's state.
+        next_stop = None if play_each_other else population_files.early_turns_end(record, stop)
+        standings = slots.train_all(stop, is_last=False, next_stop=next_stop)
         _require_a_survivor(standings, stop)
         values = population_files.latest_settings(record)
         generation = Generation(actor_steps=stop, members=selection.decide(stop, standings, values))

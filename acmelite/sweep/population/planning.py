@@ -129,8 +129,9 @@ def _continued(folder: Path, stored: PopulationRecord, now: PopulationRecord) ->
     begun_up_to = population_files.furthest_turn(stored)
     if now["num_steps"] <= begun_up_to:
         raise ConfigError(
-            f"The members in {folder} have trained for up to {begun_up_to:,} steps, and the length "
-            f"counts from their start. Give more than that, or the earlier {stored['num_steps']:,}."
+            f"The members in {folder} may have trained for up to {begun_up_to:,} steps, and the "
+            "length counts from their start. Give more than that, or the earlier "
+            f"{stored['num_steps']:,}."
         )
     return stored | {"num_steps": now["num_steps"], "end": None, "winner": None}
 
