@@ -108,6 +108,13 @@ def test_a_nan_from_the_environment_is_traced_to_it(fault, message, run_dir, mon
     assert acmelite.run(Probe(), MOODY, run_dir=run_dir, num_steps=300).finished
 
 
+def test_a_nan_reward_in_an_evaluation_is_no_score(run_dir, monkeypatch):
+    acmelite.run(Probe(), MOODY, run_dir=run_dir, num_steps=100)
+    monkeypatch.setenv("MOOD", mood(nan_reward_at=3)["MOOD"])
+    with pytest.raises(RunError, match=r"return of evaluation episode \d was nan"):
+        acmelite.evaluate(run_dir, builder=Probe())
+
+
 def test_a_full_disk_stops_the_run_and_leaves_it_resumable(cartpole, run_dir, monkeypatch):
     write = atomic.write_durably
 

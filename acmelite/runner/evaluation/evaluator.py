@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
@@ -12,6 +13,7 @@ from acmelite.builder import Builder
 from acmelite.environments import EnvironmentFactory, normalizers
 from acmelite.environments.games import GameFactory
 from acmelite.environments.infos import Info
+from acmelite.errors import RunError
 from acmelite.runner import jax_setup
 from acmelite.runner.actors.group import Group, restarted
 from acmelite.runner.actors.opponents import Cast, PolicyOpponents, Version
@@ -149,6 +151,14 @@ def play(
         yield from played
 
 
+def _check_return(episode: int, score: float) -> None:
+    if not math.isfinite(score):
+        raise RunError(
+            f"The return of evaluation episode {episode} was {score}. Correct the environment's "
+            "rewards, and give the same command again."
+        )
+
+
 def _play_group(
     player: Playing, group: Group, seed: int, recording: Recording | None
 ) -> list[Played]:
@@ -166,6 +176,7 @@ def _play_group(
         is_over = ended | (group.tick > LONGEST_EPISODE)
         for row in is_over.nonzero()[0].tolist():
             if row not in played:
+                _check_return(group.indices[row], scores[row])
                 info = group.ended_infos().get(row, {})
                 played[row] = Played(float(scores[row]), int(lengths[row]), not ended[row], info)
     return [played[row] for row in sorted(played)]

@@ -5,14 +5,13 @@ member finds the same decision, and makes the same copy.
 """
 
 import contextlib
-import math
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from acmelite.environments import infos
-from acmelite.errors import ConfigError, RunError
+from acmelite.errors import ConfigError
 from acmelite.runner.actors.journal import pooled_statistics
 from acmelite.runner.experiment import Experiment
 from acmelite.runner.monitoring import events
@@ -105,11 +104,6 @@ class Member(Steering):
         if of_evaluation != bool(self._experiment.settings.eval_steps):
             return
         values = list(scores) if self._objective == RETURN else self._values_in(infos)
-        if not all(map(math.isfinite, values)):
-            raise RunError(
-                "An episode's return is NaN or infinite, so the members cannot be ranked. Mend the "
-                "environment's rewards, and run the same command again."
-            )
         if of_evaluation:
             self._latest = values
         else:

@@ -3,16 +3,13 @@ import os
 import shutil
 import signal
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
 import acmelite
 from acmelite import environments
 from acmelite.agents import dqn, impala, ppo
-from acmelite.errors import ConfigError, RunError
-from acmelite.runner.steering.member import Member
-from acmelite.runner.steering.steerable import Steerable
+from acmelite.errors import ConfigError
 from acmelite.runner.storage import checkpoints, population_files, versions
 from tests import rivals
 from tests.commands import contents, read_csv, read_json, result, wait_until
@@ -304,18 +301,6 @@ def test_a_members_first_standing_stays(run_dir):
 def test_a_turn_is_at_most_one_generation_early_and_never_the_last(decided, furthest):
     record = {"rules": {"generation_steps": 200}, "generations": [{}] * decided, "num_steps": 1000}
     assert population_files.furthest_turn(record) == furthest
-
-
-def test_a_return_that_is_nan_is_never_ranked(run_dir):
-    shutil.copytree(STORED, run_dir)
-    experiment = SimpleNamespace(
-        builder=Steerable(impala.IMPALABuilder(), ("learning_rate",)),
-        config=read_json(run_dir / "member0", "config"),
-        settings=SimpleNamespace(eval_steps=200),
-    )
-    member = Member(experiment, run_dir / "member0", SimpleNamespace(opponents=None))
-    with pytest.raises(RunError, match="return is NaN or infinite"):
-        member.note_episodes([1.0, float("nan")], [{}, {}], of_evaluation=True)
 
 
 def test_a_newer_format_and_a_member_of_a_live_population_are_refused(run_dir):
