@@ -104,26 +104,28 @@ class IQLBuilder(q_learning.QBuilder[TeamConfig]):
     actions = actions.TURNS
     _unused_members = ("optimizer", "extra_loss")  # `network` is a method here.
     evaluation_epsilon = 0.0  # A game cannot loop.
+    # With a short horizon, a point counts although the game may be lost later. With a long one, a
+    # team that is still unskilled learns to risk nothing, and stays there.
     vector_defaults: ClassVar = {
-        "hidden_size": 128,
-        "hidden_layers": 2,
+        "hidden_size": 512,
+        "hidden_layers": 1,
         "lstm_size": 16,
-        "batch_size": 16,
-        "discount": 0.99,
+        "batch_size": 8,
+        "discount": 0.9,
         "n_step": 1,
         "unroll_length": 40,
         "policy_lag": 1,
-        "epsilon": 0.3,
-        "epsilon_spread": 2.0,
-        "priority_exponent": 0.9,
-        "samples_per_insert": 2.0,
-        "replay_size": 10_000,
+        "epsilon": 0.15,
+        "epsilon_spread": 1.0,
+        "priority_exponent": 0.0,
+        "samples_per_insert": 1.0,
+        "replay_size": 2000,
         "min_replay_size": 200,
-        "slice_size": 16,
-        "target_period": 40,
+        "slice_size": 4,
+        "target_period": 10,
         "learning_rate": 1e-3,
         "decay_steps": 0,
-        "settle_steps": 15_000,
+        "settle_steps": 40_000,
     }
     # For games of one move each. A team leaves a safe play only if it keeps exploring and soon
     # forgets.

@@ -82,8 +82,8 @@ ROWS = (
     _minatar("Breakout"),
     _minatar("Freeway"),
     _minatar("SpaceInvaders"),
-    Row("sad", "small_hanabi", 10_000_000, 7, None, seeds=(0,), episodes=1000),
-    Row("sad", "hanabi", 100_000_000, 8, _SAD, (0,), 1000, core_hours=8, eval_steps=500_000),
+    Row("sad_aux", "small_hanabi", 10_000_000, 7, None, seeds=(0,), episodes=1000),
+    Row("sad_aux", "hanabi", 100_000_000, 8, _SAD, (0,), 1000, core_hours=8, eval_steps=500_000),
 )
 
 
@@ -104,6 +104,7 @@ class Record:
     protocol: dict[str, object]
     returns: list[float]
     curve: list[list[float]]  # The steps and the mean return of each evaluation during training.
+    device: str = "cpu"  # The learner's.
 
     def write(self, path: Path) -> None:
         lines = [f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in vars(self).items()]
@@ -117,7 +118,10 @@ class Record:
 
     def setup(self) -> str:
         cores = "1 core" if self.cores == 1 else f"{self.cores} cores"
-        return f"{cores} of {self.processor}, commit {' and '.join(self.commits)}. {self.note}"
+        hardware = f"{cores} of {self.processor}"
+        if self.device != "cpu":
+            hardware = f"{self.device} and {hardware}"
+        return f"{hardware}, commit {' and '.join(self.commits)}. {self.note}"
 
 
 def records_of(row: Row, results: Path) -> list[Record]:

@@ -124,6 +124,7 @@ def run(row: Row, seed: int, setup: Setup) -> None:
     summary = _train(row, seed, setup)
     run_dir = Path(summary.run_dir)
     episodes = _read_rows(run_dir / "episodes.csv")
+    config = json.loads((run_dir / "config.json").read_text())
     if row.episodes:
         evaluation = acmelite.evaluate(run_dir, episodes=row.episodes, seed=1000 + seed)
         returns = evaluation.returns
@@ -131,7 +132,7 @@ def run(row: Row, seed: int, setup: Setup) -> None:
         scored_by = f"{row.episodes} episodes of the last policy (actions: {protocol['actions']})"
     else:
         returns = [float(episode["return"]) for episode in episodes[-LATEST_EPISODES:]]
-        protocol = json.loads((run_dir / "config.json").read_text())["environment"]
+        protocol = config["environment"]
         scored_by = f"The last {len(returns)} training episodes"
     returns = [round(each, 2) for each in returns]
     record = Record(
@@ -148,6 +149,7 @@ def run(row: Row, seed: int, setup: Setup) -> None:
         protocol=protocol,
         returns=returns,
         curve=_curve(run_dir) if row.eval_steps else [],
+        device=config["platform"]["device"],
     )
     folder = row.folder(setup.results, seed)
     folder.mkdir(parents=True, exist_ok=True)
