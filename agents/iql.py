@@ -6,7 +6,7 @@ move has one action, to wait, so the rewards of a team-mate's turn reach everybo
 
 import dataclasses
 import functools
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import haiku as hk
 import jax
@@ -18,6 +18,7 @@ from acmelite.agents import base, presets, r2d2
 from acmelite.agents.common import (
     actions,
     beliefs,
+    leniency,
     player_networks,
     previous_step,
     q_learning,
@@ -25,16 +26,22 @@ from acmelite.agents.common import (
 )
 from acmelite.builder import Feed, Learner, Policy, PolicyOutput, Rollout
 from acmelite.config import AUTO, setting
+from acmelite.errors import ConfigError
 from acmelite.experience import Array, Batch, Outline, PolicyInput
-from acmelite.networks import Linear, RecurrentQOutputs, heads, pick, pure
+from acmelite.networks import Linear, RecurrentQOutputs, heads, pick, pure, selection
 from acmelite.replay.recorded import GREEDY_ACTION
 from acmelite.schedules import Scheduled
 from acmelite.specs import EnvironmentSpec
 from acmelite.trees import Tree
 
+if TYPE_CHECKING:
+    import optax
+    from typing_extensions import Self
+
 __all__ = ["PRESETS", "IQLBuilder", "TeamConfig"]
 
 _NO_ACTION = -1
+_CENTRING_LOSS = "centring_loss"  # Its name among the network's outputs.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,6 +77,11 @@ class TeamConfig(q_learning.QConfig):
     belief: bool = setting(
         False, "In Hanabi, show how likely each card is to be of each kind: the V0 belief."
     )
+    select_inputs: bool = setting(AUTO, "Centre each input, and learn a gain for it.")
+    lenient_steps: int = setting(
+        AUTO, "The first learner steps, in which negative rewards count as 0.", minimum=0
+    )
+    adamw_decay: float = setting(AUTO, "Adam's decoupled weight decay.", minimum=0)
 
 
 PRESETS = presets.configs("iql", TeamConfig)
@@ -104,10 +116,9 @@ class IQLBuilder(q_learning.QBuilder[TeamConfig]):
     actions = actions.TURNS
     _unused_members = ("optimizer", "extra_loss")  # `network` is a method here.
     evaluation_epsilon = 0.0  # A game cannot loop.
-    # With a short horizon, a point counts although the game may be lost later. With a long one, a
-    # team that is still unskilled learns to risk nothing, and stays there.
     vector_defaults: ClassVar = {
-        "hidden_size": 512,
+        "select_inputs": True,
+        "hidden_size": 256,
         "hidden_layers": 1,
         "lstm_size": 16,
         "batch_size": 8,
@@ -115,21 +126,27 @@ class IQLBuilder(q_learning.QBuilder[TeamConfig]):
         "n_step": 1,
         "unroll_length": 40,
         "policy_lag": 1,
-        "epsilon": 0.15,
-        "epsilon_spread": 1.0,
+        "epsilon": 0.1,
+        "epsilon_spread": 2.0,
         "priority_exponent": 0.0,
         "samples_per_insert": 1.0,
         "replay_size": 2000,
         "min_replay_size": 200,
-        "slice_size": 4,
+        "slice_size": 16,
         "target_period": 10,
         "learning_rate": 1e-3,
         "decay_steps": 0,
         "settle_steps": 40_000,
+        "adamw_decay": 0.1,
+        "lenient_steps": 0,
     }
+    # For Hanabi with several lives, whose last takes back all the points. A team that pays that
+    # from the start learns to spend the spare lives on guesses, and then never to play again.
+    spare_lives_defaults: ClassVar = {"lenient_steps": 20_000}
     # For games of one move each. A team leaves a safe play only if it keeps exploring and soon
     # forgets.
     one_round_defaults: ClassVar = {
+        "select_inputs": False,
         "hidden_size": 64,
         "hidden_layers": 1,
         "batch_size": 32,
@@ -149,12 +166,55 @@ class IQLBuilder(q_learning.QBuilder[TeamConfig]):
         "learning_rate": 0.015,
         "decay_steps": 3700,
         "settle_steps": 0,
+        "adamw_decay": 0.0,
     }
 
     def tuned_defaults(self, spec: EnvironmentSpec) -> base.Defaults:
+        defaults = dict(super().tuned_defaults(spec))
         if turns.longest_game(spec) <= turns.players(spec):
-            return {**super().tuned_defaults(spec), **self.one_round_defaults}
-        return super().tuned_defaults(spec)
+            defaults |= self.one_round_defaults
+        rules = hanabi_views.rules_of(spec)
+        if rules and rules.max_life_tokens > 1:
+            defaults |= self.spare_lives_defaults
+        if self.config.min_replay_size:
+            defaults["replay_size"] = max(defaults["replay_size"], self.config.min_replay_size)
+        if self.own_network or self.encoder or self._overrides("make_encoder"):
+            defaults["select_inputs"] = False  # The user's code may count on seeing bits.
+        if not self._uses_adam():
+            defaults["adamw_decay"] = 0.0
+        return defaults
+
+    def _uses_adam(self) -> bool:
+        is_built_in = self._own_optimizer is None and not self._overrides("make_update_rule")
+        return is_built_in and self.config.optimizer == "adam"
+
+    def configure(self, spec: EnvironmentSpec) -> "Self":
+        if self.config.adamw_decay and not self._uses_adam():
+            raise ConfigError(
+                f"adamw_decay={self.config.adamw_decay} needs the built-in optimizer=adam. "
+                "Leave it out, or give an optimiser of your own that has weight decay."
+            )
+        return super().configure(spec)
+
+    def make_update_rule(
+        self, learning_rate: "optax.ScalarOrSchedule"
+    ) -> "optax.GradientTransformation":
+        import optax
+
+        config = self.config
+        if not config.adamw_decay:
+            return super().make_update_rule(learning_rate)
+        epsilon = config.optimizer_epsilon
+        return optax.adamw(learning_rate, eps=epsilon, weight_decay=config.adamw_decay)
+
+    def describe_schedules(self) -> list[str]:
+        sentences = super().describe_schedules()
+        if self.config.lenient_steps:
+            sentences.append(
+                f"Negative rewards count as 0 for the first {self.config.lenient_steps:,} learner "
+                "steps (lenient_steps), so expect low returns until then."
+            )
+        return sentences
 
     def announced(self, spec: EnvironmentSpec, greedy: Array) -> list[Array]:
         """What all players are told besides the game, given the last mover's greedy action."""
@@ -245,6 +305,10 @@ class IQLBuilder(q_learning.QBuilder[TeamConfig]):
 
         def forward(observation: Tree, greedy: Array, state: Tree) -> tuple[Tree, Tree]:
             inputs = player_networks.to_rows(self._inputs(spec, observation, greedy))
+            losses = {}
+            if config.select_inputs:
+                inputs, centring_loss = selection.InputSelection()(inputs)
+                losses[_CENTRING_LOSS] = player_networks.from_rows(centring_loss, players)
             encoder = self.make_encoder(self._player_spec(spec), jax.nn.relu, config.hidden_layers)
             encoded = heads.over_time(encoder, inputs)
             features = encoded
@@ -257,7 +321,7 @@ class IQLBuilder(q_learning.QBuilder[TeamConfig]):
                 features = jnp.concatenate([features, encoded], axis=-1)
             features = player_networks.from_rows(features, players)
             outputs = self.heads(spec, features, allowed(observation, players))
-            return outputs, player_networks.state_from_rows(tuple(next_state), players)
+            return outputs | losses, player_networks.state_from_rows(tuple(next_state), players)
 
         return hk.without_apply_rng(hk.transform(forward))
 
@@ -325,12 +389,19 @@ class IQLBuilder(q_learning.QBuilder[TeamConfig]):
             outputs, final_state = network.apply(params, data.observation, greedy, state)
             target_outputs, _ = network.apply(target, data.observation, greedy, state)
             batch = previous_step.map_observations(previous_step.plain, batch)
+            centring_loss = outputs.pop(_CENTRING_LOSS, None)
             agent_loss = self.loss(outputs, target_outputs["q"], batch)
+            if centring_loss is not None:
+                of_moves = jnp.mean(centring_loss[:, :-1] * data.mask[..., None])
+                agent_loss = agent_loss._replace(value=agent_loss.value + of_moves)
             extras = {name: value for name, value in outputs.items() if name != "q"}
             named = RecurrentQOutputs(outputs["q"], final_state, extras)
             return self.with_extra_loss(agent_loss, params, named, batch)
 
-        return self.descend(init, objective, base.periodic(self.config.target_period))
+        learner = self.descend(init, objective, base.periodic(self.config.target_period))
+        if self.config.lenient_steps:
+            return leniency.without_early_penalties(learner, self.config.lenient_steps)
+        return learner
 
 
 CONFIG, BUILDER, ENV_NAME = TeamConfig, IQLBuilder, "hanabi"

@@ -1,6 +1,11 @@
-"""SAD, and the task of predicting one's own cards: each is playable, discardable or neither."""
+"""SAD, and the task of predicting one's own cards: each is playable, discardable or neither.
+
+The same is predicted of the next player's cards. Those are in view, but a good hint depends on how
+they fit the table, and the rewards alone take long to teach that.
+"""
 
 import dataclasses
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +15,7 @@ from acmelite.agents import base, presets
 from acmelite.agents.common import q_learning
 from acmelite.agents.iql import ENV_NAME, TeamConfig
 from acmelite.agents.sad import SADBuilder
-from acmelite.config import setting
+from acmelite.config import AUTO, setting
 from acmelite.errors import ConfigError, SpecError
 from acmelite.experience import Array, Batch
 from acmelite.networks import Linear
@@ -25,17 +30,50 @@ class SADAuxConfig(TeamConfig):
     """The hyperparameters, which `acmelite train sad_aux --help` lists with the inherited ones."""
 
     auxiliary_weight: Scheduled = setting(0.25, "Weight of predicting one's own cards.", minimum=0)
+    _: dataclasses.KW_ONLY
+    team_mate_weight: float = setting(
+        AUTO, "Weight of predicting the next player's cards.", minimum=0
+    )
 
 
 PRESETS = presets.configs("sad_aux", SADAuxConfig)
 
 
+def _surprise(logits: Array, labels: Array, mask: Array) -> Array:
+    """[B]: the cross-entropy per card, summed over a game's moves. The label 0 is for no card."""
+    labels = labels[:, :-1].astype(jnp.int32)
+    truth = jax.nn.one_hot(labels - 1, turns.CARD_CLASSES)
+    surprise = -(truth * jax.nn.log_softmax(logits[:, :-1])).sum(axis=(2, 3, 4))
+    per_card = surprise / (labels > 0).sum(axis=(2, 3)).clip(1)
+    return jnp.sum(per_card * mask, axis=1)
+
+
+def _logits(outputs: dict[str, Array], name: str, labels: Array) -> Array:
+    if jnp.shape(outputs.get(name, 0)) != (*labels.shape, turns.CARD_CLASSES):
+        raise ConfigError(
+            f'The network of sad_aux must return the extras {{"{name}": logits}}, with logits '
+            f"[B, T, {labels.shape[-1]}, {turns.CARD_CLASSES}]. Add them, or use sad."
+        )
+    return outputs[name]
+
+
 @dataclasses.dataclass(frozen=True)
 class SADAuxBuilder(SADBuilder):
-    """A network of your own returns the extras `{"own_cards": logits}`, as [B, T, cards, 3]."""
+    """A network of your own returns the extras `{"own_cards": logits}`, as [B, T, cards, 3].
+
+    If you set `team_mate_weight`, it returns `"team_mate_cards"` too.
+    """
 
     config: SADAuxConfig = dataclasses.field(default_factory=SADAuxConfig)
     name = "sad_aux"
+    vector_defaults: ClassVar = {**SADBuilder.vector_defaults, "team_mate_weight": 1.0}
+    one_round_defaults: ClassVar = {**SADBuilder.one_round_defaults, "team_mate_weight": 0.0}
+
+    def tuned_defaults(self, spec: EnvironmentSpec) -> base.Defaults:
+        defaults = dict(super().tuned_defaults(spec))
+        if self.own_network or self._overrides("network", "heads"):
+            defaults["team_mate_weight"] = 0.0  # The user's code may have no such output.
+        return defaults
 
     def configure(self, spec: EnvironmentSpec) -> "SADAuxBuilder":
         builder = super().configure(spec)
@@ -51,27 +89,34 @@ class SADAuxBuilder(SADBuilder):
     def heads(self, spec: EnvironmentSpec, features: Array, legal: Array) -> dict[str, Array]:
         outputs = super().heads(spec, features, legal)
         _, cards = spec.observation[turns.OWN_CARDS].shape
-        logits = Linear(cards * turns.CARD_CLASSES, gain=0.1, name="own_cards")(features)
-        return outputs | {"own_cards": logits.reshape(*features.shape[:-1], cards, -1)}
+
+        def logits(name: str) -> Array:
+            layer = Linear(cards * turns.CARD_CLASSES, gain=0.1, name=name)
+            return layer(features).reshape(*features.shape[:-1], cards, -1)
+
+        outputs = outputs | {"own_cards": logits("own_cards")}
+        if self.config.team_mate_weight:
+            outputs["team_mate_cards"] = logits("team_mate_cards")
+        return outputs
 
     def loss(self, outputs: dict[str, Array], target_q: Array, batch: Batch) -> base.Loss:
-        own_cards = batch.data.observation[turns.OWN_CARDS]
-        if jnp.shape(outputs.get("own_cards", 0)) != (*own_cards.shape, turns.CARD_CLASSES):
-            raise ConfigError(
-                'The network of sad_aux must return the extras {"own_cards": logits}, with logits '
-                f"[B, T, {own_cards.shape[-1]}, {turns.CARD_CLASSES}]. Add them, or use sad."
-            )
         config = self.config.at(batch)
-        total, (priorities, metrics) = super().loss(outputs, target_q, batch)
+        weights = q_learning.importance_weights(config, batch)
 
-        labels = own_cards[:, :-1].astype(jnp.int32)  # The label 0 stands for no card.
-        truth = jax.nn.one_hot(labels - 1, turns.CARD_CLASSES)
-        surprise = -(truth * jax.nn.log_softmax(outputs["own_cards"][:, :-1])).sum(axis=(2, 3, 4))
-        per_card = surprise / (labels > 0).sum(axis=(2, 3)).clip(1)
-        losses = jnp.sum(per_card * batch.data.mask, axis=1)
-        auxiliary: Array = jnp.mean(q_learning.importance_weights(config, batch) * losses)
+        def prediction_loss(name: str, labels: Array) -> Array:
+            logits = _logits(outputs, name, labels)
+            return jnp.mean(weights * _surprise(logits, labels, batch.data.mask))
+
+        own_cards = batch.data.observation[turns.OWN_CARDS]
+        auxiliary = prediction_loss("own_cards", own_cards)
+        total, (priorities, metrics) = super().loss(outputs, target_q, batch)
         total += config.auxiliary_weight * auxiliary
-        return base.Loss.of(total, {**metrics, "auxiliary_loss": auxiliary}, priorities)
+        metrics = {**metrics, "auxiliary_loss": auxiliary}
+        if config.team_mate_weight:
+            team_mates = prediction_loss("team_mate_cards", jnp.roll(own_cards, -1, axis=2))
+            total += config.team_mate_weight * team_mates
+            metrics["team_mate_loss"] = team_mates
+        return base.Loss.of(total, metrics, priorities)
 
 
 CONFIG, BUILDER = SADAuxConfig, SADAuxBuilder

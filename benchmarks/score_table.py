@@ -39,7 +39,6 @@ class Row:
     seeds: Sequence[int] = (0, 1, 2)
     episodes: int = 30  # Of the last policy's evaluation. With 0, training episodes are scored.
     each_seed: bool = False  # Whether every seed must reach the target.
-    core_hours: float | None = None  # The run ends after this much training, if not before.
     eval_steps: int = 0  # Between the points of a curve, which must then still rise at its end.
 
     @property
@@ -83,7 +82,7 @@ ROWS = (
     _minatar("Freeway"),
     _minatar("SpaceInvaders"),
     Row("sad_aux", "small_hanabi", 10_000_000, 7, None, seeds=(0,), episodes=1000),
-    Row("sad_aux", "hanabi", 100_000_000, 8, _SAD, (0,), 1000, core_hours=8, eval_steps=500_000),
+    Row("sad_aux", "hanabi", 10_000_000, 8, _SAD, (0,), 1000, eval_steps=250_000),
 )
 
 
@@ -171,7 +170,7 @@ def _cells(row: Row, records: Sequence[Record], notes: list[str]) -> list[str]:
             notes.append(note)
         return f"[{notes.index(note) + 1}]"
 
-    steps = f"{row.core_hours:g} core-hours" if row.core_hours else _steps(row.steps)
+    steps = _steps(row.steps)
     theirs = ""
     if row.published:
         source = mark(f"{row.published.name}. {row.published.source}")

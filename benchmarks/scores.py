@@ -32,7 +32,6 @@ from benchmarks import score_table
 from benchmarks.score_table import LATEST_EPISODES, RECORD, ROOT, ROWS, Record, Row
 
 _THINNED_EPISODES = 400
-_CALLBACK_STEPS = 50_000
 
 
 class Setup(NamedTuple):
@@ -92,12 +91,7 @@ def _train(row: Row, seed: int, setup: Setup) -> acmelite.Summary:
     with _commits_file(run_dir).open("a") as file:
         print(setup.commit, file=file)
 
-    def is_out_of_time(metrics: acmelite.RunMetrics) -> bool:
-        return metrics.seconds * setup.cores >= row.core_hours * 3600
-
     settings = {}
-    if row.core_hours:
-        settings |= {"callbacks": [is_out_of_time], "callback_steps": _CALLBACK_STEPS}
     if row.eval_steps:
         settings |= {"eval_steps": row.eval_steps, "eval_episodes": 100}
     is_in_jax = row.environment.startswith("gymnax:")  # One process then fuses acting and learning.

@@ -42,6 +42,7 @@ _NETWORK_SETTINGS = (
     "layer_norm",
     "lstm_layers",
     "skip_lstm",
+    "select_inputs",
 )
 
 ConfigT = TypeVar("ConfigT", bound=base.AgentConfig)

@@ -1,5 +1,8 @@
 """The presets of `sad_aux`."""
 
-from acmelite.agents.presets import vdn
+from acmelite.agents.presets import iql, vdn
+from acmelite.agents.presets.form import Source
 
-PRESETS = vdn.PRESETS
+PAPER = vdn.PAPER.but(Source(iql.CITATION, team_mate_weight=0.0))
+
+PRESETS = vdn.PRESETS | {"paper": PAPER}

@@ -228,6 +228,9 @@ _TEAM = _preset(
     lstm_size=512,
     lstm_layers=2,
     skip_lstm=False,
+    select_inputs=False,
+    lenient_steps=0,
+    adamw_decay=0.0,
     max_error_share=0.9,
     priority_period=1,
 )
@@ -242,7 +245,7 @@ _PRESETS = {
     "iql": {"paper": _TEAM},
     "vdn": {"paper": _TEAM},
     "sad": {"paper": _TEAM},
-    "sad_aux": {"paper": _TEAM.but(Source(_CITATION, auxiliary_weight=0.25))},
+    "sad_aux": {"paper": _TEAM.but(Source(_CITATION, auxiliary_weight=0.25, team_mate_weight=0.0))},
 }
 
 

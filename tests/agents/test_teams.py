@@ -80,7 +80,7 @@ def surprise_of(labels, logits):
 def test_the_loss(name):
     random = np.random.default_rng(0)
     batch, (q, target_q) = games(random), random.normal(size=(2, B, T + 1, P, A + 1))
-    logits = random.normal(size=(B, T + 1, P, CARDS, 3))
+    logits, next_logits = random.normal(size=(2, B, T + 1, P, CARDS, 3))
     losses, priorities = np.zeros(B), np.zeros(B)
     for row in range(B):
         errors = errors_of(name, batch.data, row, q, target_q)
@@ -92,8 +92,12 @@ def test_the_loss(name):
         for t in range(LENGTHS[row] * (name == "sad_aux")):
             labels = batch.data.observation[turns.OWN_CARDS][row, t]
             losses[row] += 0.25 * surprise_of(labels, logits[row, t])
-    loss = jax.jit(builder_of(name, discount=0.9, n_step=3).loss)
-    total, (found, _) = loss({"q": q, "own_cards": logits}, target_q, batch)
+            next_labels = labels[[(player + 1) % P for player in range(P)]]
+            losses[row] += 0.6 * surprise_of(next_labels, next_logits[row, t])
+    settings = {"team_mate_weight": 0.6} if name == "sad_aux" else {}
+    loss = jax.jit(builder_of(name, discount=0.9, n_step=3, **settings).loss)
+    outputs = {"q": q, "own_cards": logits, "team_mate_cards": next_logits}
+    total, (found, _) = loss(outputs, target_q, batch)
     assert_allclose(total, np.mean(losses * (50 * batch.probability) ** -0.6), rtol=1e-5)
     assert_allclose(found, priorities, rtol=1e-4)
 
@@ -101,7 +105,7 @@ def test_the_loss(name):
     for row, t, p in np.ndindex(B, T + 1, P):
         illegal = sorted(set(range(A + 1)) - set(options(batch.data, row, t, p)))
         q[row, t, p, illegal] = target_q[row, t, p, illegal] = 1e6
-    assert loss({"q": q, "own_cards": logits}, target_q, batch)[0] == total
+    assert loss(outputs, target_q, batch)[0] == total
 
 
 @pytest.mark.parametrize("name", ["iql", "vdn"])

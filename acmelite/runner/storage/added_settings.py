@@ -35,7 +35,11 @@ BY_AGENT: Mapping[str, Mapping[str, bool | int | float | str]] = {
         "normalize_importance": False,
         "epsilon_per_episode": False,
         "belief": False,
+        "select_inputs": False,
+        "lenient_steps": 0,
+        "adamw_decay": 0.0,
     },
+    "sad_aux": {"team_mate_weight": 0.0},
 }
 _PARENTS = {"vdn": "iql", "sad": "vdn", "sad_aux": "sad"}
 
