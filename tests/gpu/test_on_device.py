@@ -14,6 +14,7 @@ import pytest
 from acmelite import agents
 from tests.agents import test_impala, test_learning, test_suite, test_teams
 from tests.commands import read_json, result
+from tests.runner import test_offline
 
 pytestmark = [pytest.mark.gpu, pytest.mark.timeout(600)]
 
@@ -71,6 +72,16 @@ def test_it_learns(name, command, run_dir, tmp_path):
         test_learning.test_it_reaches_what_it_can(*case)
 
 
+@pytest.mark.parametrize("name", agents.OFFLINE_NAMES)
+def test_it_learns_offline(name, run_dir):
+    if name == "bc":
+        test_offline.test_bc_copies_a_continuous_action(run_dir)
+    else:
+        test_offline.test_from_random_play_it_finds_the_action_that_pays_a_step_later(
+            name, name == "cql", {"beta": 0.3} if name == "crr" else {}, run_dir
+        )
+
+
 @pytest.mark.parametrize("name", agents.NAMES)
 def test_a_distributed_and_resumed_run_has_the_hash_of_a_plain_one(name, tmp_path):
     test_suite.check_resume_and_ratio(name, tmp_path, run_distributed=True, num_actors=2)
@@ -93,6 +104,23 @@ def test_frame_storage_prefetching_and_a_resume_change_no_bit(case, trained):
     half = trained("device", *arguments, "--frame_storage=device", "--num_steps=320")
     assert half["params_sha256"] != expected["params_sha256"]
     assert trained("device", *arguments, "--frame_storage=device") == expected
+
+
+@pytest.mark.parametrize("flag", ["--inference=central", "--precision=bfloat16"])
+def test_it_gives_one_hash_in_one_process_and_in_many_with(flag, trained):
+    arguments = *ON_IMAGES["nature"], flag
+    alone = trained("alone", *arguments)
+    assert trained("spread", *arguments, "--run_distributed", "--num_actors=2") == alone
+
+
+def test_a_run_goes_on_without_the_gpu_and_says_that_its_bits_differ(trained, command, tmp_path):
+    arguments = *ON_IMAGES["transitions"], "--frame_storage=device"
+    trained("run", *arguments, "--num_steps=320")
+    flags = *ON_IMAGES["transitions"], "--frame_storage=raw", f"--run_dir={tmp_path / 'run'}"
+    command("-m", "acmelite", "train", *flags, env={"JAX_PLATFORMS": "cpu"}).finish()
+    summary = read_json(tmp_path / "run", "summary")
+    assert summary["actor_steps"] == 480
+    assert CPU_STANDS_IN or "platform.device" in summary["not_reproducible_because"][0]
 
 
 def open_files(process_id):
