@@ -6,7 +6,6 @@ move has one action, to wait, so the rewards of a team-mate's turn reach everybo
 
 import dataclasses
 import functools
-from typing import TYPE_CHECKING, ClassVar
 
 import haiku as hk
 import jax
@@ -24,64 +23,18 @@ from acmelite.agents.common import (
     q_learning,
     tables,
 )
+from acmelite.agents.common.team_settings import TeamConfig, TeamSettings
 from acmelite.builder import Feed, Learner, Policy, PolicyOutput, Rollout
-from acmelite.config import AUTO, setting
-from acmelite.errors import ConfigError
 from acmelite.experience import Array, Batch, Outline, PolicyInput
 from acmelite.networks import Linear, RecurrentQOutputs, heads, pick, pure, selection
 from acmelite.replay.recorded import GREEDY_ACTION
-from acmelite.schedules import Scheduled
 from acmelite.specs import EnvironmentSpec
 from acmelite.trees import Tree
-
-if TYPE_CHECKING:
-    import optax
-    from typing_extensions import Self
 
 __all__ = ["PRESETS", "IQLBuilder", "TeamConfig"]
 
 _NO_ACTION = -1
 _CENTRING_LOSS = "centring_loss"  # Its name among the network's outputs.
-
-
-@dataclasses.dataclass(frozen=True)
-class TeamConfig(q_learning.QConfig):
-    """A setting left at `AUTO` follows from the length of the game."""
-
-    num_groups: int = 2
-    group_size: int = 32
-    batch_size: int = AUTO
-    n_step: int = AUTO
-    discount: float = AUTO
-    importance_exponent: Scheduled = 0.6
-    max_gradient_norm: float = 5.0
-    optimizer_epsilon: float = 1.5e-5
-    hidden_size: int = AUTO
-    unroll_length: int = AUTO
-    policy_lag: int = AUTO
-    epsilon: Scheduled = AUTO
-    epsilon_spread: float = AUTO
-    priority_exponent: float = AUTO
-    decay_steps: int = AUTO
-    hidden_layers: int = setting(AUTO, "Dense layers before the LSTM.", minimum=1)
-    lstm_size: int = setting(AUTO, "Units of each LSTM layer.", minimum=1)
-    lstm_layers: int = setting(1, "LSTM layers.", minimum=1)
-    skip_lstm: bool = setting(True, "Show the heads the LSTM's input, beside its output.")
-    max_error_share: float = setting(
-        0.9, "Weight of the largest error in a priority, against the mean.", minimum=0, maximum=1
-    )
-    _: dataclasses.KW_ONLY
-    epsilon_per_episode: bool = setting(
-        False, "Each episode draws its exploration rate from those of all the environments."
-    )
-    belief: bool = setting(
-        False, "In Hanabi, show how likely each card is to be of each kind: the V0 belief."
-    )
-    select_inputs: bool = setting(AUTO, "Centre each input, and learn a gain for it.")
-    lenient_steps: int = setting(
-        AUTO, "The first learner steps, in which negative rewards count as 0.", minimum=0
-    )
-    adamw_decay: float = setting(AUTO, "Adam's decoupled weight decay.", minimum=0)
 
 
 PRESETS = presets.configs("iql", TeamConfig)
@@ -105,7 +58,7 @@ def _everyones(action: Array, legal: Array) -> Array:
 
 
 @dataclasses.dataclass(frozen=True)
-class IQLBuilder(q_learning.QBuilder[TeamConfig]):
+class IQLBuilder(TeamSettings):
     """IQL. An `encoder` or a `network` gets one player's inputs, as a float32 vector.
 
     The network is called as R2D2's is. Its last action value is that of waiting.
@@ -116,105 +69,6 @@ class IQLBuilder(q_learning.QBuilder[TeamConfig]):
     actions = actions.TURNS
     _unused_members = ("optimizer", "extra_loss")  # `network` is a method here.
     evaluation_epsilon = 0.0  # A game cannot loop.
-    vector_defaults: ClassVar = {
-        "select_inputs": True,
-        "hidden_size": 256,
-        "hidden_layers": 1,
-        "lstm_size": 16,
-        "batch_size": 8,
-        "discount": 0.9,
-        "n_step": 1,
-        "unroll_length": 40,
-        "policy_lag": 1,
-        "epsilon": 0.1,
-        "epsilon_spread": 2.0,
-        "priority_exponent": 0.0,
-        "samples_per_insert": 1.0,
-        "replay_size": 2000,
-        "min_replay_size": 200,
-        "slice_size": 16,
-        "target_period": 10,
-        "learning_rate": 1e-3,
-        "decay_steps": 0,
-        "settle_steps": 40_000,
-        "adamw_decay": 0.1,
-        "lenient_steps": 0,
-    }
-    # For Hanabi with several lives, whose last takes back all the points. A team that pays that
-    # from the start learns to spend the spare lives on guesses, and then never to play again.
-    spare_lives_defaults: ClassVar = {"lenient_steps": 20_000}
-    # For games of one move each. A team leaves a safe play only if it keeps exploring and soon
-    # forgets.
-    one_round_defaults: ClassVar = {
-        "select_inputs": False,
-        "hidden_size": 64,
-        "hidden_layers": 1,
-        "batch_size": 32,
-        "n_step": 3,
-        "discount": 0.999,
-        "lstm_size": 4,
-        "unroll_length": 24,
-        "policy_lag": 0,
-        "epsilon": 0.3,
-        "epsilon_spread": 0.0,
-        "priority_exponent": 0.0,
-        "samples_per_insert": 4.0,
-        "replay_size": 1500,
-        "min_replay_size": 100,
-        "slice_size": 32,
-        "target_period": 20,
-        "learning_rate": 0.015,
-        "decay_steps": 3700,
-        "settle_steps": 0,
-        "adamw_decay": 0.0,
-    }
-
-    def tuned_defaults(self, spec: EnvironmentSpec) -> base.Defaults:
-        defaults = dict(super().tuned_defaults(spec))
-        if turns.longest_game(spec) <= turns.players(spec):
-            defaults |= self.one_round_defaults
-        rules = hanabi_views.rules_of(spec)
-        if rules and rules.max_life_tokens > 1:
-            defaults |= self.spare_lives_defaults
-        if self.config.min_replay_size:
-            defaults["replay_size"] = max(defaults["replay_size"], self.config.min_replay_size)
-        if self.own_network or self.encoder or self._overrides("make_encoder"):
-            defaults["select_inputs"] = False  # The user's code may count on seeing bits.
-        if not self._uses_adam():
-            defaults["adamw_decay"] = 0.0
-        return defaults
-
-    def _uses_adam(self) -> bool:
-        is_built_in = self._own_optimizer is None and not self._overrides("make_update_rule")
-        return is_built_in and self.config.optimizer == "adam"
-
-    def configure(self, spec: EnvironmentSpec) -> "Self":
-        if self.config.adamw_decay and not self._uses_adam():
-            raise ConfigError(
-                f"adamw_decay={self.config.adamw_decay} needs the built-in optimizer=adam. "
-                "Leave it out, or give an optimiser of your own that has weight decay."
-            )
-        return super().configure(spec)
-
-    def make_update_rule(
-        self, learning_rate: "optax.ScalarOrSchedule"
-    ) -> "optax.GradientTransformation":
-        import optax
-
-        config = self.config
-        if not config.adamw_decay:
-            return super().make_update_rule(learning_rate)
-        epsilon = config.optimizer_epsilon
-        return optax.adamw(learning_rate, eps=epsilon, weight_decay=config.adamw_decay)
-
-    def describe_schedules(self) -> list[str]:
-        sentences = super().describe_schedules()
-        if self.config.lenient_steps:
-            sentences.append(
-                f"Negative rewards count as 0 for the first {self.config.lenient_steps:,} learner "
-                "steps (lenient_steps), so expect low returns until then."
-            )
-        return sentences
 
     def announced(self, spec: EnvironmentSpec, greedy: Array) -> list[Array]:
         """What all players are told besides the game, given the last mover's greedy action."""

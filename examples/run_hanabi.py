@@ -1,6 +1,6 @@
 """Trains a team at Hanabi. It needs the hanabi extra. --help lists the other flags.
 
-python examples/run_hanabi.py --method=sad --env_name=small_hanabi --run_distributed
+python examples/run_hanabi.py --method=sad_aux --env_name=small_hanabi --run_distributed
 
 --method is iql, vdn, sad (the default) or sad_aux.
 --env_name is tiny_hanabi, small_hanabi or hanabi (the default); hanabi_3 has three players.
