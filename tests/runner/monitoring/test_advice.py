@@ -203,8 +203,12 @@ class Model:
         values = agent_flags.values(self.builder()) | vars(self.run_settings())
         if text:
             value = int(text) if text.isdigit() else text
+        elif verb == "raise":
+            value = values[flag] * 2
+        elif isinstance(values[flag], float):
+            value = values[flag] / 2
         else:
-            value = values[flag] * 2 if verb == "raise" else math.ceil(values[flag] / 2)
+            value = math.ceil(values[flag] / 2)
         if flag in vars(self.run_settings()):
             return dataclasses.replace(self, settings=self.settings | {flag: value})
         return dataclasses.replace(self, config=self.config | {flag: value})
