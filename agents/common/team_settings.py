@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     import optax
     from typing_extensions import Self
 
+# The default replay grows to hold `min_replay_size` episodes, up to the size of release 0.1.0's.
+_LARGEST_DEFAULT_REPLAY = 10_000
+
 
 @dataclasses.dataclass(frozen=True)
 class TeamConfig(q_learning.QConfig):
@@ -120,7 +123,8 @@ class TeamSettings(q_learning.QBuilder[TeamConfig]):
         if rules and rules.max_life_tokens > 1:
             defaults |= self.spare_lives_defaults
         if self.config.min_replay_size and "replay_size" in defaults:
-            defaults["replay_size"] = max(defaults["replay_size"], self.config.min_replay_size)
+            needed = min(self.config.min_replay_size, _LARGEST_DEFAULT_REPLAY)
+            defaults["replay_size"] = max(defaults["replay_size"], needed)
         if self.own_network or self.encoder or self._overrides("make_encoder"):
             defaults["select_inputs"] = False  # The user's code may count on seeing bits.
         if not self._uses_adam():

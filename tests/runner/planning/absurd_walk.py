@@ -38,6 +38,7 @@ FREE_AT_A_BILLION = {
     "actor_period",
     "decay_steps",
     "settle_steps",
+    "lenient_steps",
     "max_episode_frames",
 }
 
