@@ -23,7 +23,7 @@ from acmelite.agents.common import (
     q_learning,
     tables,
 )
-from acmelite.agents.common.team_settings import TeamConfig, TeamSettings
+from acmelite.agents.common.team_settings import TeamBuilder, TeamConfig
 from acmelite.builder import Feed, Learner, Policy, PolicyOutput, Rollout
 from acmelite.experience import Array, Batch, Outline, PolicyInput
 from acmelite.networks import Linear, RecurrentQOutputs, heads, pick, pure, selection
@@ -58,7 +58,7 @@ def _everyones(action: Array, legal: Array) -> Array:
 
 
 @dataclasses.dataclass(frozen=True)
-class IQLBuilder(TeamSettings):
+class IQLBuilder(TeamBuilder):
     """IQL. An `encoder` or a `network` gets one player's inputs, as a float32 vector.
 
     The network is called as R2D2's is. Its last action value is that of waiting.
@@ -247,7 +247,8 @@ class IQLBuilder(TeamSettings):
             agent_loss = self.loss(outputs, target_outputs["q"], batch)
             if centring_loss is not None:
                 of_moves = jnp.mean(centring_loss[:, :-1] * data.mask[..., None])
-                agent_loss = agent_loss._replace(value=agent_loss.value + of_moves)
+                total, (priorities, metrics) = agent_loss  # A user's loss may be a plain tuple.
+                agent_loss = base.Loss.of(total + of_moves, metrics, priorities)
             extras = {name: value for name, value in outputs.items() if name != "q"}
             named = RecurrentQOutputs(outputs["q"], final_state, extras)
             return self.with_extra_loss(agent_loss, params, named, batch)

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import TYPE_CHECKING, ClassVar
 
-from acmelite import hanabi_views, turns
+from acmelite import turns
 from acmelite.agents import base
 from acmelite.agents.common import q_learning
 from acmelite.config import AUTO, Usual, setting
@@ -21,7 +21,7 @@ _LARGEST_DEFAULT_REPLAY = 10_000
 
 @dataclasses.dataclass(frozen=True)
 class TeamConfig(q_learning.QConfig):
-    """A setting left at `AUTO` follows from the length of the game."""
+    """A setting left at `AUTO` follows from the game, and from which parts are your own."""
 
     num_groups: int = 2
     group_size: int = 32
@@ -54,13 +54,13 @@ class TeamConfig(q_learning.QConfig):
     )
     select_inputs: bool = setting(AUTO, "Centre each input, and learn a gain for it.")
     lenient_steps: int = setting(
-        Usual(0), "The first learner steps, in which negative rewards count as 0.", minimum=0
+        Usual(0), "Negative rewards count as 0 for this many learner steps; 0 is off.", minimum=0
     )
-    adamw_decay: float = setting(AUTO, "Adam's decoupled weight decay.", minimum=0)
+    adamw_decay: float = setting(AUTO, "Decoupled weight decay, for adam; 0 is off.", minimum=0)
 
 
 @dataclasses.dataclass(frozen=True)
-class TeamSettings(q_learning.QBuilder[TeamConfig]):
+class TeamBuilder(q_learning.QBuilder[TeamConfig]):
     """The part of a team's builder that fills in the config, and makes the optimiser from it."""
 
     vector_defaults: ClassVar = {
@@ -86,9 +86,6 @@ class TeamSettings(q_learning.QBuilder[TeamConfig]):
         "settle_steps": 40_000,
         "adamw_decay": 0.1,
     }
-    # For Hanabi with several lives, whose last takes back all the points. A team that pays that
-    # from the start learns to spend the spare lives on guesses, and then never to play again.
-    spare_lives_defaults: ClassVar = {"lenient_steps": 20_000}
     # For games of one move each. A team leaves a safe play only if it keeps exploring and soon
     # forgets.
     one_round_defaults: ClassVar = {
@@ -116,17 +113,17 @@ class TeamSettings(q_learning.QBuilder[TeamConfig]):
     }
 
     def tuned_defaults(self, spec: EnvironmentSpec) -> base.Defaults:
-        defaults = dict(super().tuned_defaults(spec))
+        # A subclass's own table need not list these two.
+        defaults = {"select_inputs": False, "adamw_decay": 0.0, **super().tuned_defaults(spec)}
         if turns.longest_game(spec) <= turns.players(spec):
             defaults |= self.one_round_defaults
-        rules = hanabi_views.rules_of(spec)
-        if rules and rules.max_life_tokens > 1:
-            defaults |= self.spare_lives_defaults
         if self.config.min_replay_size and "replay_size" in defaults:
             needed = min(self.config.min_replay_size, _LARGEST_DEFAULT_REPLAY)
             defaults["replay_size"] = max(defaults["replay_size"], needed)
-        if self.own_network or self.encoder or self._overrides("make_encoder"):
-            defaults["select_inputs"] = False  # The user's code may count on seeing bits.
+        has_own_methods = self._overrides("make_encoder", "network", "make_learner")
+        if self.own_network or self.encoder or has_own_methods:
+            # The user's code may count on seeing bits, or leave out the loss that centres them.
+            defaults["select_inputs"] = False
         if not self._uses_adam():
             defaults["adamw_decay"] = 0.0
         return defaults
@@ -139,7 +136,7 @@ class TeamSettings(q_learning.QBuilder[TeamConfig]):
         if self.config.adamw_decay and not self._uses_adam():
             raise ConfigError(
                 f"adamw_decay={self.config.adamw_decay} needs the built-in optimizer=adam. "
-                "Leave it out, or give an optimiser of your own that has weight decay."
+                "Set adamw_decay=0. An optimiser of your own can bring its own decay."
             )
         return super().configure(spec)
 
@@ -156,9 +153,12 @@ class TeamSettings(q_learning.QBuilder[TeamConfig]):
 
     def describe_schedules(self) -> list[str]:
         sentences = super().describe_schedules()
-        if self.config.lenient_steps:
+        config = self.config
+        if config.lenient_steps:
+            games = config.lenient_steps * config.batch_size / config.samples_per_insert
             sentences.append(
-                f"Negative rewards count as 0 for the first {self.config.lenient_steps:,} learner "
-                "steps (lenient_steps), so expect low returns until then."
+                f"Negative rewards count as 0 for the first {config.lenient_steps:,} learner steps "
+                f"(lenient_steps), or about {games:,.0f} games. Expect low returns until then, and "
+                "give the run enough steps (num_steps) to go well past that."
             )
         return sentences

@@ -4,5 +4,7 @@ from acmelite.agents.presets import iql, vdn
 from acmelite.agents.presets.form import Source
 
 PAPER = vdn.PAPER.but(Source(iql.CITATION, team_mate_weight=0.0))
+WORKSTATION = iql.WORKSTATION.but(Source("docs/gpu.md", lenient_steps=9000))
+CLUSTER = iql.CLUSTER.but(Source("docs/gpu.md", lenient_steps=5000))
 
-PRESETS = vdn.PRESETS | {"paper": PAPER}
+PRESETS = {"paper": PAPER, "workstation": WORKSTATION, "cluster": CLUSTER}

@@ -1,4 +1,4 @@
-"""The presets of `vdn`, which `sad` and `sad_aux` share."""
+"""The presets of `vdn`, which `sad` shares and `sad_aux` builds on."""
 
 from acmelite.agents.presets import iql
 from acmelite.agents.presets.form import Source

@@ -1,6 +1,7 @@
 """What gets a team past its first plateau in Hanabi: input gains, weight decay and leniency."""
 
 import dataclasses
+from typing import ClassVar
 
 import haiku as hk
 import jax
@@ -10,8 +11,9 @@ import optax
 import pytest
 from numpy.testing import assert_allclose
 
+import acmelite
 from acmelite import environments, networks
-from acmelite.agents import sad_aux
+from acmelite.agents import sad, sad_aux
 from acmelite.agents.base import Loss
 from acmelite.agents.common import leniency
 from acmelite.errors import ConfigError
@@ -63,6 +65,23 @@ class OwnHeads(sad_aux.SADAuxBuilder):
         raise NotImplementedError
 
 
+class OwnLearner(sad_aux.SADAuxBuilder):
+    def make_learner(self, spec):
+        raise NotImplementedError
+
+
+class NeverLenient(sad_aux.SADAuxBuilder):
+    vector_defaults: ClassVar = {**sad_aux.SADAuxBuilder.vector_defaults, "lenient_steps": 0}
+
+
+class EarlierTable(sad_aux.SADAuxBuilder):
+    vector_defaults: ClassVar = {
+        name: value
+        for name, value in sad_aux.SADAuxBuilder.vector_defaults.items()
+        if name not in (*AIDS, "adamw_decay")
+    }
+
+
 @pytest.mark.parametrize(
     ("builder", "game", "expected"),
     [
@@ -73,6 +92,9 @@ class OwnHeads(sad_aux.SADAuxBuilder):
         (sad_aux.SADAuxBuilder(sad_aux.PRESETS["paper"]), "hanabi", (False, 0, 0)),
         (sad_aux.SADAuxBuilder(encoder=lambda spec: networks.MLP()), "hanabi", (False, 20_000, 1)),
         (OwnHeads(), "hanabi", (True, 20_000, 0)),
+        (OwnLearner(), "hanabi", (False, 0, 1)),
+        (NeverLenient(), "hanabi", (True, 0, 1)),
+        (EarlierTable(), "hanabi", (False, 20_000, 0)),
     ],
 )
 def test_the_defaults_suit_the_game_and_leave_the_users_code_alone(builder, game, expected):
@@ -80,6 +102,28 @@ def test_the_defaults_suit_the_game_and_leave_the_users_code_alone(builder, game
     assert tuple(getattr(builder.config, name) for name in AIDS) == expected
     is_announced = "count as 0 for the first 20,000" in " ".join(builder.describe_schedules())
     assert is_announced == bool(builder.config.lenient_steps)
+
+
+def test_the_end_of_the_leniency_is_announced_in_games():
+    assert "about 160,000 games" in builder_of("sad_aux", "hanabi").describe_schedules()[-1]
+
+
+@pytest.mark.parametrize("preset", ["workstation", "cluster"])
+def test_the_leniency_ends_before_the_learning_rate_drops(preset):
+    builder = sad_aux.SADAuxBuilder(sad_aux.PRESETS[preset])
+    config = builder.configure(environments.make("hanabi").read_spec()).config
+    assert 0 < config.lenient_steps < config.settle_steps
+
+
+def test_a_users_loss_may_be_a_plain_tuple(run_dir):
+    class PlainLoss(sad.SADBuilder):
+        def loss(self, outputs, target_q, batch):
+            total, (priorities, metrics) = super().loss(outputs, target_q, batch)
+            return total, (priorities, metrics)
+
+    builder = PlainLoss().with_settings(min_replay_size=16, group_size=4, hidden_size=16)
+    summary = acmelite.run(builder, "small_hanabi", num_steps=600, run_dir=run_dir)
+    assert summary.learner_steps > 0
 
 
 def test_the_default_replay_holds_what_the_user_wants_before_learning():
@@ -94,5 +138,5 @@ def test_without_a_gradient_a_weight_decays_by_the_rate_times_the_decay():
 
 def test_another_optimiser_has_no_decay_and_refuses_one():
     assert builder_of("sad", "hanabi", optimizer="rmsprop").config.adamw_decay == 0
-    with pytest.raises(ConfigError, match="needs the built-in optimizer=adam"):
+    with pytest.raises(ConfigError, match="Set adamw_decay=0"):
         builder_of("sad", "hanabi", optimizer="rmsprop", adamw_decay=0.1)

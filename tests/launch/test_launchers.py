@@ -92,7 +92,10 @@ def test_a_service_is_replaced_a_bounded_number_of_times():
     assert sum("Restarting" in notice for notice in notices) == 2
 
 
-def test_a_death_is_named_even_if_another_nodes_error_is_heard_first():
+def test_a_death_is_named_even_if_another_nodes_error_is_heard_first(monkeypatch):
+    # On a busy machine, the helper could otherwise be given up before it has died.
+    monkeypatch.setattr("acmelite.launch.supervision.supervisor._SERVICE_GRACE_SECONDS", 60)
+
     class DiesLate(Helper):
         close = Helper.die
 
