@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import scipy.stats
+
 from acmelite.results import published
 
 ROOT = Path(__file__).parents[1]
@@ -110,10 +112,13 @@ class Record:
         path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
     def still_rises(self) -> bool:
-        """Whether the last quarter of the curve is above the quarter before it."""
-        scores = [score for _, score in self.curve]
-        size = len(scores) // 4
-        return size > 0 and sum(scores[-size:]) > sum(scores[-2 * size : -size])
+        """Whether the slope of the curve's last third is two standard errors above zero."""
+        size = len(self.curve) // 3
+        if size < 3:
+            return False
+        steps, scores = zip(*self.curve[-size:], strict=True)
+        line = scipy.stats.linregress(steps, scores)
+        return bool(line.slope > 2 * line.stderr)
 
     def setup(self) -> str:
         cores = "1 core" if self.cores == 1 else f"{self.cores} cores"
@@ -143,7 +148,7 @@ def _target(row: Row, records: Sequence[Record]) -> str:
     if row.each_seed:
         text += " on each seed"
     if row.eval_steps:
-        text += ", still rising"
+        text += ", and rising at the end"
     if len(records) < len(row.seeds):
         return text
     scores = [record.score for record in records]

@@ -55,11 +55,18 @@ def test_the_table_shows_misses_and_what_was_not_run(changes, by_seed, expected,
     assert expected in score_table.table(tmp_path, [dataclasses.replace(ROW, **changes)])
 
 
-@pytest.mark.parametrize(("last", "verdict"), [(12, "met"), (11, "**missed**")])
-def test_a_curve_that_must_rise_may_not_be_level(last, verdict, tmp_path):
-    store(tmp_path, 0, 11, curve=list(enumerate([1, 5, 11, last])))
+@pytest.mark.parametrize(
+    ("end", "verdict"),
+    [
+        ([10, 10.4, 10.5, 11], "met"),
+        ([11, 11, 11, 11], "**missed**"),
+        ([10.5, 11.5, 10.5, 11.5], "**missed**"),
+    ],
+)
+def test_a_curve_that_must_rise_may_not_be_level_after_an_earlier_jump(end, verdict, tmp_path):
+    store(tmp_path, 0, 11, curve=list(enumerate([1] * 7 + [10, *end])))
     row = dataclasses.replace(ROW, seeds=(0,), eval_steps=1)
-    assert f"still rising: {verdict}" in score_table.table(tmp_path, [row])
+    assert f"rising at the end: {verdict}" in score_table.table(tmp_path, [row])
 
 
 @pytest.mark.parametrize(
