@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 
 from acmelite.agents.base import State
-from acmelite.builder import Learner, LearnerOutput, SlicedStep
+from acmelite.builder import Learner, LearnerOutput
 from acmelite.experience import Batch
 
 
@@ -19,4 +19,4 @@ def without_early_penalties(inner: Learner, learner_steps: int) -> Learner:
         reward = jnp.where(state.steps < learner_steps, jnp.maximum(reward, 0), reward)
         return step.gradient(state, batch._replace(data=batch.data._replace(reward=reward)))
 
-    return inner._replace(step=SlicedStep(gradient, step.apply, step.slice_size, step.measure))
+    return inner._replace(step=step._replace(gradient=gradient))

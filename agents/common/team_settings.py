@@ -63,6 +63,8 @@ class TeamConfig(q_learning.QConfig):
 class TeamBuilder(q_learning.QBuilder[TeamConfig]):
     """The part of a team's builder that fills in the config, and makes the optimiser from it."""
 
+    # With a short horizon, a point counts although the game may be lost later. With a long one, a
+    # team that is still unskilled learns to risk nothing, and stays there.
     vector_defaults: ClassVar = {
         "select_inputs": True,
         "hidden_size": 256,
