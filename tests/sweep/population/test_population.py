@@ -195,8 +195,11 @@ def test_a_stored_population_opens_goes_on_without_compiling_and_its_members_are
     again = printed.partition("by itself: acmelite ")[2].splitlines()[0].split()
     command("-m", "acmelite", *again, f"--run_dir={tmp_path / 'again'}").finish()
     assert values.items() <= read_json(tmp_path / "again", "config")["hyperparameters"].items()
+    # The stored members may be from another processor and other versions. Nothing else counts.
+    causes = read_json(winner, "summary")["not_reproducible_because"]
+    assert all("(platform." in cause or "(versions." in cause for cause in causes)
     command("-m", "acmelite", "resume", winner, "--num_steps=2400").finish()
-    assert read_json(winner, "summary")["reproducible"]
+    assert read_json(winner, "summary")["not_reproducible_because"] == causes
     assert "has been trained by itself" in go("--num_steps=3000").finish(2)
     assert read_json(run_dir, "population") == after
 
