@@ -17,6 +17,7 @@ _SPECS = {
     "images": specs.EnvironmentSpec(_IMAGE, _CHOICE),
     "continuous images": specs.EnvironmentSpec(_IMAGE, _TORQUE),
     "atari": specs.EnvironmentSpec(dm_specs.Array((84, 84), "uint8"), _CHOICE, frame_stack=4),
+    "game": specs.EnvironmentSpec(_VECTOR, _CHOICE, has_opponents=True),
     "jax": specs.EnvironmentSpec(_VECTOR, _CHOICE, in_jax=True),
     "continuous jax": specs.EnvironmentSpec(_VECTOR, _TORQUE, in_jax=True),
 }

@@ -1,4 +1,4 @@
-"""Lists the public names, arguments and flags of the acmelite on the import path, as JSON."""
+"""Lists the names, arguments and flags that a release of this checkout promises, as JSON."""
 
 import contextlib
 import importlib
@@ -6,16 +6,20 @@ import inspect
 import io
 import json
 import re
+from pathlib import Path
 
 from acmelite import agents
 
-AGENTS = agents.NAMES + getattr(agents, "OFFLINE_NAMES", ())  # The first release has none.
+AGENTS = agents.NAMES + agents.OFFLINE_NAMES
 # Modules that docs/architecture.md calls public, and those that their `__all__` or the docs name.
 MODULES = [
     *("adders", "builder", "cli", "config", "environments", "errors", "experience", "launch"),
     *("loggers", "networks", "replay", "replay.rate_limiters", "replay.selectors", "specs"),
     *("agents", "agents.base", "agents.wrappers", *(f"agents.{name}" for name in AGENTS)),
+    *("agents.common.customizable", "agents.presets", "datasets", "schedules"),
 ]
+CONSTANTS = ("CONFIG", "BUILDER", "ENV_NAME", "PRESETS")
+DOCS = Path(__file__).parents[2] / "docs"
 
 
 def is_ours(value):
@@ -39,7 +43,7 @@ def public_names(module):
     names = set(getattr(module, "__all__", ()))
     for name, value in vars(module).items():
         is_own = getattr(value, "__module__", None) == module.__name__
-        is_constant = name.endswith("NAMES") or name in ("CONFIG", "BUILDER", "ENV_NAME", "PRESETS")
+        is_constant = name.endswith("NAMES") or name in CONSTANTS
         if not name.startswith("_") and (is_own or is_constant):
             names.add(name)
     return sorted(names)
@@ -70,9 +74,23 @@ def flags(*command):
 
 
 def surface():
-    commands = [("evaluate",), ("export",), ("report",), ("resume",), ("sweep", "impala")]
+    commands = [("evaluate",), ("export",), ("record",), ("report",), ("resume",)]
+    commands += [("sweep", "impala"), ("population", "impala")]
     commands += [("train", name) for name in AGENTS]
     return {"names": names(), "flags": {" ".join(each): flags(*each) for each in commands}}
+
+
+def promised():
+    """The surface without the helpers that no page of the docs names."""
+    pages = " ".join(page.read_text() for page in DOCS.glob("*.md"))
+    words = {*re.findall(r"\w+", pages), *CONSTANTS}
+    offered = surface()
+    named = {
+        path: arguments
+        for path, arguments in offered["names"].items()
+        if words.issuperset(re.findall(r"\w+", path))
+    }
+    return offered | {"names": named}
 
 
 if __name__ == "__main__":
@@ -80,6 +98,6 @@ if __name__ == "__main__":
         f'"{title}": {{\n'
         + ",\n".join(f"{json.dumps(key)}: {json.dumps(value)}" for key, value in entries.items())
         + "\n}"
-        for title, entries in surface().items()
+        for title, entries in promised().items()
     ]
     print("{\n" + ",\n".join(sections) + "\n}")
