@@ -52,6 +52,15 @@ def _best(q: Array, legal: Array) -> Array:
     return jnp.where(legal, q, -jnp.inf).argmax(axis=-1)
 
 
+def _drawn(q: Array, legal: Array, temperature: float, keys: Array) -> Array:
+    """[B] legal actions, each with the chance softmax(q / temperature), by the Gumbel-max trick."""
+
+    def noise(key: Array) -> Array:
+        return jax.random.gumbel(jax.random.fold_in(key, 2), q.shape[1:])
+
+    return _best(q + temperature * jax.vmap(noise)(keys), legal)
+
+
 def _everyones(action: Array, legal: Array) -> Array:
     """[..., players]: the mover's action, and the others' wait."""
     return jnp.where(legal[..., -1], legal.shape[-1] - 1, action[..., None])
@@ -204,7 +213,9 @@ class IQLBuilder(TeamBuilder):
             draws = jax.vmap(lambda key: jax.random.uniform(key, q.shape[-1:]))(keys)
             explores = draws[:, -1] < q_learning.epsilons(self.config, inputs)
             greedy = _best(movers_q, movers_legal).astype(jnp.int32)
-            action = jnp.where(explores, _best(draws[:, :-1], movers_legal), greedy)
+            temperature = self.config.exploration_temperature
+            chosen = _drawn(movers_q, movers_legal, temperature, keys) if temperature else greedy
+            action = jnp.where(explores, _best(draws[:, :-1], movers_legal), chosen)
 
             legal = allowed(observation, q.shape[1])
 

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, ClassVar
 from acmelite import turns
 from acmelite.agents import base
 from acmelite.agents.common import q_learning
-from acmelite.config import AUTO, Usual, setting
+from acmelite.builder import Builder
+from acmelite.config import AUTO, Usual, UsualFloat, setting
 from acmelite.errors import ConfigError
 from acmelite.schedules import Scheduled
 from acmelite.specs import EnvironmentSpec
@@ -57,6 +58,9 @@ class TeamConfig(q_learning.QConfig):
         Usual(0), "Negative rewards count as 0 for this many learner steps; 0 is off.", minimum=0
     )
     adamw_decay: float = setting(AUTO, "Decoupled weight decay, for adam; 0 is off.", minimum=0)
+    exploration_temperature: float = setting(
+        UsualFloat(0.0), "Draw moves from softmax(values / this); 0 is off.", minimum=0
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -152,6 +156,13 @@ class TeamBuilder(q_learning.QBuilder[TeamConfig]):
             return super().make_update_rule(learning_rate)
         epsilon = config.optimizer_epsilon
         return optax.adamw(learning_rate, eps=epsilon, weight_decay=config.adamw_decay)
+
+    def for_greedy_actions(self) -> Builder:
+        return self.with_settings(epsilon=0, exploration_temperature=0)
+
+    def for_evaluation(self) -> Builder:
+        epsilon = self.evaluation_epsilon
+        return self.with_settings(epsilon=epsilon, epsilon_spread=0, exploration_temperature=0)
 
     def describe_schedules(self) -> list[str]:
         sentences = super().describe_schedules()

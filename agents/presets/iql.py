@@ -18,6 +18,7 @@ PAPER = Preset(
         select_inputs=False,
         lenient_steps=0,
         adamw_decay=0.0,
+        exploration_temperature=0.0,
         discount=0.999,
         n_step=3,
         huber_loss=True,

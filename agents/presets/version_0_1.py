@@ -231,6 +231,7 @@ _TEAM = _preset(
     select_inputs=False,
     lenient_steps=0,
     adamw_decay=0.0,
+    exploration_temperature=0.0,
     max_error_share=0.9,
     priority_period=1,
 )

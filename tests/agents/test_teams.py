@@ -183,6 +183,34 @@ def test_the_policy_takes_only_legal_actions_and_sees_what_the_learner_will():
     )
 
 
+@pytest.mark.slow
+def test_a_temperature_draws_legal_moves_by_their_values_but_not_in_evaluation():
+    size, temperature = 4000, 0.03
+    builder, spec, params = initialised("sad", epsilon=0, exploration_temperature=temperature)
+    seen = random_observations(spec, np.random.default_rng(0), 1, 1)
+    copies = {name: x[:, 0].repeat(size, axis=0) for name, x in seen.items()}
+    inputs = PolicyInput(copies, *np.zeros((4, size), np.int32))
+    keys = jax.random.split(jax.random.key(1), size)
+
+    def moves(builder):
+        policy = builder.make_policy(spec)
+        action, extras, _ = jax.jit(policy.act)(params, policy.initial_carry(size), inputs, keys)
+        return np.asarray(action), np.asarray(extras["greedy"])
+
+    first_move = seen, np.full((1, 1), -1), builder.initial_state(spec, 1)
+    q = jax.jit(builder.network(spec).apply)(params, *first_move)[0]["q"]
+    movers_q, legal = np.asarray(q[0, 0, seen[turns.MOVER].item(), :-1]), seen[turns.LEGAL][0, 0]
+    weights = np.exp((movers_q - movers_q.max()) / temperature) * legal
+    chances = weights / weights.sum()
+    assert 0.2 < chances.max() < 0.9  # Far from both a uniform and a greedy choice.
+
+    action, announced = moves(builder)
+    assert legal[action].all() and (announced == chances.argmax()).all()
+    assert_allclose(np.bincount(action, minlength=len(legal)) / size, chances, atol=0.025)
+    for greedy in (builder.for_evaluation(), builder.for_greedy_actions()):
+        assert (moves(greedy)[0] == chances.argmax()).all()
+
+
 SMALL = {
     "hidden_size": 16,
     "lstm_size": 4,

@@ -65,6 +65,7 @@ LIMITS: dict[str, float] = {
     "bonus": _COEFFICIENT,
     "noise": _COEFFICIENT,
     "epsilon_spread": _COEFFICIENT,
+    "exploration_temperature": _COEFFICIENT,
     "initial_temperature": _COEFFICIENT,
     "target_entropy": _COEFFICIENT,
     "target_noise": _COEFFICIENT,

@@ -38,6 +38,7 @@ BY_AGENT: Mapping[str, Mapping[str, bool | int | float | str]] = {
         "select_inputs": False,
         "lenient_steps": 0,
         "adamw_decay": 0.0,
+        "exploration_temperature": 0.0,
     },
     "sad_aux": {"team_mate_weight": 0.0},
 }
