@@ -158,11 +158,12 @@ class TeamBuilder(q_learning.QBuilder[TeamConfig]):
         return optax.adamw(learning_rate, eps=epsilon, weight_decay=config.adamw_decay)
 
     def for_greedy_actions(self) -> Builder:
-        return self.with_settings(epsilon=0, exploration_temperature=0)
+        without_draws = self.with_settings(exploration_temperature=0)
+        return super(TeamBuilder, without_draws).for_greedy_actions()
 
     def for_evaluation(self) -> Builder:
-        epsilon = self.evaluation_epsilon
-        return self.with_settings(epsilon=epsilon, epsilon_spread=0, exploration_temperature=0)
+        without_draws = self.with_settings(exploration_temperature=0)
+        return super(TeamBuilder, without_draws).for_evaluation()
 
     def describe_schedules(self) -> list[str]:
         sentences = super().describe_schedules()
