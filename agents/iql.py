@@ -27,6 +27,7 @@ from acmelite.agents.common.team_settings import TeamBuilder, TeamConfig
 from acmelite.builder import Feed, Learner, Policy, PolicyOutput, Rollout
 from acmelite.experience import Array, Batch, Outline, PolicyInput
 from acmelite.networks import Linear, RecurrentQOutputs, heads, pick, pure, selection
+from acmelite.networks.legal import only_legal
 from acmelite.replay.recorded import GREEDY_ACTION
 from acmelite.specs import EnvironmentSpec
 from acmelite.trees import Tree
@@ -53,12 +54,12 @@ def _best(q: Array, legal: Array) -> Array:
 
 
 def _drawn(q: Array, legal: Array, temperature: float, keys: Array) -> Array:
-    """[B] legal actions, each with the chance softmax(q / temperature), by the Gumbel-max trick."""
+    """[B] legal actions, each with the chance softmax(q / temperature)."""
 
-    def noise(key: Array) -> Array:
-        return jax.random.gumbel(jax.random.fold_in(key, 2), q.shape[1:])
+    def draw(key: Array, logits: Array) -> Array:
+        return jax.random.categorical(jax.random.fold_in(key, 2), logits)
 
-    return _best(q + temperature * jax.vmap(noise)(keys), legal)
+    return jax.vmap(draw)(keys, only_legal(q / temperature, legal))
 
 
 def _everyones(action: Array, legal: Array) -> Array:

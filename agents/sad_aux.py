@@ -15,7 +15,7 @@ from acmelite.agents import base, presets
 from acmelite.agents.common import q_learning
 from acmelite.agents.iql import ENV_NAME, TeamConfig
 from acmelite.agents.sad import SADBuilder
-from acmelite.config import AUTO, setting
+from acmelite.config import AUTO, UsualFloat, setting
 from acmelite.errors import ConfigError, SpecError
 from acmelite.experience import Array, Batch
 from acmelite.networks import Linear
@@ -29,7 +29,9 @@ __all__ = ["ENV_NAME", "PRESETS", "SADAuxBuilder", "SADAuxConfig"]
 class SADAuxConfig(TeamConfig):
     """The hyperparameters, which `acmelite train sad_aux --help` lists with the inherited ones."""
 
-    auxiliary_weight: Scheduled = setting(0.25, "Weight of predicting one's own cards.", minimum=0)
+    auxiliary_weight: Scheduled = setting(
+        UsualFloat(0.25), "Weight of predicting one's own cards.", minimum=0
+    )
     _: dataclasses.KW_ONLY
     team_mate_weight: float = setting(
         AUTO, "Weight of predicting the next player's cards.", minimum=0
@@ -66,8 +68,21 @@ class SADAuxBuilder(SADBuilder):
 
     config: SADAuxConfig = dataclasses.field(default_factory=SADAuxConfig)
     name = "sad_aux"
-    vector_defaults: ClassVar = {**SADBuilder.vector_defaults, "team_mate_weight": 1.0}
-    one_round_defaults: ClassVar = {**SADBuilder.one_round_defaults, "team_mate_weight": 0.0}
+    vector_defaults: ClassVar = {
+        **SADBuilder.vector_defaults,
+        "hidden_size": 512,
+        "auxiliary_weight": 1.0,
+        "team_mate_weight": 1.0,
+        "exploration_temperature": 0.05,
+        "adamw_decay": 0.05,
+        "settle_steps": 30_000,
+    }
+    one_round_defaults: ClassVar = {
+        **SADBuilder.one_round_defaults,
+        "auxiliary_weight": 0.25,
+        "team_mate_weight": 0.0,
+        "exploration_temperature": 0.0,
+    }
     # For games with several lives, whose last takes back all the points. A team that pays that
     # from the start learns to spend the spare lives on guesses, and then never to play again.
     spare_lives_defaults: ClassVar = {"lenient_steps": 20_000}

@@ -32,6 +32,7 @@ from benchmarks import score_table
 from benchmarks.score_table import LATEST_EPISODES, RECORD, ROOT, ROWS, Record, Row
 
 _THINNED_EPISODES = 400
+_EPISODES_PER_POINT = 400  # Of a curve of evaluations. With fewer, their noise hides its slope.
 
 
 class Setup(NamedTuple):
@@ -93,7 +94,7 @@ def _train(row: Row, seed: int, setup: Setup) -> acmelite.Summary:
 
     settings = {}
     if row.eval_steps:
-        settings |= {"eval_steps": row.eval_steps, "eval_episodes": 100}
+        settings |= {"eval_steps": row.eval_steps, "eval_episodes": _EPISODES_PER_POINT}
     is_in_jax = row.environment.startswith("gymnax:")  # One process then fuses acting and learning.
     return acmelite.run(
         agents.named(row.agent).BUILDER(),

@@ -132,6 +132,10 @@ class TeamBuilder(q_learning.QBuilder[TeamConfig]):
             defaults["select_inputs"] = False
         if not self._uses_adam():
             defaults["adamw_decay"] = 0.0
+        acts_its_own_way = self._overrides("make_policy", "for_evaluation", "for_greedy_actions")
+        if self.config.epsilon == 0 or acts_its_own_way:
+            # The user may count on epsilon=0 alone to make the team greedy.
+            defaults["exploration_temperature"] = 0.0
         return defaults
 
     def _uses_adam(self) -> bool:
