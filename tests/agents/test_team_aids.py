@@ -104,6 +104,29 @@ def test_the_defaults_suit_the_game_and_leave_the_users_code_alone(builder, game
     assert is_announced == bool(builder.config.lenient_steps)
 
 
+class OwnEvaluation(sad_aux.SADAuxBuilder):
+    def for_evaluation(self):
+        return self.with_settings(epsilon=0)
+
+
+@pytest.mark.parametrize(
+    ("builder", "game", "expected"),
+    [
+        (sad_aux.SADAuxBuilder(), "hanabi", (0.05, 1)),
+        (sad_aux.SADAuxBuilder(), "small_hanabi", (0.05, 1)),
+        (sad_aux.SADAuxBuilder(), "tiny_hanabi", (0, 0.25)),
+        (sad_aux.SADAuxBuilder(sad_aux.PRESETS["paper"]), "hanabi", (0, 0.25)),
+        (sad_aux.SADAuxBuilder().with_settings(auxiliary_weight=0.25), "hanabi", (0.05, 0.25)),
+        (sad_aux.SADAuxBuilder().with_settings(epsilon=0), "hanabi", (0, 1)),
+        (OwnEvaluation(), "hanabi", (0, 1)),
+        (OwnEvaluation().with_settings(exploration_temperature=0.1), "hanabi", (0.1, 1)),
+    ],
+)
+def test_the_default_temperature_and_card_loss_yield_to_the_users_choices(builder, game, expected):
+    config = builder.configure(environments.make(game).read_spec()).config
+    assert (config.exploration_temperature, config.auxiliary_weight) == expected
+
+
 def test_the_end_of_the_leniency_is_announced_in_games():
     assert "about 160,000 games" in builder_of("sad_aux", "hanabi").describe_schedules()[-1]
 
