@@ -10,7 +10,7 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 
-from acmelite import hanabi_views, turns
+from acmelite import turns
 from acmelite.agents import base, presets
 from acmelite.agents.common import q_learning
 from acmelite.agents.iql import ENV_NAME, TeamConfig
@@ -68,30 +68,22 @@ class SADAuxBuilder(SADBuilder):
 
     config: SADAuxConfig = dataclasses.field(default_factory=SADAuxConfig)
     name = "sad_aux"
-    vector_defaults: ClassVar = {
-        **SADBuilder.vector_defaults,
+    vector_defaults: ClassVar = {**SADBuilder.vector_defaults, "team_mate_weight": 1.0}
+    one_round_defaults: ClassVar = {**SADBuilder.one_round_defaults, "team_mate_weight": 0.0}
+    spare_lives_defaults: ClassVar = {
+        # The last life takes back all the points. A team that pays that from the start learns to
+        # spend the spare lives on guesses, and then never to play again.
+        "lenient_steps": 20_000,
+        # Together, these get a team past its first convention. With one life, they cost points.
+        "exploration_temperature": 0.05,
         "hidden_size": 512,
         "auxiliary_weight": 1.0,
-        "team_mate_weight": 1.0,
-        "exploration_temperature": 0.05,
         "adamw_decay": 0.05,
         "settle_steps": 30_000,
     }
-    one_round_defaults: ClassVar = {
-        **SADBuilder.one_round_defaults,
-        "auxiliary_weight": 0.25,
-        "team_mate_weight": 0.0,
-        "exploration_temperature": 0.0,
-    }
-    # For games with several lives, whose last takes back all the points. A team that pays that
-    # from the start learns to spend the spare lives on guesses, and then never to play again.
-    spare_lives_defaults: ClassVar = {"lenient_steps": 20_000}
 
     def tuned_defaults(self, spec: EnvironmentSpec) -> base.Defaults:
         defaults = {"team_mate_weight": 0.0, **super().tuned_defaults(spec)}
-        rules = hanabi_views.rules_of(spec)
-        if rules and rules.max_life_tokens > 1 and not self._overrides("make_learner"):
-            defaults |= self._on_top_of("vector_defaults", "spare_lives_defaults")
         if self.own_network or self._overrides("network", "heads"):
             defaults["team_mate_weight"] = 0.0  # The user's code may have no such output.
         return defaults

@@ -83,7 +83,7 @@ ROWS = (
     _minatar("Breakout"),
     _minatar("Freeway"),
     _minatar("SpaceInvaders"),
-    Row("sad_aux", "small_hanabi", 20_000_000, 7, None, seeds=(0,), episodes=1000),
+    Row("sad_aux", "small_hanabi", 10_000_000, 7, None, seeds=(0,), episodes=1000),
     Row("sad_aux", "hanabi", 20_000_000, 8, _SAD, (0,), 1000, eval_steps=250_000),
 )
 

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import TYPE_CHECKING, ClassVar
 
-from acmelite import turns
+from acmelite import hanabi_views, turns
 from acmelite.agents import base
 from acmelite.agents.common import q_learning
 from acmelite.builder import Builder
@@ -117,26 +117,37 @@ class TeamBuilder(q_learning.QBuilder[TeamConfig]):
         "settle_steps": 0,
         "adamw_decay": 0.0,
     }
+    spare_lives_defaults: ClassVar[base.Defaults] = {}  # For Hanabi with more than one life.
 
     def tuned_defaults(self, spec: EnvironmentSpec) -> base.Defaults:
         # A subclass's own table need not list these two.
         defaults = {"select_inputs": False, "adamw_decay": 0.0, **super().tuned_defaults(spec)}
         if turns.longest_game(spec) <= turns.players(spec):
             defaults |= self.one_round_defaults
+        rules = hanabi_views.rules_of(spec)
+        if rules and rules.max_life_tokens > 1:
+            defaults |= self._on_top_of("vector_defaults", "spare_lives_defaults")
         if self.config.min_replay_size and "replay_size" in defaults:
             needed = min(self.config.min_replay_size, _LARGEST_DEFAULT_REPLAY)
             defaults["replay_size"] = max(defaults["replay_size"], needed)
+        return {**defaults, **self._turned_off()}
+
+    def _turned_off(self) -> base.Defaults:
+        """The aids that the user's own code or settings might not expect."""
+        off: dict[str, float] = {}
         has_own_methods = self._overrides("make_encoder", "network", "make_learner")
         if self.own_network or self.encoder or has_own_methods:
             # The user's code may count on seeing bits, or leave out the loss that centres them.
-            defaults["select_inputs"] = False
+            off["select_inputs"] = False
+        if self._overrides("make_learner"):
+            off["lenient_steps"] = 0
         if not self._uses_adam():
-            defaults["adamw_decay"] = 0.0
+            off["adamw_decay"] = 0.0
         acts_its_own_way = self._overrides("make_policy", "for_evaluation", "for_greedy_actions")
         if self.config.epsilon == 0 or acts_its_own_way:
             # The user may count on epsilon=0 alone to make the team greedy.
-            defaults["exploration_temperature"] = 0.0
-        return defaults
+            off["exploration_temperature"] = 0.0
+        return off
 
     def _uses_adam(self) -> bool:
         is_built_in = self._own_optimizer is None and not self._overrides("make_update_rule")

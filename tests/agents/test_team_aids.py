@@ -113,7 +113,8 @@ class OwnEvaluation(sad_aux.SADAuxBuilder):
     ("builder", "game", "expected"),
     [
         (sad_aux.SADAuxBuilder(), "hanabi", (0.05, 1)),
-        (sad_aux.SADAuxBuilder(), "small_hanabi", (0.05, 1)),
+        (sad_aux.SADAuxBuilder(), "hanabi_4", (0.05, 1)),
+        (sad_aux.SADAuxBuilder(), "small_hanabi", (0, 0.25)),
         (sad_aux.SADAuxBuilder(), "tiny_hanabi", (0, 0.25)),
         (sad_aux.SADAuxBuilder(sad_aux.PRESETS["paper"]), "hanabi", (0, 0.25)),
         (sad_aux.SADAuxBuilder().with_settings(auxiliary_weight=0.25), "hanabi", (0.05, 0.25)),
@@ -159,7 +160,8 @@ def test_without_a_gradient_a_weight_decays_by_the_rate_times_the_decay():
     assert rule.update(jnp.float32(0), rule.init(weight), weight)[0] == pytest.approx(-0.02)
 
 
-def test_another_optimiser_has_no_decay_and_refuses_one():
-    assert builder_of("sad", "hanabi", optimizer="rmsprop").config.adamw_decay == 0
+@pytest.mark.parametrize("name", ["sad", "sad_aux"])
+def test_another_optimiser_has_no_decay_and_refuses_one(name):
+    assert builder_of(name, "hanabi", optimizer="rmsprop").config.adamw_decay == 0
     with pytest.raises(ConfigError, match="Set adamw_decay=0"):
-        builder_of("sad", "hanabi", optimizer="rmsprop", adamw_decay=0.1)
+        builder_of(name, "hanabi", optimizer="rmsprop", adamw_decay=0.1)
