@@ -57,7 +57,8 @@ def _drawn(q: Array, legal: Array, temperature: float, keys: Array) -> Array:
     """[B] legal actions, each with the chance softmax(q / temperature)."""
 
     def draw(key: Array, logits: Array) -> Array:
-        return jax.random.categorical(jax.random.fold_in(key, 2), logits)
+        own_key = jax.random.fold_in(key, 2)  # Apart from the draws of epsilon and of its rung.
+        return jax.random.categorical(own_key, logits)
 
     return jax.vmap(draw)(keys, only_legal(q / temperature, legal))
 

@@ -83,6 +83,7 @@ class SADAuxBuilder(SADBuilder):
     }
 
     def tuned_defaults(self, spec: EnvironmentSpec) -> base.Defaults:
+        # A subclass's own table need not list this one.
         defaults = {"team_mate_weight": 0.0, **super().tuned_defaults(spec)}
         if self.own_network or self._overrides("network", "heads"):
             defaults["team_mate_weight"] = 0.0  # The user's code may have no such output.

@@ -18,11 +18,12 @@ if TYPE_CHECKING:
 
 # The default replay grows to hold `min_replay_size` episodes, up to the size of release 0.1.0's.
 _LARGEST_DEFAULT_REPLAY = 10_000
+_LOWEST_TEMPERATURE = 1e-12  # Far below it, values divided by the temperature overflow.
 
 
 @dataclasses.dataclass(frozen=True)
 class TeamConfig(q_learning.QConfig):
-    """A setting left at `AUTO` follows from the game, and from which parts are your own."""
+    """A setting left at `AUTO` or `Usual` follows from the game, and from which parts are yours."""
 
     num_groups: int = 2
     group_size: int = 32
@@ -59,7 +60,9 @@ class TeamConfig(q_learning.QConfig):
     )
     adamw_decay: float = setting(AUTO, "Decoupled weight decay, for adam; 0 is off.", minimum=0)
     exploration_temperature: float = setting(
-        UsualFloat(0.0), "Draw moves from softmax(values / this); 0 is off.", minimum=0
+        UsualFloat(0.0),
+        "In training, moves that are not random come from softmax(values / this); 0 is off.",
+        minimum=0,
     )
 
 
@@ -145,7 +148,7 @@ class TeamBuilder(q_learning.QBuilder[TeamConfig]):
             off["adamw_decay"] = 0.0
         acts_its_own_way = self._overrides("make_policy", "for_evaluation", "for_greedy_actions")
         if self.config.epsilon == 0 or acts_its_own_way:
-            # The user may count on epsilon=0 alone to make the team greedy.
+            # The user, or such a method, may count on epsilon=0 alone to make the team greedy.
             off["exploration_temperature"] = 0.0
         return off
 
@@ -158,6 +161,12 @@ class TeamBuilder(q_learning.QBuilder[TeamConfig]):
             raise ConfigError(
                 f"adamw_decay={self.config.adamw_decay} needs the built-in optimizer=adam. "
                 "Set adamw_decay=0. An optimiser of your own can bring its own decay."
+            )
+        temperature = self.config.exploration_temperature
+        if 0 < temperature < _LOWEST_TEMPERATURE:
+            raise ConfigError(
+                f"exploration_temperature={temperature:g} is too small to divide by. "
+                f"Use 0 for greedy moves, or at least {_LOWEST_TEMPERATURE:g}."
             )
         return super().configure(spec)
 
@@ -174,6 +183,7 @@ class TeamBuilder(q_learning.QBuilder[TeamConfig]):
 
     def for_greedy_actions(self) -> Builder:
         without_draws = self.with_settings(exploration_temperature=0)
+        # The parent's method, called on the copy.
         return super(TeamBuilder, without_draws).for_greedy_actions()
 
     def for_evaluation(self) -> Builder:
@@ -188,6 +198,7 @@ class TeamBuilder(q_learning.QBuilder[TeamConfig]):
             sentences.append(
                 f"Negative rewards count as 0 for the first {config.lenient_steps:,} learner steps "
                 f"(lenient_steps), or about {games:,.0f} games. Expect low returns until then, and "
-                "give the run enough steps (num_steps) to go well past that."
+                "give the run enough steps (num_steps) to go well past that. On two-player Hanabi "
+                "with the default settings, the leniency lasts for nearly 6M steps."
             )
         return sentences

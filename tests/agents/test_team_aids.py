@@ -128,6 +128,11 @@ def test_the_default_temperature_and_card_loss_yield_to_the_users_choices(builde
     assert (config.exploration_temperature, config.auxiliary_weight) == expected
 
 
+def test_a_temperature_that_would_overflow_is_refused():
+    with pytest.raises(ConfigError, match="Use 0 for greedy moves"):
+        builder_of("sad", "hanabi", exploration_temperature=1e-38)
+
+
 def test_the_end_of_the_leniency_is_announced_in_games():
     assert "about 160,000 games" in builder_of("sad_aux", "hanabi").describe_schedules()[-1]
 
