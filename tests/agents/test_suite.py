@@ -93,10 +93,12 @@ def test_it_keeps_its_bits_over_a_resume_and_keeps_its_ratio(case, tmp_path):
 def check_resume_and_ratio(case, tmp_path, **first_half):
     """The first half of the resumed run is placed as `first_half` says."""
     make, environment, ratio = CASES[case]
+    # A team's item is a whole game. Over few of them, the last round's would skew the ratio.
+    steps = 4 * STEPS if case in agents.TEAM_NAMES else STEPS
     parts = tmp_path / "parts"
-    whole = acmelite.run(make(), environment, num_steps=STEPS, run_dir=tmp_path / "whole")
-    half = acmelite.run(make(), environment, num_steps=STEPS // 2, run_dir=parts, **first_half)
-    acmelite.run(make(), environment, num_steps=STEPS, run_dir=parts)
+    whole = acmelite.run(make(), environment, num_steps=steps, run_dir=tmp_path / "whole")
+    half = acmelite.run(make(), environment, num_steps=steps // 2, run_dir=parts, **first_half)
+    acmelite.run(make(), environment, num_steps=steps, run_dir=parts)
     assert result(parts) == result(tmp_path / "whole")
     assert half.params_sha256 != whole.params_sha256 and whole.reproducible
     assert whole.samples_per_insert == pytest.approx(ratio, rel=0.12)
